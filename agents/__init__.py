@@ -1,0 +1,1 @@
+"""Agents and their parts. They know nothing of files, logs or gin."""

@@ -1,0 +1,1 @@
+"""Games, stepped in batches. Knows nothing of Keras, gin or agents."""

@@ -1,0 +1,191 @@
+"""Atari simulators: ale-py's native vector env, and a slower one for what that cannot do."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from ale_py import Action, ALEInterface, LoggerMode, roms
+from ale_py.vector_env import AtariVectorEnv
+
+from envs.protocol import Outcome
+
+ALEInterface.setLoggerMode(LoggerMode.Error)
+
+# A seeded reset reloads the ROM, which costs as much as 300 steps.
+RESEED_AFTER_STEPS = 4000
+
+
+@dataclasses.dataclass(frozen=True)
+class Cartridge:
+    screen_shape: tuple[int, int]
+    minimal_actions: tuple[str, ...]
+    legal_actions: tuple[str, ...]
+    modes: tuple[int, ...]
+    difficulties: tuple[int, ...]
+
+
+@functools.cache
+def cartridge(game: str) -> Cartridge:
+    ale = ALEInterface()
+    ale.loadROM(str(roms.get_rom_path(game)))
+    height, width = ale.getScreenDims()
+    return Cartridge(
+        screen_shape=(height, width),
+        minimal_actions=tuple(action.name for action in ale.getMinimalActionSet()),
+        legal_actions=tuple(action.name for action in ale.getLegalActionSet()),
+        modes=tuple(ale.getAvailableModes()),
+        difficulties=tuple(ale.getAvailableDifficulties()),
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Console:
+    """What both simulators need to know."""
+
+    game: str
+    action_names: tuple[str, ...]
+    frame_skip: int
+    sticky_probability: float
+    noop_max: int
+
+
+class NativeSimulator:
+    """Emulates, skips, max-pools and resizes in C++ threads."""
+
+    pictures_per_second = 60.0
+    reseed_after_steps = RESEED_AFTER_STEPS
+
+    def __init__(self, console: Console, frame_shape: tuple[int, int], num_envs: int, threads: int, film: bool) -> None:
+        self._console, self._num_envs = console, num_envs
+        legal = cartridge(console.game).legal_actions
+        self._action_ids = np.array([legal.index(name) for name in console.action_names], np.int32)
+        skip = console.frame_skip
+        self._ale = self._open(num_envs, frame_shape, frameskip=skip, maxpool=skip > 1, num_threads=threads)
+        # The native env gives no colour and no skipped frames, so a twin of env 0 plays along for the camera.
+        screen = cartridge(console.game).screen_shape
+        self._twin = self._open(1, screen, frameskip=1, maxpool=False, num_threads=1, grayscale=False) if film else None
+        self._sent = np.zeros(num_envs, np.int32)
+
+    def _open(self, num_envs: int, shape: tuple[int, int], **options: Any) -> AtariVectorEnv:
+        # Every option that shapes a game is off or out of reach: Env applies those, and keeps the true score.
+        return AtariVectorEnv(
+            self._console.game,
+            num_envs,
+            img_height=shape[0],
+            img_width=shape[1],
+            stack_num=1,
+            repeat_action_probability=self._console.sticky_probability,
+            noop_max=self._console.noop_max,
+            full_action_space=True,
+            max_num_frames_per_episode=2**31 - 1,
+            autoreset_mode="NextStep",
+            episodic_life=False,
+            life_loss_info=False,
+            reward_clipping=False,
+            use_fire_reset=False,
+            **options,
+        )
+
+    def reset(self, seeds: dict[int, int | None]) -> Outcome:
+        mask = np.isin(np.arange(self._num_envs), list(seeds))
+        values = np.array([-1 if seed is None else seed for _, seed in sorted(seeds.items())])
+        frames, info = self._ale.reset(seed=values, options={"reset_mask": mask})
+        if self._twin and seeds.get(0) is not None:
+            self._twin.reset(seed=values[:1])
+        no = np.zeros(self._num_envs, bool)
+        return Outcome(frames[:, 0], np.zeros(self._num_envs), no, no, info["lives"])
+
+    def send(self, actions: np.ndarray, active: np.ndarray | None = None) -> None:
+        self._sent = self._action_ids[actions]
+        self._ale.send(self._sent)
+
+    def receive(self) -> Outcome:
+        frames, rewards, terminated, truncated, info = self._ale.recv()
+        return Outcome(frames[:, 0], rewards, terminated, truncated, info["lives"])
+
+    def pictures(self) -> Sequence[np.ndarray]:
+        pictures = []
+        for _ in range(self._console.frame_skip if self._twin else 0):
+            assert self._twin
+            screens, _, terminated, truncated, _ = self._twin.step(self._sent[:1])
+            pictures.append(screens[0, 0])
+            if terminated[0] or truncated[0]:
+                break
+        return pictures
+
+    def close(self) -> None:
+        """The emulator's threads end with the object."""
+
+
+class PythonSimulator:
+    """Steps one console after another: the way to RAM observations, game modes and difficulties."""
+
+    pictures_per_second = 60.0
+    reseed_after_steps = RESEED_AFTER_STEPS
+
+    def __init__(
+        self, console: Console, num_envs: int, ram: bool, mode: int | None, difficulty: int | None, film: bool
+    ) -> None:
+        self._console, self._ram, self._mode, self._difficulty, self._film = console, ram, mode, difficulty, film
+        self._ales = [ALEInterface() for _ in range(num_envs)]
+        self._noop_randoms: dict[int, np.random.Generator] = {}
+        shape = (128,) if ram else cartridge(console.game).screen_shape
+        self._frames = np.zeros((num_envs, *shape), np.uint8)
+        self._lives = np.zeros(num_envs, np.int64)
+        self._sent: dict[int, Action] = {}
+        self._pictures: list[np.ndarray] = []
+
+    def reset(self, seeds: dict[int, int | None]) -> Outcome:
+        for env, seed in seeds.items():
+            ale = self._ales[env]
+            if seed is not None or env not in self._noop_randoms:
+                self._power_on(env, seed or 0)
+            ale.reset_game()
+            for _ in range(self._noop_randoms[env].integers(max(1, self._console.noop_max))):
+                ale.act(Action.NOOP)
+            self._frames[env], self._lives[env] = self._look(ale), ale.lives()
+        no = np.zeros(len(self._ales), bool)
+        return Outcome(self._frames.copy(), np.zeros(len(no)), no, no, self._lives.copy())
+
+    def _power_on(self, env: int, seed: int) -> None:
+        ale = self._ales[env]
+        ale.setInt("random_seed", seed)
+        ale.setFloat("repeat_action_probability", self._console.sticky_probability)
+        ale.loadROM(str(roms.get_rom_path(self._console.game)))
+        if self._mode is not None:
+            ale.setMode(self._mode)
+        if self._difficulty is not None:
+            ale.setDifficulty(self._difficulty)
+        self._noop_randoms[env] = np.random.default_rng(seed)
+
+    def _look(self, ale: ALEInterface) -> np.ndarray:
+        return ale.getRAM() if self._ram else ale.getScreenGrayscale()
+
+    def send(self, actions: np.ndarray, active: np.ndarray | None = None) -> None:
+        names = self._console.action_names
+        self._sent = {env: getattr(Action, names[a]) for env, a in enumerate(actions) if active is None or active[env]}
+
+    def receive(self) -> Outcome:
+        rewards, terminated = np.zeros(len(self._ales)), np.zeros(len(self._ales), bool)
+        self._pictures = []
+        for env, action in self._sent.items():
+            ale, last_frames = self._ales[env], []
+            for frames_left in reversed(range(self._console.frame_skip)):
+                rewards[env] += ale.act(action)
+                terminated[env] = ale.game_over()
+                if terminated[env] or frames_left < (1 if self._ram else 2):
+                    last_frames.append(self._look(ale))
+                if self._film and env == 0:
+                    self._pictures.append(ale.getScreenRGB())
+                if terminated[env]:
+                    break
+            self._frames[env], self._lives[env] = np.max(last_frames, axis=0), ale.lives()
+        return Outcome(self._frames.copy(), rewards, terminated, np.zeros_like(terminated), self._lives.copy())
+
+    def pictures(self) -> Sequence[np.ndarray]:
+        return self._pictures
+
+    def close(self) -> None:
+        self._ales = []

@@ -1,0 +1,34 @@
+"""What the settings of every kind of env have in common."""
+
+from collections.abc import Sequence
+
+from envs.env import Env
+from envs.filters import Filter
+from envs.protocol import Spec
+from envs.settings import Settings
+
+MAX_ENVS = 1024
+MAX_FRAME_SIDE = 512
+MAX_HISTORY = 32
+
+
+class Game(Settings):
+    """A game and its protocol: all that is needed to build an Env."""
+
+    game: str
+    num_envs: int
+    frame_skip: int
+
+    def spec(self) -> Spec:
+        raise NotImplementedError
+
+    def screen_shape(self) -> tuple[int, ...]:
+        """The shape of the frames that filters get."""
+        raise NotImplementedError
+
+    def build(self, num_envs: int, filters: Sequence[Filter] = (), threads: int = 1, film: bool = False) -> Env:
+        """With `film`, the simulator also gives colour pictures of env 0."""
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        raise NotImplementedError

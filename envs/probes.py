@@ -1,0 +1,56 @@
+"""Tiny tasks with known answers, each of which exposes one way for an agent to be wrong."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+Step = tuple[np.ndarray, float, bool, bool, dict[str, Any]]
+
+
+def _action_space(continuous: bool) -> spaces.Space:
+    return spaces.Box(-1, 1, (1,), np.float32) if continuous else spaces.Discrete(2)
+
+
+class Delay(gymnasium.Env):
+    """Answer a cue of -1 or 1; the reward comes one step later. The best score is 1, and chance scores 0.
+
+    An agent must read its observation and carry credit back in time.
+    """
+
+    def __init__(self, continuous: bool = False) -> None:
+        self.observation_space = spaces.Box(-1, 1, (3,), np.float32)
+        self.action_space = _action_space(continuous)
+        self._cue, self._owed, self._answered = 1.0, 0.0, False
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._cue, self._answered = float(self.np_random.choice([-1, 1])), False
+        return np.array([self._cue, 0, 0], np.float32), {}
+
+    def step(self, action: Any) -> Step:
+        if self._answered:
+            return np.zeros(3, np.float32), self._owed, True, False, {}
+        answer = float(action[0]) if isinstance(self.action_space, spaces.Box) else 2.0 * action - 1
+        self._owed, self._answered = answer * self._cue, True
+        return np.array([0, 1, self._owed], np.float32), 0.0, False, False, {}
+
+
+class Forever(gymnasium.Env):
+    """Pays 1 a step until a time limit that the agent cannot see, so every value is 1 / (1 - discount)."""
+
+    def __init__(self, continuous: bool = False) -> None:
+        self.observation_space = spaces.Box(0, 1, (1,), np.float32)
+        self.action_space = _action_space(continuous)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        return np.ones(1, np.float32), {}
+
+    def step(self, action: Any) -> Step:
+        return np.ones(1, np.float32), 1.0, False, False, {}
+
+
+gymnasium.register("qcade/Delay-v0", Delay)
+gymnasium.register("qcade/Forever-v0", Forever, max_episode_steps=3)
