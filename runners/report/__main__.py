@@ -1,0 +1,95 @@
+"""Reads run and sweep folders, finished or not, and writes one offline page with CSV tables and PDF figures."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn, get_args
+
+from envs.settings import InputError, nearest
+from runners.report.analysis import analyse
+from runners.report.folder import PAGE, check_destination, write_report
+from runners.report.options import Band, Options
+from runners.report.runs import ScoreKind
+from runners.report.text import count, printable
+from runners.suites import SUITES
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See --help.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        folders, out, options = _parse(argv)
+        check_destination(out)
+        analysis = analyse(folders, options)
+        runs, games = count(len(analysis.runs), "run"), count(len(analysis.games), "game")
+        print(f"Drawing {runs} of {count(len(analysis.methods), 'method')} on {games}.", file=sys.stderr)
+        write_report(analysis, out)
+    except InputError as error:
+        print(error, file=sys.stderr)
+        return 2
+    except OSError as error:
+        print(f"The report was not written: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    for line in [f"Left out {name}: {reason}." for name, reason in analysis.left_out.items()] + analysis.notices:
+        print(line, file=sys.stderr)
+    print(printable(str(out / PAGE)))
+    return 0
+
+
+def _parse(argv: Sequence[str] | None) -> tuple[list[Path], Path, Options]:
+    parser = _Parser(prog="python -m runners.report", description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("folders", nargs="+", type=_path, metavar="FOLDER", help="a run folder, or one that holds runs at any depth")
+    add("--out", type=_path, default="report", help="the folder to write (default: %(default)s)")
+    add("--title", type=printable, default=Options.title, help="the heading of the page")
+    add(
+        "--score",
+        choices=get_args(ScoreKind),
+        default=Options.score,
+        help="a run's score: its final evaluation (the default), its last training episodes, or its best evaluation, "
+        "which is biased",
+    )
+    add("--include_unfinished", action="store_true", help="count the latest score of runs that are not finished")
+    add("--window", type=int, default=Options.window, help="training episodes to average (default: %(default)s)")
+    add(
+        "--band",
+        choices=get_args(Band),
+        default=Options.band,
+        help="around a curve: the range of the seeds (the default), or a 95%% interval of their mean",
+    )
+    add("--suite", help=f"score one of {', '.join(SUITES)} (default: the suite that each sweep ran)")
+    add(
+        "--published",
+        type=_path,
+        action="append",
+        default=[],
+        metavar="CSV",
+        help="curves to lay over ours, with the columns agent, game, frames and mean_score; repeatable",
+    )
+    add("--published_note", type=printable, default="", metavar="TEXT", help="their source and protocol, for the page")
+    flags = vars(parser.parse_intermixed_args(argv))
+    folders, out = flags.pop("folders"), flags.pop("out")
+    options = Options(**flags | {"published": tuple(flags["published"])})
+    if options.window < 1:
+        raise InputError(f"--window={options.window} must be at least 1 episode.")
+    if options.suite is not None and options.suite not in SUITES:
+        hint = nearest(options.suite, SUITES)
+        raise InputError(f"--suite={options.suite} is unknown.{hint} The suites: {', '.join(SUITES)}.")
+    return folders, out, options
+
+
+def _path(text: str) -> Path:
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text).expanduser()  # a shell leaves the ~ in --out=~/report
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,117 @@
+"""Everything a report says, worked out from the folders before anything is written."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from envs.settings import InputError
+from runners.report.comparisons import Comparison, compare
+from runners.report.curves import PLOTS, Curve, Plot, curve
+from runners.report.discovery import Found, discover
+from runners.report.logs import DamagedRunError
+from runners.report.options import Options
+from runners.report.pooling import Method, Protocol, pool
+from runners.report.published import PublishedCurve, game_key, read_published
+from runners.report.runs import Run, read_run
+from runners.report.suite_scores import SuiteScore, score_suite
+from runners.report.text import listing, printable
+from runners.suites import SUITES
+
+
+@dataclass(frozen=True)
+class Game:
+    name: str
+    methods: list[Method]
+    curves: dict[Plot, dict[Method, Curve]]
+    published: list[PublishedCurve]
+
+
+@dataclass(frozen=True)
+class Analysis:
+    options: Options
+    methods: list[Method]
+    protocols: list[Protocol]
+    games: list[Game]
+    comparisons: list[Comparison]
+    suite_scores: list[SuiteScore]
+    left_out: dict[str, str]  # the reason, by run name
+    notices: list[str]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for method in self.methods for run in method.runs]
+
+
+def analyse(folders: Sequence[Path], options: Options) -> Analysis:
+    published = [curve for path in dict.fromkeys(options.published) for curve in read_published(path)]
+    found = discover(folders)
+    runs, left_out = [], {}
+    for name, folder in found.runs.items():
+        try:
+            runs.append(read_run(name, folder, options.window))
+        except DamagedRunError as error:
+            left_out[name] = printable(str(error))
+    if not runs:
+        reasons = "".join(f"\n  {name}: {reason}" for name, reason in left_out.items())
+        raise InputError(f"No usable run in {listing(map(str, folders))}.{reasons}")
+    pooled = pool(runs)
+    methods = pooled.methods
+    games = [_game(name, methods, published, options) for name in sorted({run.game for run in runs})]
+    notices = found.problems + pooled.notices + _score_notices([run for m in methods for run in m.runs], options)
+    if published and not any(game.published for game in games):
+        notices.append("The published curves are for other games than these, so none is drawn.")
+    suite_scores = _suite_scores(found, methods, options)
+    if options.suite and not any(score.suite == options.suite for score in suite_scores):
+        notices.append(f"No run plays a game of {options.suite}, so that suite has no score.")
+    return Analysis(
+        options,
+        methods,
+        pooled.protocols,
+        games,
+        compare(methods, options),
+        suite_scores,
+        left_out | pooled.repeats,
+        notices,
+    )
+
+
+def _game(name: str, methods: list[Method], published: list[PublishedCurve], options: Options) -> Game:
+    players = [method for method in methods if name in method.games]
+    curves = {
+        plot: {method: line for method in players if (line := curve(method.games[name], plot, options.band))}
+        for plot in PLOTS
+    }
+    key = game_key(name)
+    return Game(name, players, curves, [one for one in published if one.game_key == key])
+
+
+def _suite_scores(found: Found, methods: list[Method], options: Options) -> list[SuiteScore]:
+    scores = []
+    for name, suite in SUITES.items():
+        sweeps = set(found.suites.get(name, ()))
+        for method in methods:
+            entered = name == options.suite or any(sweeps.intersection(run.folder.parents) for run in method.runs)
+            if entered and method.games.keys() & set(suite.games):
+                scores.append(score_suite(name, method, options))
+    return scores
+
+
+def _score_notices(runs: list[Run], options: Options) -> list[str]:
+    unfinished = (
+        "Not finished, and counted by the latest score, so the figures are provisional"
+        if options.include_unfinished
+        else "Not finished, so in the curves but not the scores, unless you pass --include_unfinished"
+    )
+    cases = {
+        unfinished: [run for run in runs if not run.finished],
+        "Finished short of the budget of steps, and scored there": [
+            run for run in runs if run.finished and run.step < run.budget_steps
+        ],
+        f"No score ({options.score_name}), so in the curves only": [
+            run for run in runs if options.counts(run) and run.score(options.score) is None
+        ],
+    }
+    notices = [f"{case}: {listing(run.name for run in cited)}." for case, cited in cases.items() if cited]
+    if options.score == "best":
+        notices.insert(0, "Scores are each run's best evaluation. That figure is biased upwards: it selects for luck.")
+    return notices

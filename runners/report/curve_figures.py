@@ -1,0 +1,147 @@
+"""Draws the learning curves: an image of each panel for the page, and a PDF of all games for each kind of plot."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from runners.report.analysis import Game
+from runners.report.curves import EVALUATION, LOSS, SCORE_BY_FRAMES, Curve, Plot
+from runners.report.logs import Series
+from runners.report.look import Pen, data_uri, save_pdf
+from runners.report.text import compact
+
+# The whole of the published curves, which usually run far beyond ours, on a logarithmic axis.
+PUBLISHED = Plot("published", "frames", "window_average", "Training score")
+
+_PANEL_INCHES = (2.85, 2.15)
+_MARGIN_INCHES = {"left": 0.62, "right": 0.18, "bottom": 0.42, "top": 0.08}
+_TITLE_INCHES = 0.26
+_TIME_UNITS = (("hours", 3600), ("minutes", 60), ("seconds", 1))
+
+
+class Image(NamedTuple):
+    uri: str
+    description: str
+
+
+@dataclass(frozen=True)
+class Panel:
+    game: str
+    plot: Plot
+    curves: dict[str, Curve]  # by label, like the published ones
+    published: dict[str, Series]
+
+
+def panel(game: Game, plot: Plot, labels: Sequence[str]) -> Panel | None:
+    source = SCORE_BY_FRAMES if plot is PUBLISHED else plot
+    curves = {method.label: curve for method, curve in game.curves[source].items() if method.label in labels}
+    if not curves or (plot is PUBLISHED and not game.published):
+        return None
+    published = {one.label: one.scores for one in game.published if source is SCORE_BY_FRAMES}
+    if plot is SCORE_BY_FRAMES:
+        end = max(curve.x[-1] for curve in curves.values())
+        kept = {label: np.searchsorted(series.x, end) + 1 for label, series in published.items()}
+        published = {label: Series(x[: kept[label]], y[: kept[label]]) for label, (x, y) in published.items()}
+    return Panel(game.name, plot, curves, published)
+
+
+class CurvePainter:
+    """Reuses its axes, since making them costs more than drawing on them, and a suite has hundreds of panels."""
+
+    def __init__(self, pens: Mapping[str, Pen]) -> None:
+        self._pens = pens
+        self._grids: dict[tuple[int, bool], Figure] = {}
+
+    def image(self, panel: Panel) -> Image:
+        figure = self._grid(1, titled=False)
+        self._draw(figure.axes[0], panel)
+        return Image(data_uri(figure), f"{panel.game}: {panel.plot.y_label}, over {panel.plot.x}")
+
+    def pdf(self, panels: Sequence[Panel], path: Path) -> None:
+        figure = self._grid(len(panels), titled=True)
+        for axes, panel in zip(figure.axes, panels, strict=True):
+            self._draw(axes, panel)
+            axes.set_title(panel.game, y=1.0)
+        used = {label for panel in panels for label in (*panel.curves, *panel.published)}
+        save_pdf(figure, path, {label: pen for label, pen in self._pens.items() if label in used})
+
+    def _grid(self, size: int, titled: bool) -> Figure:
+        if (size, titled) not in self._grids:
+            columns = size if size <= 3 else math.ceil(math.sqrt(size))
+            rows = math.ceil(size / columns)
+            width, height = _PANEL_INCHES
+            left, right, bottom, top = _MARGIN_INCHES.values()
+            pitch = height + _TITLE_INCHES * titled
+            figure = self._grids[size, titled] = Figure(figsize=(width * columns, pitch * rows))
+            for index in range(size):
+                row, column = divmod(index, columns)
+                x, y = (column + left / width) / columns, (rows - 1 - row + bottom / pitch) / rows
+                box = (x, y, (1 - (left + right) / width) / columns, (height - bottom - top) / pitch / rows)
+                axes = figure.add_axes(box)
+                # Left to place the labels itself, matplotlib would measure every tick again.
+                axes.xaxis.set_label_coords(0.5, -0.135)
+                axes.yaxis.set_label_coords(-0.215, 0.5)
+                axes.set_title("", y=1.0)
+        return self._grids[size, titled]
+
+    def _draw(self, axes: Axes, panel: Panel) -> None:
+        for artist in (*axes.lines, *axes.collections):
+            artist.remove()
+        axes.ignore_existing_data_limits = True
+        plot = panel.plot
+        x_label, x_unit = plot.x.capitalize(), 1
+        if plot.x == "seconds":
+            longest = max(curve.x[-1] for curve in panel.curves.values())
+            name, x_unit = next((unit for unit in _TIME_UNITS if longest >= 3 * unit[1]), _TIME_UNITS[-1])
+            x_label = f"Wall time ({name})"
+        for label, series in panel.published.items():
+            axes.add_line(self._pens[label].line(*series))
+        for label, curve in panel.curves.items():
+            _draw_curve(axes, curve, x_unit, self._pens[label], plot)
+        _scale(axes, log_x=plot is PUBLISHED, log_y=plot is LOSS and _spans_decades(panel))
+        if plot is PUBLISHED:
+            # The first episode ends decades before the second point.
+            starts = [curve.x[:2].max() for curve in panel.curves.values()]
+            axes.set_xlim(left=max(1, min(starts + [series.x[0] for series in panel.published.values()]) / 2))
+        axes.set_xlabel(x_label)
+        axes.set_ylabel(plot.y_label)
+
+
+def _draw_curve(axes: Axes, curve: Curve, x_unit: float, pen: Pen, plot: Plot) -> None:
+    x = curve.x / x_unit
+    if plot.extremes:
+        # As bands these would be wide enough to bury one another.
+        for edge in (curve.low, curve.high):
+            axes.add_line(pen.line(x, edge)).set(linewidth=0.6, linestyle=(0, (3, 1.5)))
+    elif np.isfinite(curve.low).any():
+        axes.fill_between(x, curve.low, curve.high, color=pen.colour, alpha=0.16, linewidth=0)
+    every_seed = curve.seeds == curve.seeds.max()
+    if not every_seed.all():
+        axes.add_line(pen.line(x, curve.mean)).set(linewidth=0.7, alpha=0.6)
+    line = axes.add_line(pen.line(x[every_seed], curve.mean[every_seed]))
+    if every_seed.sum() == 1 or (plot is EVALUATION and len(x) <= 25):
+        line.set(marker="o", markersize=2.4, markerfacecolor=pen.colour)
+
+
+def _spans_decades(panel: Panel) -> bool:
+    means = np.concatenate([curve.mean for curve in panel.curves.values()])
+    return bool(means.min() > 0 and means.max() > 50 * means.min())
+
+
+def _scale(axes: Axes, log_x: bool, log_y: bool) -> None:
+    for axis, set_scale, log in ((axes.xaxis, axes.set_xscale, log_x), (axes.yaxis, axes.set_yscale, log_y)):
+        if axis.get_scale() != (scale := "log" if log else "linear"):
+            set_scale(scale)
+        axis.set_major_locator(LogLocator(numticks=5) if log else MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+        axis.set_minor_locator(NullLocator())
+        axis.set_major_formatter(FuncFormatter(lambda value, _: compact(value).replace("-", "\N{MINUS SIGN}")))
+    axes.autoscale()
+    if not log_x:
+        axes.set_xlim(0, axes.dataLim.x1 * 1.02 or 1)

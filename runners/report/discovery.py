@@ -1,0 +1,76 @@
+"""Finds the run folders, and the suites that sweeps name, under the folders a user gave."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from envs.settings import InputError
+from runners.report.text import printable
+from runners.suites import SUITES
+
+_RUN_FILES = {"run.json", "config.gin", "episodes.csv", "evaluations.csv", "metrics.jsonl"}
+_RUN_SUBFOLDERS = {"checkpoints", "policies", "tensorboard"}
+_MOVED_ASIDE = re.compile(r"\.old-\d")
+
+
+@dataclass
+class Found:
+    runs: dict[str, Path] = field(default_factory=dict)  # by display name, which leaves out the shared parent folders
+    suites: dict[str, list[Path]] = field(default_factory=dict)  # the sweep folders of each suite
+    problems: list[str] = field(default_factory=list)
+
+
+def discover(folders: Sequence[Path]) -> Found:
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder. Give run folders, or folders that hold them.")
+    roots = [Path(os.path.abspath(folder)) for folder in folders]
+    one_drive = len({root.anchor for root in roots}) == 1
+    shared = Path(os.path.commonpath([root.parent for root in roots])) if one_drive else None
+    found = Found()
+    seen: set[Path] = set()
+    for root in roots:
+        for folder, is_sweep in _walk(root, seen):
+            name = printable((folder.relative_to(shared) if shared else folder).as_posix())
+            if is_sweep:
+                _note_suite(folder, name, found)
+            else:
+                found.runs[name] = folder
+    return found
+
+
+def _walk(root: Path, seen: set[Path]) -> Iterator[tuple[Path, bool]]:
+    """Yields each sweep folder (True) and each folder that is, or should have been, a run (False)."""
+    unreadable: list[OSError] = []
+    for parent, children, files in os.walk(root, followlinks=True, onerror=unreadable.append):
+        folder = Path(parent)
+        if (real := folder.resolve()) in seen:
+            children.clear()
+            continue
+        seen.add(real)
+        skipped: set[str] = set()
+        if "sweep.json" in files:
+            skipped = {"logs"}
+            yield folder, True
+        elif _RUN_FILES.intersection(files) or _RUN_SUBFOLDERS.intersection(children) or not (files or children):
+            skipped = _RUN_SUBFOLDERS | {"videos"}
+            yield folder, False
+        children[:] = sorted(
+            child for child in children if not (child in skipped or child.startswith(".") or _MOVED_ASIDE.search(child))
+        )
+    yield from ((Path(error.filename), False) for error in unreadable)
+
+
+def _note_suite(folder: Path, name: str, found: Found) -> None:
+    try:
+        suite = json.loads((folder / "sweep.json").read_text(encoding="utf-8-sig")).get("suite")
+    except (OSError, ValueError, AttributeError):
+        found.problems.append(f"{name}/sweep.json cannot be read, so its suite is unknown. Name one with --suite.")
+        return
+    if isinstance(suite, str) and suite in SUITES:
+        found.suites.setdefault(suite, []).append(folder)
+    elif suite:
+        found.problems.append(f"{name}/sweep.json names the suite {suite!r}, which this version does not have.")

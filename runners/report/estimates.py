@@ -1,0 +1,94 @@
+"""Aggregate scores with 95% intervals, after Agarwal et al. 2021, "Deep RL at the Edge of the Statistical Precipice".
+
+Scores come as one array of seeds for each game. scipy resamples each array on its own, which is the stratified
+bootstrap.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from runners.report.logs import Floats
+
+FEWEST_SEEDS = 3  # two seeds have only three distinct resamples
+AGGREGATES = {"iqm": "IQM", "median": "Median", "mean": "Mean", "optimality_gap": "Optimality gap"}
+AGGREGATE_RESAMPLES = 10_000
+RESAMPLES = 2_000
+
+
+class Estimate(NamedTuple):
+    """The interval is NaN where there are too few seeds for one."""
+
+    value: float
+    low: float
+    high: float
+
+
+def aggregates(games: Sequence[Floats]) -> dict[str, Estimate]:
+    def statistic(*samples: Floats) -> Floats:
+        game_means = np.stack([seeds.mean(axis=-1) for seeds in samples])
+        return np.stack(
+            [
+                stats.trim_mean(np.concatenate(samples, axis=-1), 0.25, axis=-1),
+                np.median(game_means, axis=0),
+                game_means.mean(axis=0),
+                1 - np.mean([np.minimum(seeds, 1).mean(axis=-1) for seeds in samples], axis=0),
+            ]
+        )
+
+    return dict(zip(AGGREGATES, _bootstrap(games, statistic, AGGREGATE_RESAMPLES), strict=True))
+
+
+def profile(games: Sequence[Floats], thresholds: Floats) -> list[Estimate]:
+    """The fraction of runs that score above each threshold, with every game weighted equally."""
+
+    def statistic(*samples: Floats) -> Floats:
+        above = sum(np.less.outer(thresholds, seeds).mean(axis=-1) for seeds in samples)
+        return np.asarray(above / len(samples))
+
+    return _bootstrap(games, statistic, RESAMPLES)
+
+
+def probability_of_improvement(first: Sequence[Floats], second: Sequence[Floats]) -> Estimate:
+    """The chance that a run of the first beats a run of the second on a game drawn at random. A tie counts half."""
+
+    def statistic(*samples: Floats) -> Floats:
+        pairs = zip(samples[: len(first)], samples[len(first) :], strict=True)
+        return np.mean([_share_of_wins(ours, theirs) for ours, theirs in pairs], axis=0)[np.newaxis]
+
+    return _bootstrap([*first, *second], statistic, RESAMPLES)[0]
+
+
+def mean_with_interval(values: Floats) -> tuple[Floats, Floats, Floats]:
+    """The mean over axis 0 and its Student's t interval. NaN marks a missing seed; each column needs one seed."""
+    seeds = np.isfinite(values).sum(axis=0)
+    mean = np.nanmean(values, axis=0)
+    freedom = np.where(seeds >= FEWEST_SEEDS, seeds - 1, np.nan)
+    margin = stats.t.ppf(0.975, freedom) * np.sqrt(np.nansum((values - mean) ** 2, axis=0) / freedom / seeds)
+    return mean, mean - margin, mean + margin
+
+
+def _share_of_wins(ours: Floats, theirs: Floats) -> Floats:
+    # The Mann-Whitney U, from ranks: comparing every pair would be quadratic in the seeds.
+    size = ours.shape[-1]
+    ranks = stats.rankdata(np.concatenate([ours, theirs], axis=-1), axis=-1)
+    return np.asarray((ranks[..., :size].sum(axis=-1) - size * (size + 1) / 2) / (size * theirs.shape[-1]))
+
+
+def _bootstrap(samples: Sequence[Floats], statistic: Callable[..., Floats], resamples: int) -> list[Estimate]:
+    """`statistic` reduces the last axis of each sample, and puts its several results on the first."""
+    values = statistic(*samples)
+    low = high = np.full_like(values, np.nan)
+    if min(map(len, samples)) >= FEWEST_SEEDS:
+        low, high = stats.bootstrap(
+            samples,
+            lambda *resampled, axis: statistic(*resampled),
+            vectorized=True,
+            n_resamples=resamples,
+            batch=RESAMPLES,
+            method="percentile",
+            rng=np.random.default_rng(0),  # the same runs always give the same report
+        ).confidence_interval
+    return [Estimate(*map(float, row)) for row in zip(values, low, high, strict=True)]

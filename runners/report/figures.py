@@ -1,0 +1,62 @@
+"""Chooses what to draw, writes the PDFs, and hands the page its images."""
+
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from runners.report import look
+from runners.report.analysis import Analysis, Game
+from runners.report.comparison_figures import ComparisonFigures, draw_comparison
+from runners.report.curve_figures import PUBLISHED, CurvePainter, Image, panel
+from runners.report.curves import PLOTS
+from runners.report.options import Options
+
+_MOST_COMPARISONS_DRAWN = 6
+
+
+@dataclass(frozen=True)
+class Figures:
+    games: dict[str, dict[str, Image]]  # by game, then by the name of the plot
+    legends: dict[str, dict[str, look.Pen]]  # by game
+    curve_pdfs: list[str]
+    comparisons: dict[int, ComparisonFigures]  # by number, from 1
+
+
+def draw_figures(analysis: Analysis, folder: Path) -> Figures:
+    drawn = {game.name: _drawn_labels(game, analysis.options) for game in analysis.games}
+    numbered = enumerate(analysis.comparisons, 1)
+    largest = sorted(numbered, key=lambda item: -len(item[1].games) * len(item[1].seeds))[:_MOST_COMPARISONS_DRAWN]
+    leaders = {method.label for _, comparison in largest for method in islice(comparison.seeds, look.MOST_DRAWN)}
+    used = leaders.union(*drawn.values())
+    pens = look.pens(method.label for method in analysis.methods if method.label in used)
+    pens |= look.published_pens(one.label for game in analysis.games for one in game.published)
+    legends = {
+        game.name: {label: pens[label] for label in drawn[game.name] + [one.label for one in game.published]}
+        for game in analysis.games
+    }
+    figures = Figures({game: {} for game in drawn}, legends, [], {})
+    with look.style():
+        painter = CurvePainter(pens)
+        for plot in (*PLOTS, PUBLISHED):
+            panels = [found for game in analysis.games if (found := panel(game, plot, drawn[game.name]))]
+            for one in panels:
+                figures.games[one.game][plot.name] = painter.image(one)
+            if panels:
+                figures.curve_pdfs.append(f"{plot.name}.pdf")
+                painter.pdf(panels, folder / figures.curve_pdfs[-1])
+        for number, comparison in largest:
+            suffix = "" if number == 1 else f"_{number}"
+            figures.comparisons[number] = draw_comparison(comparison, pens, analysis.options.score_name, folder, suffix)
+    return figures
+
+
+def _drawn_labels(game: Game, options: Options) -> list[str]:
+    """The methods that fit in a panel: those that score highest so far, in their usual order."""
+    so_far = {}
+    for method in game.methods:
+        scores = [score for run in method.games[game.name] if (score := run.score(options.score)) is not None]
+        so_far[method.label] = float(np.mean(scores)) if scores else -np.inf
+    best = set(sorted(so_far, key=lambda label: -so_far[label])[: look.MOST_DRAWN])
+    return [label for label in so_far if label in best]

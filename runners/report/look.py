@@ -1,0 +1,121 @@
+"""What the figures share: their style, the colour of each method, legends, and the two output formats."""
+
+import base64
+import io
+import re
+import textwrap
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import matplotlib.style
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+MOST_DRAWN = 10  # methods in one panel; the tables hold them all
+
+# Okabe and Ito's palette for colour-blind readers, less its yellow, then three of Paul Tol's.
+_COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222"),
+    *("#882255", "#999933", "#332288"),
+)
+_DASHES = ((), (5, 1.5), (5, 1.5, 1, 1.5), (2.5, 2.5))
+_PUBLISHED_MARKERS = "os^Dv<>ph*"
+
+_STYLE = {
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Helvetica", "Arial"],
+    "text.parse_math": False,  # a $ in a run's name is a dollar
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#777777",
+    "axes.linewidth": 0.7,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e8e8e8",
+    "grid.linewidth": 0.6,
+    "xtick.labelsize": 8,
+    "ytick.labelsize": 8,
+    "xtick.major.size": 0,
+    "ytick.major.size": 0,
+    "lines.linewidth": 1.5,
+    "legend.frameon": False,
+    "legend.fontsize": 8.5,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "svg.fonttype": "none",
+    "svg.hashsalt": "qcade",
+}
+
+
+class Pen(NamedTuple):
+    colour: str
+    dashes: tuple[float, ...] = ()
+    marker: str = ""
+
+    def line(self, x: Iterable[float] = (), y: Iterable[float] = ()) -> Line2D:
+        return Line2D(
+            list(x),
+            list(y),
+            color=self.colour,
+            linestyle=(0, self.dashes) if self.dashes else "-",
+            linewidth=0.9 if self.marker else 1.5,
+            marker=self.marker or "none",
+            markersize=3.2,
+            markerfacecolor="white",
+            markeredgewidth=0.8,
+        )
+
+
+def pens(labels: Iterable[str]) -> dict[str, Pen]:
+    colours = len(_COLOURS)
+    return {
+        label: Pen(_COLOURS[index % colours], _DASHES[index // colours % len(_DASHES)])
+        for index, label in enumerate(dict.fromkeys(labels))
+    }
+
+
+def published_pens(labels: Iterable[str]) -> dict[str, Pen]:
+    """Grey and dotted, so that no published curve passes for one of ours."""
+    return {
+        label: Pen("#666666", (1, 1.6), _PUBLISHED_MARKERS[index % len(_PUBLISHED_MARKERS)])
+        for index, label in enumerate(dict.fromkeys(labels))
+    }
+
+
+@contextmanager
+def style() -> Iterator[None]:
+    with matplotlib.style.context(_STYLE, after_reset=True), warnings.catch_warnings():
+        # The page draws names with the browser's fonts; a PDF shows a box for a letter that DejaVu lacks.
+        warnings.filterwarnings("ignore", message="Glyph .* missing from font")
+        yield
+
+
+def wrapped(label: str, width: int) -> str:
+    return textwrap.fill(label, width, max_lines=4, placeholder=" \N{HORIZONTAL ELLIPSIS}")
+
+
+def save_pdf(figure: Figure, path: Path, legend: Mapping[str, Pen] | None = None) -> None:
+    """The legend goes under the figure, and the page grows to hold it."""
+    box = figure.bbox_inches
+    if legend:
+        labels = [wrapped(label, int(box.width * 12)) for label in legend]
+        longest = max(len(line) for label in labels for line in label.split("\n"))
+        columns = max(1, int(box.width / (0.65 + longest * 0.068)))
+        handles = [pen.line() for pen in legend.values()]
+        key = figure.legend(handles, labels, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=columns)
+        key.set_in_layout(False)
+        box = box.union([box, key.get_window_extent().transformed(figure.dpi_scale_trans.inverted())])
+    figure.savefig(path, bbox_inches=box, metadata={"CreationDate": None})
+    figure.legends.clear()
+
+
+def data_uri(figure: Figure) -> str:
+    """The figure as an SVG image that needs no other file."""
+    buffer = io.StringIO()
+    figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None, "Format": None, "Type": None})
+    # Six decimals of a point in every path would double the size of the page.
+    svg = re.sub(r"(?m)^(L -?\d+\.\d)\d+( -?\d+\.\d)\d+", r"\1\2", buffer.getvalue())
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()

@@ -1,0 +1,185 @@
+"""Decides which runs are seeds of one method, and names each method by what sets it apart."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import PureWindowsPath
+from typing import TypeVar
+
+from runners.report.runs import Run, spelled
+from runners.report.text import compact, listing, printable
+
+Settings = dict[str, str]
+_Item = TypeVar("_Item")
+_Key = TypeVar("_Key", bound=Hashable)
+
+BUDGET = "Experiment.steps"
+UNSET = "\N{EN DASH}"
+# These shape what the learner sees, and leave the task alone. Every other env field belongs to the protocol.
+_LEARNER_FIELDS = {"num_envs", "frame_shape", "history", "life_loss_terminal", "clip_rewards", "fire"}
+_NOT_SETTINGS = {"Experiment.seed", "Atari.game", "Gym.game"}
+_LONGEST_QUALIFIER = 56
+
+
+@dataclass(eq=False)
+class Protocol:
+    """The rules of the task. Scores compare only within one."""
+
+    settings: Settings
+    name: str
+
+
+@dataclass(eq=False)
+class Method:
+    """Runs that differ in nothing but game and seed."""
+
+    settings: Settings
+    protocol: Protocol
+    games: dict[str, list[Run]]  # each list is in order of seed
+    label: str = ""
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for runs in self.games.values() for run in runs]
+
+
+@dataclass
+class Pool:
+    methods: list[Method]
+    protocols: list[Protocol]
+    repeats: dict[str, str]  # why each of these runs is left out
+    notices: list[str]
+
+
+def pool(runs: Sequence[Run]) -> Pool:
+    neutral = {str(name) for run in runs for name in run.record["neutral_bindings"]}
+    split = {run: _split_settings(run, neutral) for run in runs}
+    result = Pool([], [], {}, [])
+    for protocol_runs in grouped(runs, lambda run: frozenset(split[run][0].items())).values():
+        protocol = Protocol(split[protocol_runs[0]][0], f"P{len(result.protocols) + 1}")
+        result.protocols.append(protocol)
+        for alike in grouped(protocol_runs, lambda run: frozenset(split[run][1].items())).values():
+            for extra, members in _split_by_code(alike):
+                games = _one_run_per_seed(members, result.repeats)
+                result.methods.append(Method(split[members[0]][1] | extra, protocol, games))
+    _label(result.methods, result.protocols)
+    result.notices = _notices(result, neutral)
+    return result
+
+
+def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+def differing(settings: Sequence[Settings]) -> list[str]:
+    """The names whose value is not the same in all of them."""
+    holders = Counter(pair for one in settings for pair in one.items())
+    return sorted({name for (name, _), held in holders.items() if held < len(settings)})
+
+
+def _split_settings(run: Run, neutral: set[str]) -> tuple[Settings, Settings]:
+    """The run's protocol, and everything else that may affect what it learns."""
+    fields = dict(run.record["protocol"])
+    env = printable(str(fields.pop("env", "Atari")))
+    every = run.bindings | {printable(f"{env}.{name}"): spelled(value) for name, value in fields.items()}
+    protocol = {"env": env, BUDGET: str(run.budget_steps)}
+    settings = {"Experiment.agent": spelled(run.record["agent"]), "backend": printable(run.record["backend"])}
+    for name, value in every.items():
+        part, _, field = name.partition(".")
+        if name in _NOT_SETTINGS or name == BUDGET:
+            continue
+        if part == "Filters" or (part == env and field not in _LEARNER_FIELDS):
+            # Evaluation filters do not affect learning, but they do change the score.
+            protocol[name] = value
+        elif name not in neutral:
+            settings[name] = value
+    if settings.get("Experiment.schedule_steps") == protocol[BUDGET]:
+        del settings["Experiment.schedule_steps"]
+    # The same module lies at another path on another machine. PureWindowsPath splits on both kinds of slash.
+    modules = sorted((PureWindowsPath(path).name, str(digest)[:12]) for path, digest in run.record["modules"].items())
+    if modules:
+        settings["user code"] = printable(", ".join(f"{file} {digest}" for file, digest in modules))
+    return protocol, settings
+
+
+def _split_by_code(runs: list[Run]) -> list[tuple[Settings, list[Run]]]:
+    """A seed that was run again under another commit is a before-and-after comparison, not a copy."""
+    trials = {(run.game, run.seed) for run in runs}
+    if len(trials) == len({(run.game, run.seed, run.code) for run in runs}):
+        return [({}, runs)]
+    return [({"Qcade": code}, members) for code, members in grouped(runs, lambda run: run.code).items()]
+
+
+def _one_run_per_seed(runs: list[Run], repeats: dict[str, str]) -> dict[str, list[Run]]:
+    kept = []
+    for _, copies in sorted(grouped(runs, lambda run: (run.game, run.seed)).items()):
+        furthest = max(copies, key=lambda run: (run.finished, run.step))
+        kept.append(furthest)
+        reason = f"it repeats the config, game and seed of {furthest.name}, so it is no independent trial"
+        repeats.update({run.name: reason for run in copies if run is not furthest})
+    return grouped(kept, lambda run: run.game)
+
+
+def _label(methods: list[Method], protocols: list[Protocol]) -> None:
+    names = {method: _config_name(method) for method in methods}
+    one_config = len(set(names.values())) == 1
+    several_agents = len({method.settings["Experiment.agent"] for method in methods}) > 1
+
+    def stem(method: Method) -> str:
+        name, agent = names[method], printable(method.runs[0].record["agent"])
+        if not name or (one_config and several_agents):
+            return agent
+        return name if name == agent or name.endswith(f"_{agent}") or not several_agents else f"{name} {agent}"
+
+    tags = {}
+    for rivals in grouped(protocols, lambda protocol: protocol.settings["env"]).values():
+        apart = differing([protocol.settings for protocol in rivals])
+        tags.update({p: f" [{_qualifier(p.settings, apart) or p.name}]" if apart else "" for p in rivals})
+    for name, siblings in grouped(methods, stem).items():
+        apart = differing([method.settings for method in siblings])
+        for number, method in enumerate(siblings, 1):
+            qualifier = f" ({_qualifier(method.settings, apart) or f'variant {number}'})" if apart else ""
+            method.label = name + qualifier + tags[method.protocol]
+    for twins in grouped(methods, lambda method: method.label).values():
+        for number, method in enumerate(twins[1:], 2):
+            method.label += f" #{number}"
+
+
+def _config_name(method: Method) -> str:
+    return printable(Counter(run.record["name"] for run in method.runs).most_common(1)[0][0])
+
+
+def _qualifier(settings: Settings, names: list[str]) -> str:
+    """Such as "n_step=3, 400k steps"; empty where that would be too long for a legend."""
+    fields = Counter(name.rpartition(".")[2] for name in names)
+    parts = []
+    for name in names:
+        field = name.rpartition(".")[2]
+        value = settings.get(name, "none")
+        shown = field if fields[field] == 1 and not name.startswith(("Filters.", "import ")) else name
+        parts.append(f"{compact(int(value))} steps" if name == BUDGET else f"{shown}={value}")
+    text = ", ".join(parts)
+    return text if len(text) <= _LONGEST_QUALIFIER else ""
+
+
+def _notices(result: Pool, neutral: set[str]) -> list[str]:
+    notices = []
+    for env, rivals in grouped(result.protocols, lambda protocol: protocol.settings["env"]).items():
+        if apart := differing([protocol.settings for protocol in rivals]):
+            notices.append(
+                f"The {env} runs follow {len(rivals)} protocols, which differ in {listing(apart)}. They share plots, "
+                "but are never pooled, and each protocol has its own aggregate scores."
+            )
+    if len({method.settings.get("user code") for method in result.methods}) > 1:
+        notices.append("The runs did not all use the same user code. Runs whose code differs are never pooled.")
+    for method in result.methods:
+        loose = [
+            {"the Qcade version": run.code} | {name: run.bindings[name] for name in neutral & run.bindings.keys()}
+            for run in method.runs
+        ]
+        if apart := differing(loose):
+            notices.append(f"{method.label} pools runs that differ in {listing(apart)}.")
+    return notices
