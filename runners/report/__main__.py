@@ -76,7 +76,7 @@ def _parse(argv: Sequence[str] | None) -> tuple[list[Path], Path, Options]:
     add("--published_note", type=printable, default="", metavar="TEXT", help="their source and protocol, for the page")
     flags = vars(parser.parse_intermixed_args(argv))
     folders, out = flags.pop("folders"), flags.pop("out")
-    options = Options(**flags | {"published": tuple(flags["published"])})
+    options = Options(**flags)
     if options.window < 1:
         raise InputError(f"--window={options.window} must be at least 1 episode.")
     if options.suite is not None and options.suite not in SUITES:

@@ -2,20 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from envs.settings import InputError
 from runners.report.comparisons import Comparison, compare
 from runners.report.curves import PLOTS, Curve, Plot, curve
 from runners.report.discovery import Found, discover
-from runners.report.logs import DamagedRunError
 from runners.report.options import Options
+from runners.report.parallel import in_shares
 from runners.report.pooling import Method, Protocol, pool
 from runners.report.published import PublishedCurve, game_key, read_published
-from runners.report.runs import Run, read_run
+from runners.report.runs import Run, read_runs
 from runners.report.suite_scores import SuiteScore, score_suite
-from runners.report.text import listing, printable
+from runners.report.text import listing
 from runners.suites import SUITES
+
+_RUNS_PER_WORKER = 200
 
 
 @dataclass(frozen=True)
@@ -45,18 +48,17 @@ class Analysis:
 def analyse(folders: Sequence[Path], options: Options) -> Analysis:
     published = [curve for path in dict.fromkeys(options.published) for curve in read_published(path)]
     found = discover(folders)
-    runs, left_out = [], {}
-    for name, folder in found.runs.items():
-        try:
-            runs.append(read_run(name, folder, options.window))
-        except DamagedRunError as error:
-            left_out[name] = printable(str(error))
+    read = in_shares(partial(read_runs, window=options.window), found.runs, len(found.runs) // _RUNS_PER_WORKER)
+    runs = [result for result in read.values() if isinstance(result, Run)]
+    left_out = {name: result for name, result in read.items() if isinstance(result, str)}
     if not runs:
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in left_out.items())
         raise InputError(f"No usable run in {listing(map(str, folders))}.{reasons}")
     pooled = pool(runs)
     methods = pooled.methods
-    games = [_game(name, methods, published, options) for name in sorted({run.game for run in runs})]
+    names = sorted({run.game for run in runs})
+    points = 100 if len(names) <= 12 else 50  # hundreds of panels must still make a page that opens quickly
+    games = [_game(name, methods, published, options, points) for name in names]
     notices = found.problems + pooled.notices + _score_notices([run for m in methods for run in m.runs], options)
     if published and not any(game.published for game in games):
         notices.append("The published curves are for other games than these, so none is drawn.")
@@ -75,10 +77,10 @@ def analyse(folders: Sequence[Path], options: Options) -> Analysis:
     )
 
 
-def _game(name: str, methods: list[Method], published: list[PublishedCurve], options: Options) -> Game:
+def _game(name: str, methods: list[Method], published: list[PublishedCurve], options: Options, points: int) -> Game:
     players = [method for method in methods if name in method.games]
     curves = {
-        plot: {method: line for method in players if (line := curve(method.games[name], plot, options.band))}
+        plot: {method: line for method in players if (line := curve(method.games[name], plot, options.band, points))}
         for plot in PLOTS
     }
     key = game_key(name)

@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from runners.report.analysis import Game
 from runners.report.curves import EVALUATION, LOSS, SCORE_BY_FRAMES, Curve, Plot
-from runners.report.logs import Series
-from runners.report.look import Pen, data_uri, save_pdf
+from runners.report.logs import Floats, Series
+from runners.report.look import Pen, data_uri, save_pdf, style
 from runners.report.text import compact
 
 # The whole of the published curves, which usually run far beyond ours, on a logarithmic axis.
@@ -40,19 +42,28 @@ class Panel:
 
 
 def panel(game: Game, plot: Plot, labels: Sequence[str]) -> Panel | None:
-    source = SCORE_BY_FRAMES if plot is PUBLISHED else plot
+    source = SCORE_BY_FRAMES if plot == PUBLISHED else plot
     curves = {method.label: curve for method, curve in game.curves[source].items() if method.label in labels}
-    if not curves or (plot is PUBLISHED and not game.published):
+    if not curves or (plot == PUBLISHED and not game.published):
         return None
-    published = {one.label: one.scores for one in game.published if source is SCORE_BY_FRAMES}
-    if plot is SCORE_BY_FRAMES:
+    published = {one.label: one.scores for one in game.published if source == SCORE_BY_FRAMES}
+    if plot == SCORE_BY_FRAMES:
         end = max(curve.x[-1] for curve in curves.values())
         kept = {label: np.searchsorted(series.x, end) + 1 for label, series in published.items()}
         published = {label: Series(x[: kept[label]], y[: kept[label]]) for label, (x, y) in published.items()}
     return Panel(game.name, plot, curves, published)
 
 
-class CurvePainter:
+def draw_plots(plots: dict[str, list[Panel]], pens: Mapping[str, Pen], folder: Path) -> dict[str, dict[str, Image]]:
+    """Writes a PDF of each plot, and returns its images by game."""
+    painter = _Painter(pens)
+    with style():
+        for name, panels in plots.items():
+            painter.pdf(panels, folder / f"{name}.pdf")
+        return {name: {panel.game: painter.image(panel) for panel in panels} for name, panels in plots.items()}
+
+
+class _Painter:
     """Reuses its axes, since making them costs more than drawing on them, and a suite has hundreds of panels."""
 
     def __init__(self, pens: Mapping[str, Pen]) -> None:
@@ -103,10 +114,9 @@ class CurvePainter:
             x_label = f"Wall time ({name})"
         for label, series in panel.published.items():
             axes.add_line(self._pens[label].line(*series))
-        for label, curve in panel.curves.items():
-            _draw_curve(axes, curve, x_unit, self._pens[label], plot)
-        _scale(axes, log_x=plot is PUBLISHED, log_y=plot is LOSS and _spans_decades(panel))
-        if plot is PUBLISHED:
+        _draw_curves(axes, [(curve, self._pens[label]) for label, curve in panel.curves.items()], x_unit, plot)
+        _scale(axes, log_x=plot == PUBLISHED, log_y=plot == LOSS and _spans_decades(panel))
+        if plot == PUBLISHED:
             # The first episode ends decades before the second point.
             starts = [curve.x[:2].max() for curve in panel.curves.values()]
             axes.set_xlim(left=max(1, min(starts + [series.x[0] for series in panel.published.values()]) / 2))
@@ -114,20 +124,31 @@ class CurvePainter:
         axes.set_ylabel(plot.y_label)
 
 
-def _draw_curve(axes: Axes, curve: Curve, x_unit: float, pen: Pen, plot: Plot) -> None:
-    x = curve.x / x_unit
-    if plot.extremes:
-        # As bands these would be wide enough to bury one another.
-        for edge in (curve.low, curve.high):
-            axes.add_line(pen.line(x, edge)).set(linewidth=0.6, linestyle=(0, (3, 1.5)))
-    elif np.isfinite(curve.low).any():
-        axes.fill_between(x, curve.low, curve.high, color=pen.colour, alpha=0.16, linewidth=0)
-    every_seed = curve.seeds == curve.seeds.max()
-    if not every_seed.all():
-        axes.add_line(pen.line(x, curve.mean)).set(linewidth=0.7, alpha=0.6)
-    line = axes.add_line(pen.line(x[every_seed], curve.mean[every_seed]))
-    if every_seed.sum() == 1 or (plot is EVALUATION and len(x) <= 25):
-        line.set(marker="o", markersize=2.4, markerfacecolor=pen.colour)
+def _draw_curves(axes: Axes, curves: list[tuple[Curve, Pen]], x_unit: float, plot: Plot) -> None:
+    """All bands are one artist and all lines another: an artist for each would double the time that a suite takes."""
+    bands: list[tuple[Floats, str]] = []
+    lines: list[tuple[Floats, str, float, tuple[float, ...]]] = []  # points, colour, width, dashes
+    for curve, pen in curves:
+        mean, low, high = (np.column_stack([curve.x / x_unit, y]) for y in (curve.mean, curve.low, curve.high))
+        if plot.extremes:
+            # As bands these would be wide enough to bury one another.
+            lines += [(edge, pen.colour, 0.6, (5, 2.5)) for edge in (low, high)]
+        else:
+            spans = np.ma.clump_unmasked(np.ma.masked_invalid(curve.low))
+            bands += [(np.concatenate([low[span], high[span][::-1]]), pen.colour) for span in spans]
+        every_seed = curve.seeds == curve.seeds.max()
+        if not every_seed.all():
+            lines.append((mean, pen.colour, 0.5, pen.dashes))
+        lines.append((mean[every_seed], pen.colour, 1.5, pen.dashes))
+        if every_seed.sum() == 1 or (plot == EVALUATION and len(mean) <= 25):
+            axes.add_line(Line2D(*mean.T, color=pen.colour, linestyle="none", marker="o", markersize=2))
+    if bands:
+        outlines, fills = zip(*bands, strict=True)
+        axes.add_collection(PolyCollection(outlines, facecolors=fills, alpha=0.16, linewidths=0), autolim=False)
+    paths, colours, widths, dashes = zip(*lines, strict=True)
+    styles = [(0, pattern or None) for pattern in dashes]
+    axes.add_collection(LineCollection(paths, colors=colours, linewidths=widths, linestyles=styles), autolim=False)
+    axes.update_datalim(np.concatenate([*paths, *(outline for outline, _ in bands)]))
 
 
 def _spans_decades(panel: Panel) -> bool:

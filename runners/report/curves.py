@@ -12,8 +12,6 @@ from runners.report.logs import Floats, Series
 from runners.report.options import Band
 from runners.report.runs import Run
 
-_POINTS = 100
-
 
 @dataclass(frozen=True)
 class Plot:
@@ -53,15 +51,15 @@ class Curve:
     seeds: NDArray[np.int64]
 
 
-def curve(runs: Sequence[Run], plot: Plot, band: Band) -> Curve | None:
+def curve(runs: Sequence[Run], plot: Plot, band: Band, points: int) -> Curve | None:
     """The mean at each x is over the seeds that reached it: nothing is extrapolated."""
     seeds = _series(runs, plot.x, plot.y)
     if not seeds:
         return None
     x = np.unique(np.concatenate([series.x for series in seeds]))
-    if len(x) > _POINTS:
+    if len(x) > points:
         # Taken from the logged values, so that some seed is present at each.
-        x = x[np.unique(np.searchsorted(x, np.linspace(x[0], x[-1], _POINTS)).clip(max=len(x) - 1))]
+        x = x[np.unique(np.searchsorted(x, np.linspace(x[0], x[-1], points)).clip(max=len(x) - 1))]
     values = _resampled(seeds, x)
     present = np.isfinite(values).sum(axis=0)
     if plot.extremes:

@@ -1,6 +1,7 @@
 """Chooses what to draw, writes the PDFs, and hands the page its images."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -9,11 +10,13 @@ import numpy as np
 from runners.report import look
 from runners.report.analysis import Analysis, Game
 from runners.report.comparison_figures import ComparisonFigures, draw_comparison
-from runners.report.curve_figures import PUBLISHED, CurvePainter, Image, panel
+from runners.report.curve_figures import PUBLISHED, Image, draw_plots, panel
 from runners.report.curves import PLOTS
 from runners.report.options import Options
+from runners.report.parallel import in_shares
 
 _MOST_COMPARISONS_DRAWN = 6
+_PANELS_PER_WORKER = 100
 
 
 @dataclass(frozen=True)
@@ -36,20 +39,20 @@ def draw_figures(analysis: Analysis, folder: Path) -> Figures:
         game.name: {label: pens[label] for label in drawn[game.name] + [one.label for one in game.published]}
         for game in analysis.games
     }
-    figures = Figures({game: {} for game in drawn}, legends, [], {})
+    plots = {
+        plot.name: panels
+        for plot in (*PLOTS, PUBLISHED)
+        if (panels := [found for game in analysis.games if (found := panel(game, plot, drawn[game.name]))])
+    }
+    workers = sum(map(len, plots.values())) // _PANELS_PER_WORKER
+    images = in_shares(partial(draw_plots, pens=pens, folder=folder), plots, workers)
     with look.style():
-        painter = CurvePainter(pens)
-        for plot in (*PLOTS, PUBLISHED):
-            panels = [found for game in analysis.games if (found := panel(game, plot, drawn[game.name]))]
-            for one in panels:
-                figures.games[one.game][plot.name] = painter.image(one)
-            if panels:
-                figures.curve_pdfs.append(f"{plot.name}.pdf")
-                painter.pdf(panels, folder / figures.curve_pdfs[-1])
-        for number, comparison in largest:
-            suffix = "" if number == 1 else f"_{number}"
-            figures.comparisons[number] = draw_comparison(comparison, pens, analysis.options.score_name, folder, suffix)
-    return figures
+        comparisons = {
+            number: draw_comparison(one, pens, analysis.options.score_name, folder, "" if number == 1 else f"_{number}")
+            for number, one in largest
+        }
+    games = {game: {name: by_game[game] for name, by_game in images.items() if game in by_game} for game in drawn}
+    return Figures(games, legends, [f"{name}.pdf" for name in plots], comparisons)
 
 
 def _drawn_labels(game: Game, options: Options) -> list[str]:

@@ -39,8 +39,10 @@ _STYLE = {
     "grid.linewidth": 0.6,
     "xtick.labelsize": 8,
     "ytick.labelsize": 8,
-    "xtick.major.size": 0,
-    "ytick.major.size": 0,
+    "xtick.bottom": False,
+    "ytick.left": False,
+    "xtick.major.pad": 0.5,
+    "ytick.major.pad": 0,
     "lines.linewidth": 1.5,
     "legend.frameon": False,
     "legend.fontsize": 8.5,
@@ -117,5 +119,5 @@ def data_uri(figure: Figure) -> str:
     buffer = io.StringIO()
     figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None, "Format": None, "Type": None})
     # Six decimals of a point in every path would double the size of the page.
-    svg = re.sub(r"(?m)^(L -?\d+\.\d)\d+( -?\d+\.\d)\d+", r"\1\2", buffer.getvalue())
+    svg = re.sub(r"\s+(L -?\d+\.\d)\d+( -?\d+\.\d)\d+", r"\1\2", buffer.getvalue())
     return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()

@@ -1,5 +1,6 @@
 """What a user can choose about a report."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -17,7 +18,7 @@ class Options:
     window: int = 20  # training episodes
     band: Band = "range"
     suite: str | None = None
-    published: tuple[Path, ...] = ()
+    published: Sequence[Path] = ()
     published_note: str = ""
 
     @property

@@ -16,7 +16,7 @@ _Key = TypeVar("_Key", bound=Hashable)
 BUDGET = "Experiment.steps"
 UNSET = "\N{EN DASH}"
 # These shape what the learner sees, and leave the task alone. Every other env field belongs to the protocol.
-_LEARNER_FIELDS = {"num_envs", "frame_shape", "history", "life_loss_terminal", "clip_rewards", "fire"}
+_LEARNER_FIELDS = {"num_envs", "frame_shape", "grayscale", "history", "life_loss_terminal", "clip_rewards", "fire"}
 _NOT_SETTINGS = {"Experiment.seed", "Atari.game", "Gym.game"}
 _LONGEST_QUALIFIER = 56
 

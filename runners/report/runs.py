@@ -75,12 +75,17 @@ class Run:
         return None if self.finished and steps[-1] < min(self.step, self.budget_steps) else float(scores[-1])
 
 
-def read_run(name: str, folder: Path, window: int) -> Run:
-    """Raises DamagedRunError for a folder that has nothing trustworthy to show."""
-    try:
-        return _read_run(name, folder, window)
-    except OSError as error:
-        raise DamagedRunError(f"it cannot be read ({error.strerror})") from None
+def read_runs(folders: dict[str, Path], window: int) -> dict[str, Run | str]:
+    """By name: the run, or why its folder has nothing trustworthy to show."""
+    results: dict[str, Run | str] = {}
+    for name, folder in folders.items():
+        try:
+            results[name] = _read_run(name, folder, window)
+        except DamagedRunError as error:
+            results[name] = printable(str(error))
+        except OSError as error:
+            results[name] = f"it cannot be read ({error.strerror})"
+    return results
 
 
 def spelled(value: object) -> str:

@@ -1,0 +1,87 @@
+import pytest
+
+
+def labels(analysis):
+    return [method.label for method in analysis.methods]
+
+
+def test_games_and_seeds_of_one_config_are_one_method(write_run, analysed):
+    write_run("a", bindings={"Replay.capacity": 1e5, "Network.sizes": [1, 2]})
+    write_run("b", bindings={"Replay.capacity": 100000, "Network.sizes": (1, 2)}, seed=1)
+    write_run("c", bindings={"Replay.capacity": 100000, "Network.sizes": (1, 2)}, game="qbert", name="config")
+    analysis = analysed()
+    assert labels(analysis) == ["fast"]
+    assert {game: len(runs) for game, runs in analysis.methods[0].games.items()} == {"pong": 2, "qbert": 1}
+    assert analysis.notices == []
+
+
+@pytest.mark.parametrize(
+    ("change", "label", "setting"),
+    [
+        ({"protocol": {"sticky_probability": 0.25}}, "fast [sticky_probability=0.25]", "Atari.sticky_probability"),
+        ({"protocol": {"max_episode_frames": 18000}}, "fast [max_episode_frames=18000]", "Atari.max_episode_frames"),
+        ({"steps": 2000}, "fast [2k steps]", "Experiment.steps"),
+        (
+            {"bindings": {"Filters.eval": ["noise"]}, "neutral_bindings": ["Filters.eval"]},
+            "fast [Filters.eval=('noise')]",
+            "Filters.eval",
+        ),
+    ],
+)
+def test_protocols_are_kept_apart_and_the_report_says_so(write_run, analysed, change, label, setting):
+    write_run("a")
+    write_run("b", seed=1, **change)
+    analysis = analysed()
+    assert labels(analysis)[1] == label
+    assert f"2 protocols, which differ in {setting}." in analysis.notices[0]
+    assert [len(comparison.seeds) for comparison in analysis.comparisons] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({"agent": "dqn"}, ["ddqn", "dqn"]),
+        ({"bindings": {"Replay.n_step": 3}}, ["fast (n_step=1)", "fast (n_step=3)"]),
+        ({"protocol": {"num_envs": 8}}, ["fast (num_envs=16)", "fast (num_envs=8)"]),
+        ({"backend": "jax"}, ["fast (backend=tensorflow)", "fast (backend=jax)"]),
+        ({"bindings": {"Replay.n_step": 3}, "name": "slow"}, ["fast", "slow"]),
+        ({"bindings": {"Network.sizes": list(range(40))}}, ["fast (sizes=none)", "fast (variant 2)"]),
+    ],
+)
+def test_methods_are_named_by_what_differs_and_compared(write_run, analysed, change, expected):
+    write_run("a")
+    write_run("b", **change)
+    analysis = analysed()
+    assert labels(analysis) == expected
+    assert [len(comparison.seeds) for comparison in analysis.comparisons] == [2]
+
+
+def test_user_code_is_told_apart_by_content_not_by_place(write_run, analysed):
+    write_run("a", modules={"/home/net.py": "aaa"})
+    write_run("b", modules={"C:\\code\\net.py": "aaa"}, seed=1)
+    write_run("c", modules={"/home/net.py": "bbb"}, seed=2)
+    analysis = analysed()
+    assert [len(method.runs) for method in analysis.methods] == [2, 1]
+    assert "same user code" in analysis.notices[0]
+
+
+def test_neutral_bindings_and_commits_are_pooled_with_a_notice(write_run, analysed):
+    for seed in range(2):
+        period = "Experiment.eval_period_steps"
+        code = {"version": "1", "commit": f"c{seed}"}
+        write_run(f"s{seed}", seed=seed, bindings={period: seed + 1}, neutral_bindings=[period], code=code)
+    assert analysed().notices == ["fast pools runs that differ in Experiment.eval_period_steps, the Qcade version."]
+
+
+def test_a_seed_run_again_under_another_commit_is_compared(write_run, analysed):
+    for commit in ("after", "before"):
+        write_run(commit, code={"version": "1", "commit": commit})
+    assert labels(analysed()) == ["fast (Qcade=1 after)", "fast (Qcade=1 before)"]
+
+
+def test_a_copy_of_a_run_is_not_another_seed(write_run, analysed):
+    write_run("backup", status="stopped", step=200)
+    write_run("original")
+    analysis = analysed()
+    assert [run.name for run in analysis.runs] == ["runs/original"]
+    assert "repeats the config, game and seed of runs/original" in analysis.left_out["runs/backup"]
