@@ -30,7 +30,7 @@ class ComparisonFigures:
 def draw_comparison(
     comparison: Comparison, pens: Mapping[str, Pen], score_name: str, folder: Path, suffix: str
 ) -> ComparisonFigures:
-    legend = {method.label: pens[method.label] for method in islice(comparison.seeds, MOST_DRAWN)}
+    legend = {method.name: pens[method.label] for method in islice(comparison.seeds, MOST_DRAWN)}
     aggregates, profile, improvement, pdfs = [], None, None, []
 
     def save(figure: Figure, name: str, key: Mapping[str, Pen] | None = None) -> None:
@@ -81,9 +81,9 @@ def _profiles(comparison: Comparison, legend: Mapping[str, Pen]) -> Figure:
 
 def _improvements(comparison: Comparison, legend: Mapping[str, Pen]) -> Figure:
     pairs = {
-        (first.label, second.label): estimate
+        (first.name, second.name): estimate
         for (first, second), estimate in comparison.improvements.items()
-        if second.label in legend
+        if second.name in legend
     }
     firsts, seconds = ([wrapped(pair[side], _LABEL_WIDTH) for pair in pairs] for side in (0, 1))
     figure = Figure(figsize=(4.2, 0.95 + _row_inches(firsts + seconds) / 2), layout="constrained")
@@ -91,6 +91,7 @@ def _improvements(comparison: Comparison, legend: Mapping[str, Pen]) -> Figure:
     _intervals(axes, list(pairs.values()), [legend[first].colour for first, _ in pairs], firsts)
     other_side = axes.secondary_yaxis("right")
     other_side.set_yticks(range(len(pairs)), seconds)
+    other_side.tick_params(right=False)
     other_side.spines["right"].set_visible(False)
     axes.axvline(0.5, color="#777777", linewidth=0.7, linestyle="--")
     axes.set(xlim=(-0.03, 1.03), xticks=[0, 0.5, 1], xlabel="P(left beats right)", title="Probability of improvement")

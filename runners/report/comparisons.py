@@ -95,11 +95,11 @@ def _thresholds(scores: Floats) -> Floats:
 
 def _seed_notes(seeds: dict[Method, list[int]]) -> list[str]:
     notes = []
-    if too_few := [method.label for method, counts in seeds.items() if min(counts) < FEWEST_SEEDS]:
+    if too_few := [method.name for method, counts in seeds.items() if min(counts) < FEWEST_SEEDS]:
         notes.append(f"Too few seeds for an interval, which needs {FEWEST_SEEDS} on every game: {listing(too_few)}.")
     fewest = min((min(counts) for counts in seeds.values() if min(counts) >= FEWEST_SEEDS), default=_AMPLE_SEEDS)
     if fewest < _AMPLE_SEEDS:
         notes.append(f"With as few as {count(fewest, 'seed')} a game, bootstrap intervals tend to be too narrow.")
-    if uneven := [method.label for method, counts in seeds.items() if len(set(counts)) > 1]:
+    if uneven := [method.name for method, counts in seeds.items() if len(set(counts)) > 1]:
         notes.append(f"Seeds are uneven over games for {listing(uneven)}; the IQM leans to the games that have more.")
     return notes

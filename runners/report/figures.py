@@ -29,7 +29,8 @@ class Figures:
 
 def draw_figures(analysis: Analysis, folder: Path) -> Figures:
     drawn = {game.name: _drawn_labels(game, analysis.options) for game in analysis.games}
-    numbered = enumerate(analysis.comparisons, 1)
+    # A lone run has nothing to show that its row of the table does not.
+    numbered = [(n, one) for n, one in enumerate(analysis.comparisons, 1) if sum(map(sum, one.seeds.values())) > 1]
     largest = sorted(numbered, key=lambda item: -len(item[1].games) * len(item[1].seeds))[:_MOST_COMPARISONS_DRAWN]
     leaders = {method.label for _, comparison in largest for method in islice(comparison.seeds, look.MOST_DRAWN)}
     used = leaders.union(*drawn.values())

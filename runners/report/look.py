@@ -96,7 +96,7 @@ def style() -> Iterator[None]:
 
 
 def wrapped(label: str, width: int) -> str:
-    return textwrap.fill(label, width, max_lines=4, placeholder=" \N{HORIZONTAL ELLIPSIS}")
+    return textwrap.fill(label, width, max_lines=6, placeholder=" \N{HORIZONTAL ELLIPSIS}")
 
 
 def save_pdf(figure: Figure, path: Path, legend: Mapping[str, Pen] | None = None) -> None:
@@ -110,7 +110,7 @@ def save_pdf(figure: Figure, path: Path, legend: Mapping[str, Pen] | None = None
         key = figure.legend(handles, labels, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=columns)
         key.set_in_layout(False)
         box = box.union([box, key.get_window_extent().transformed(figure.dpi_scale_trans.inverted())])
-    figure.savefig(path, bbox_inches=box, metadata={"CreationDate": None})
+    figure.savefig(path, bbox_inches=box.padded(0.04), metadata={"CreationDate": None})
     figure.legends.clear()
 
 

@@ -19,6 +19,7 @@ UNSET = "\N{EN DASH}"
 _LEARNER_FIELDS = {"num_envs", "frame_shape", "grayscale", "history", "life_loss_terminal", "clip_rewards", "fire"}
 _NOT_SETTINGS = {"Experiment.seed", "Atari.game", "Gym.game"}
 _LONGEST_QUALIFIER = 56
+_LONGEST_TAG = 28
 
 
 @dataclass(eq=False)
@@ -27,6 +28,7 @@ class Protocol:
 
     settings: Settings
     name: str
+    tag: str = ""  # follows a method's name where there are rival protocols
 
 
 @dataclass(eq=False)
@@ -36,7 +38,11 @@ class Method:
     settings: Settings
     protocol: Protocol
     games: dict[str, list[Run]]  # each list is in order of seed
-    label: str = ""
+    name: str = ""  # unique within its protocol
+
+    @property
+    def label(self) -> str:
+        return self.name + self.protocol.tag
 
     @property
     def runs(self) -> list[Run]:
@@ -134,25 +140,25 @@ def _label(methods: list[Method], protocols: list[Protocol]) -> None:
             return agent
         return name if name == agent or name.endswith(f"_{agent}") or not several_agents else f"{name} {agent}"
 
-    tags = {}
     for rivals in grouped(protocols, lambda protocol: protocol.settings["env"]).values():
-        apart = differing([protocol.settings for protocol in rivals])
-        tags.update({p: f" [{_qualifier(p.settings, apart) or p.name}]" if apart else "" for p in rivals})
+        if apart := differing([protocol.settings for protocol in rivals]):
+            for protocol in rivals:
+                protocol.tag = f" [{_qualifier(protocol.settings, apart, _LONGEST_TAG) or protocol.name}]"
     for name, siblings in grouped(methods, stem).items():
         apart = differing([method.settings for method in siblings])
         for number, method in enumerate(siblings, 1):
-            qualifier = f" ({_qualifier(method.settings, apart) or f'variant {number}'})" if apart else ""
-            method.label = name + qualifier + tags[method.protocol]
+            qualifier = _qualifier(method.settings, apart, _LONGEST_QUALIFIER) or f"variant {number}"
+            method.name = f"{name} ({qualifier})" if apart else name
     for twins in grouped(methods, lambda method: method.label).values():
         for number, method in enumerate(twins[1:], 2):
-            method.label += f" #{number}"
+            method.name += f" #{number}"
 
 
 def _config_name(method: Method) -> str:
     return printable(Counter(run.record["name"] for run in method.runs).most_common(1)[0][0])
 
 
-def _qualifier(settings: Settings, names: list[str]) -> str:
+def _qualifier(settings: Settings, names: list[str], longest: int) -> str:
     """Such as "n_step=3, 400k steps"; empty where that would be too long for a legend."""
     fields = Counter(name.rpartition(".")[2] for name in names)
     parts = []
@@ -162,7 +168,7 @@ def _qualifier(settings: Settings, names: list[str]) -> str:
         shown = field if fields[field] == 1 and not name.startswith(("Filters.", "import ")) else name
         parts.append(f"{compact(int(value))} steps" if name == BUDGET else f"{shown}={value}")
     text = ", ".join(parts)
-    return text if len(text) <= _LONGEST_QUALIFIER else ""
+    return text if len(text) <= longest else ""
 
 
 def _notices(result: Pool, neutral: set[str]) -> list[str]:

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -32,7 +33,10 @@ def game_key(game: str) -> str:
 
 def read_published(path: Path) -> list[PublishedCurve]:
     points: dict[tuple[str, str], dict[float, float]] = defaultdict(dict)
+    spellings: dict[str, str] = {}
     for place, (agent, game, frames_text, score_text) in _rows(path):
+        # DQN in one row and dqn in the next must not become two curves.
+        agent = spellings.setdefault(unicodedata.normalize("NFKC", agent).casefold().rstrip("."), agent)
         frames, score = _number(place, "frames", frames_text), _number(place, "mean_score", score_text)
         if frames < 0 or not frames.is_integer():
             raise InputError(f"{place}: frames is {frames_text!r}. Write a whole count, such as 1000000.")

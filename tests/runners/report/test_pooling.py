@@ -56,6 +56,12 @@ def test_methods_are_named_by_what_differs_and_compared(write_run, analysed, cha
     assert [len(comparison.seeds) for comparison in analysis.comparisons] == [2]
 
 
+def test_a_protocol_too_long_to_spell_out_goes_by_its_name(write_run, analysed):
+    write_run("a")
+    write_run("b", protocol={"sticky_probability": 0.25, "max_episode_frames": 18000})
+    assert labels(analysed()) == ["fast [P1]", "fast [P2]"]
+
+
 def test_user_code_is_told_apart_by_content_not_by_place(write_run, analysed):
     write_run("a", modules={"/home/net.py": "aaa"})
     write_run("b", modules={"C:\\code\\net.py": "aaa"}, seed=1)

@@ -21,7 +21,7 @@ def saved(tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        HEADER + "dqn,ms_pacman,1000,-1.5\ndqn,ms_pacman,2000,3\n",
+        HEADER + "dqn,ms_pacman,1000,-1.5\nDQN,ms_pacman,2000,3\n",
         "\ufeffagent;game;frames;mean_score\r\ndqn;MsPacman;2000;3\r\n;;;\r\ndqn;MsPacman;1000;-1.5",
         "Table 2\n\nMean Score\tFrames\tGame\tAgent\n-1.5\t1e3\tMs. Pac-Man\tdqn\n3\t2E+03\tms pacman\tdqn\n",
     ],
