@@ -33,7 +33,7 @@ class Env:
         self._random = np.random.default_rng(0)
         self._stacks = np.zeros((num_envs, spec.history, *spec.frame_shape), spec.dtype)
         self._mask = np.ones((num_envs, spec.num_actions), bool) if spec.masked else None
-        self._scores = np.zeros(num_envs)
+        self.scores = np.zeros(num_envs)
         self._lengths = np.zeros(num_envs, np.int64)
         self._lives = np.zeros(num_envs, np.int64)
         self._random_steps_left = np.zeros(num_envs, np.int64)
@@ -76,7 +76,7 @@ class Env:
             on_step()
         for log, action in zip(self._actions, actions.tolist(), strict=True):
             log.append(action)
-        self._scores += outcome.rewards
+        self.scores += outcome.rewards
         self._lengths += 1
         capped = outcome.truncated | (self._lengths >= self.rules.max_episode_steps)
         game_over = outcome.terminated | capped
@@ -90,7 +90,7 @@ class Env:
         rewards = (np.clip(outcome.rewards, -1, 1) if self.rules.clip_rewards else outcome.rewards).astype(np.float32)
         ended = np.flatnonzero(game_over)
         episodes = [
-            Episode(env, float(self._scores[env]), int(self._lengths[env]), not outcome.terminated[env])
+            Episode(env, float(self.scores[env]), int(self._lengths[env]), not outcome.terminated[env])
             for env in ended.tolist()
         ]
         if episodes:
@@ -107,7 +107,7 @@ class Env:
             self._sent = None
         self.simulator.close()
 
-    _ARRAYS = ("_stacks", "_mask", "_scores", "_lengths", "_lives", "_random_steps_left", "_must_fire")
+    _ARRAYS = ("_stacks", "_mask", "scores", "_lengths", "_lives", "_random_steps_left", "_must_fire")
 
     def state(self) -> State:
         dtype = np.float32 if self.spec.continuous else np.int32
@@ -173,7 +173,7 @@ class Env:
         if self._mask is not None and outcome.mask is not None:
             self._mask = self._mask.copy()
             self._mask[envs] = outcome.mask[envs]
-        self._scores[envs] = self._lengths[envs] = 0
+        self.scores[envs] = self._lengths[envs] = 0
         self._lives[envs] = outcome.lives[envs]
         self._random_steps_left[envs] = self._random.integers(self.rules.random_start_steps + 1, size=len(envs))
         self._must_fire[envs] = True

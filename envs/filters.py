@@ -89,7 +89,7 @@ class Filters(Settings):
 
     both: tuple[str, ...] = setting((), "for training and evaluation, such as ['crop(bottom=176)']")
     train: tuple[str, ...] = setting((), "for training only, such as ['resize', 'noise(std=8)']")
-    eval: tuple[str, ...] = setting((), "for evaluation only, such as ['blackout(top=90, bottom=120)']")
+    eval: tuple[str, ...] = setting((), "for evaluation only, such as ['blackout(top=90, bottom=120)']", neutral=True)
 
     def validate(self) -> None:
         self.chain(training=True)

@@ -39,13 +39,13 @@ class Gym(Game):
             for prefix, module in _PROVIDERS.items():
                 if self.game.startswith(prefix):
                     importlib.import_module(module)
+            if self.game not in gymnasium.registry and ":" not in self.game:  # "module:id" registers on import
+                known = [*all_games(), *(name for name in gymnasium.registry if not name.startswith("ALE/"))]
+                raise InputError(
+                    f"The game {self.game!r} is neither an Atari game nor a Gymnasium id.{nearest(self.game, known)}"
+                )
             options = {"render_mode": "rgb_array"} if render else {}
             return gymnasium.make(self.game, disable_env_checker=True, **(self.kwargs or {}) | options)
-        except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv):
-            known = [*all_games(), *(name for name in gymnasium.registry if not name.startswith("ALE/"))]
-            raise InputError(
-                f"The game {self.game!r} is neither an Atari game nor a Gymnasium id.{nearest(self.game, known)}"
-            ) from None
         except (gymnasium.error.Error, ImportError, TypeError) as error:
             raise InputError(f"Gym.game = {self.game!r} with Gym.kwargs = {self.kwargs} fails: {error}") from None
 

@@ -1,0 +1,128 @@
+"""What the loop expects of an agent, and the bookkeeping that every agent would otherwise repeat."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import keras
+import numpy as np
+
+from agents import backend
+from agents.config import Config
+from agents.experience import Decision, Lesson, Loss, Tensor
+from agents.networks.builder import Builder, Network, copy_weights, weighted_layers
+from agents.networks.scaling import Scaling
+from agents.networks.transfer import Transfer, freeze, load_matching
+from agents.schedules import Schedule
+from agents.updates import Optimizer, Update
+from envs.protocol import Observation, Spec, State
+from envs.settings import Settings
+
+
+@dataclasses.dataclass(frozen=True)
+class Blueprint:
+    """All that an agent is built from."""
+
+    config: Config
+    spec: Spec
+    seed: int = 0
+    schedule_steps: int = 1
+    scaling: Scaling | None = None
+    source: keras.Model | None = None  # the policy that a new run starts from
+    eager: bool = False
+
+
+class Agent:
+    """A subclass defines `build_network`, `policy_outputs`, `act`, `assess` and `learn`."""
+
+    uses: ClassVar[tuple[type[Settings], ...]] = (Network, Optimizer, Transfer)
+    ignores: ClassVar[tuple[str, ...]] = ()  # bindings in `uses` that mean nothing to this agent
+    action_spaces: ClassVar[tuple[str, ...]] = ("discrete",)
+
+    output_kind: str  # of the policy: "q_values", "logits" or "actions"
+    discount: float
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self.blueprint, self.config, self.spec = blueprint, blueprint.config, blueprint.spec
+        self.random = np.random.default_rng([blueprint.seed, *b"agent"])
+        self.builder = Builder(self.config[Network], self.spec, blueprint.scaling)
+        self.network = self.build_network(self.builder)
+        transfer = self.config[Transfer]
+        freeze(self.network, transfer.frozen_layers)
+        self.transfer_note = blueprint.source and load_matching(
+            blueprint.source, self.network, transfer, self.spec.num_actions
+        )
+        # Checkpoints hold these: named groups of variables, and any other arrays or numbers that change.
+        self.variables: dict[str, list[keras.Variable]] = {"online": self.network.variables}
+        self.progress: State = {}
+
+    def build_network(self, builder: Builder) -> keras.Model:
+        """The network that acts."""
+        raise NotImplementedError
+
+    def policy_outputs(self, outputs: Any) -> Tensor:
+        """From the network's outputs to the policy's `[batch, actions]`."""
+        raise NotImplementedError
+
+    def act(self, observation: Observation, step: int) -> Decision:
+        raise NotImplementedError
+
+    def assess(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
+        """The policy's outputs and the `[batch]` predicted returns, with noise off. It changes nothing."""
+        raise NotImplementedError
+
+    def learn(self, batch: Any, step: int) -> Lesson:
+        raise NotImplementedError
+
+    def scheduled(self, step: int) -> dict[str, float]:
+        """Every scheduled number, by the name it is logged under."""
+        return {"learning_rate": self.learning_rate(step)}
+
+    def at(self, schedule: Schedule, step: int) -> float:
+        return schedule.at(step, self.blueprint.schedule_steps)
+
+    def learning_rate(self, step: int) -> float:
+        return self.at(self.config[Optimizer].learning_rate, step)
+
+    def compile_forward(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """NumPy in, NumPy out. `function` may use the variables registered so far."""
+        return backend.current().compile_forward(function, self._all_variables(), self.blueprint.eager)
+
+    def compile_update(
+        self,
+        loss: Callable[..., Loss],
+        trained: Sequence[keras.Variable],
+        name: str = "optimizer",
+        after: Callable[[], None] = lambda: None,
+    ) -> Update:
+        """`loss` may use the variables registered so far. The optimizer's are registered under `name`."""
+        update = Update(loss, trained, self._all_variables(), self.config[Optimizer], after, self.blueprint.eager)
+        self.variables[name] = update.optimizer.variables
+        return update
+
+    def policy(self) -> keras.Model:
+        """The current weights in stock layers, with noise off: a model that plain Keras can load."""
+        twin, policy = self._export
+        for source, destination in zip(weighted_layers(self.network), weighted_layers(twin), strict=True):
+            copy_weights(source, destination)
+        return policy
+
+    def state(self) -> State:
+        groups = {name: [variable.numpy() for variable in group] for name, group in self.variables.items()}
+        return {"variables": groups, "progress": self.progress, "random": self.random.bit_generator.state}
+
+    def restore(self, state: State) -> None:
+        for name, group in self.variables.items():
+            for variable, value in zip(group, state["variables"][name], strict=True):
+                variable.assign(value.astype(variable.dtype))  # the backends keep seeds in different types
+        self.progress.update(state["progress"])
+        self.random.bit_generator.state = state["random"]
+
+    @functools.cached_property
+    def _export(self) -> tuple[keras.Model, keras.Model]:
+        twin = self.build_network(dataclasses.replace(self.builder, export=True))
+        return twin, keras.Model(twin.input, self.policy_outputs(twin.output), name="policy")
+
+    def _all_variables(self) -> list[keras.Variable]:
+        return [variable for name, group in self.variables.items() if "optimizer" not in name for variable in group]

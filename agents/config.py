@@ -1,0 +1,36 @@
+"""The settings of one run."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar, cast
+
+from envs.settings import Settings
+
+Part = TypeVar("Part", bound=Settings)
+
+
+class Config:
+    """One instance of each part that a run uses. `ignored` names the bindings that its agent never reads."""
+
+    def __init__(self, parts: Iterable[Settings], ignored: Iterable[str] = ()) -> None:
+        self.parts = {type(part).__name__: part for part in parts}
+        self.ignored = frozenset(ignored)
+
+    def __getitem__(self, kind: type[Part]) -> Part:
+        part = self.get(kind)
+        if part is None:
+            raise KeyError(f"this run has no {kind.__name__} settings: add the class to its agent's `uses`")
+        return part
+
+    def get(self, kind: type[Part]) -> Part | None:
+        found = (part for part in self.parts.values() if isinstance(part, kind))
+        return cast("Part | None", self.parts.get(kind.__name__) or next(found, None))
+
+    def bindings(self, neutral: bool | None = None) -> dict[str, Any]:
+        """Every value that takes effect, by its gin name: all, or only the neutral ones, or only the others."""
+        return {
+            f"{name}.{field}": value
+            for name, part in self.parts.items()
+            for (field, value), rule in zip(part.literals().items(), part.rules().values(), strict=True)
+            if f"{name}.{field}" not in self.ignored and neutral in (None, rule.neutral)
+            if rule.when is None or rule.when(part)
+        }

@@ -1,0 +1,84 @@
+"""Deep deterministic policy gradient (Lillicrap et al. 2016)."""
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+from agents.base import Agent, Blueprint
+from agents.distributions import to_action_range, to_unit_range
+from agents.experience import Decision, Lesson, Loss, Tensor
+from agents.exploration import OrnsteinUhlenbeck
+from agents.memory.replay import Batch
+from agents.networks.builder import Builder
+from agents.target_networks import QLearning, TargetNetworks
+from envs.protocol import Observation
+
+
+class DDPGAgent(Agent):
+    """Inside, actions lie in [-1, 1]."""
+
+    uses = (*Agent.uses, QLearning, OrnsteinUhlenbeck)
+    ignores = tuple(f"Network.{name}" for name in ("dueling", "separate_value", "shared_bias", "noisy", "noisy_std"))
+    action_spaces = ("continuous",)
+    output_kind = "actions"
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        self.discount = self.config[QLearning].discount
+        self.critic = self.build_critic(self.builder)
+        self.target_network, self.target_critic = self.build_network(self.builder), self.build_critic(self.builder)
+        self.variables["critic"] = self.critic.variables
+        self.variables["target"] = self.target_network.variables + self.target_critic.variables
+        pairs = (self.network, self.target_network), (self.critic, self.target_critic)
+        self.targets = TargetNetworks(self.config[QLearning], self.progress, *pairs)
+        self.unit_actions = self.compile_forward(self.network)
+        self._assess = self.compile_forward(self._actions_and_values)
+        self.update = self.compile_update(
+            self.loss, self.critic.trainable_variables + self.network.trainable_variables, after=self.targets.blend
+        )
+
+    def build_network(self, builder: Builder) -> keras.Model:
+        inputs, features = builder.features()
+        outputs = builder.output(builder.hidden(features), self.spec.num_actions, "actions", gain=0.01)
+        return keras.Model(inputs, ops.tanh(outputs))
+
+    def build_critic(self, builder: Builder) -> keras.Model:
+        inputs, features = builder.features()
+        actions = keras.Input((self.spec.num_actions,))
+        hidden = builder.hidden(layers.Concatenate(dtype=builder.dtype)([features, actions]))
+        return keras.Model([inputs, actions], builder.output(hidden, 1, "q")[:, 0])
+
+    def policy_outputs(self, outputs: Tensor) -> Tensor:
+        return to_action_range(outputs, self.spec)
+
+    def act(self, observation: Observation, step: int) -> Decision:
+        actions, process = self.unit_actions(observation.array), self.config[OrnsteinUhlenbeck]
+        noise = self.progress.get("noise", np.zeros(actions.shape))
+        self.progress["noise"] = noise = process.advance(noise, self.at(process.sigma, step), self.random)
+        return Decision(to_action_range(actions + noise, self.spec))
+
+    def assess(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
+        return self._assess(observation.array)
+
+    def scheduled(self, step: int) -> dict[str, float]:
+        return {**super().scheduled(step), "exploration": self.at(self.config[OrnsteinUhlenbeck].sigma, step)}
+
+    def learn(self, batch: Batch, step: int) -> Lesson:
+        self.targets.copy_if_due(step)
+        return self.update(batch, self.learning_rate(step))
+
+    def loss(self, batch: Batch) -> Loss:
+        next_q = self.target_critic([batch.next_observations, self.target_network(batch.next_observations)])
+        q = self.critic([batch.observations, to_unit_range(batch.actions, self.spec)], training=True)
+        errors = ops.stop_gradient(batch.rewards + batch.discounts * next_q) - q
+        # The actor climbs a critic whose weights are constants, so one update can train both.
+        constants = [ops.stop_gradient(variable.value) for variable in self.critic.trainable_variables]
+        others = [variable.value for variable in self.critic.non_trainable_variables]
+        actions = self.network(batch.observations, training=True)
+        actor_loss = -self.critic.stateless_call(constants, others, [batch.observations, actions])[0]
+        critic_loss = ops.square(errors)
+        return Loss(critic_loss + actor_loss, errors, {"critic_loss": critic_loss, "actor_loss": actor_loss})
+
+    def _actions_and_values(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        actions = self.network(observations)
+        return self.policy_outputs(actions), self.critic([observations, actions])

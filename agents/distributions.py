@@ -1,0 +1,60 @@
+"""Action distributions for policy gradients. Parameters are `[batch, action, width]`."""
+
+import math
+
+import numpy as np
+from keras import ops
+
+from agents.experience import Tensor
+from agents.exploration import sample_softmax
+from agents.losses import masked, select
+from envs.protocol import Spec
+
+
+def to_action_range(unit_actions: Tensor, spec: Spec) -> Tensor:
+    """From [-1, 1] to the env's own bounds."""
+    low, high = np.array([spec.action_low, spec.action_high], np.float32)
+    return unit_actions * ((high - low) / 2) + (high + low) / 2
+
+
+def to_unit_range(actions: Tensor, spec: Spec) -> Tensor:
+    low, high = np.array([spec.action_low, spec.action_high], np.float32)
+    return (actions - (high + low) / 2) / np.maximum((high - low) / 2, 1e-12)
+
+
+class Categorical:
+    """The parameters are logits."""
+
+    @staticmethod
+    def sample(
+        parameters: np.ndarray, mask: np.ndarray | None, random: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draws, and their log-probabilities."""
+        logits = parameters[..., 0] if mask is None else np.where(mask, parameters[..., 0], -np.inf)
+        draws = sample_softmax(logits, None, random)
+        return draws, logits[np.arange(len(draws)), draws] - np.logaddexp.reduce(logits, axis=-1)
+
+    @staticmethod
+    def log_probability_and_entropy(parameters: Tensor, mask: Tensor | None, draws: Tensor) -> tuple[Tensor, Tensor]:
+        log_probabilities = ops.log_softmax(masked(parameters[..., 0], mask))
+        return select(log_probabilities, draws), -ops.sum(ops.exp(log_probabilities) * log_probabilities, axis=-1)
+
+
+class Gaussian:
+    """The parameters are each component's mean and log spread, where the action range is [-1, 1]."""
+
+    _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+    @classmethod
+    def sample(
+        cls, parameters: np.ndarray, mask: np.ndarray | None, random: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        mean, log_std = parameters[..., 0], parameters[..., 1]
+        noise = random.standard_normal(mean.shape, np.float32)
+        return mean + np.exp(log_std) * noise, (-0.5 * noise**2 - log_std - cls._LOG_ROOT_TWO_PI).sum(axis=-1)
+
+    @classmethod
+    def log_probability_and_entropy(cls, parameters: Tensor, mask: Tensor | None, draws: Tensor) -> tuple[Tensor, Tensor]:
+        mean, log_std = parameters[..., 0], parameters[..., 1]
+        densities = -0.5 * ops.square((draws - mean) * ops.exp(-log_std)) - log_std - cls._LOG_ROOT_TWO_PI
+        return ops.sum(densities, axis=-1), ops.sum(log_std + 0.5 + cls._LOG_ROOT_TWO_PI, axis=-1)

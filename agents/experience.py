@@ -1,0 +1,57 @@
+"""What agents and memories hand to each other."""
+
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
+
+from agents.config import Config
+from envs.protocol import Observation, Spec, State, Transition
+from envs.settings import Settings
+
+Tensor = Any  # whatever the backend computes with
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+class Decision(NamedTuple):
+    actions: np.ndarray  # [env], or [env, component] if continuous
+    extras: Mapping[str, np.ndarray] = _NOTHING  # each [env, ...]; memory stores them unread
+
+
+class Loss(NamedTuple):
+    per_sample: Tensor  # [batch]
+    errors: Tensor | None = None  # [batch], for priorities; the loss itself by default
+    metrics: Mapping[str, Tensor] = _NOTHING  # logged by name, as means
+
+
+class Lesson(NamedTuple):
+    """What some updates reported. The tensors stay on the device until somebody needs them."""
+
+    updates: int
+    metrics: dict[str, Tensor]
+    errors: Tensor  # [update, batch]
+
+
+class Memory(Protocol):
+    """Keeps experience, and says what to learn from, and when."""
+
+    uses: ClassVar[tuple[type[Settings], ...]]
+
+    def __init__(
+        self, config: Config, spec: Spec, num_envs: int, *, discount: float, seed: int, schedule_steps: int
+    ) -> None: ...
+
+    @staticmethod
+    def size_bytes(config: Config, spec: Spec, num_envs: int) -> int:
+        """The memory needed when full. Refuses settings that cannot work with this env."""
+
+    def add(self, observation: Observation, decision: Decision, transition: Transition) -> None: ...
+
+    def due_batches(self, step: int) -> Iterator[Any]: ...
+
+    def feedback(self, batch: Any, lesson: Lesson) -> None: ...
+
+    def state(self) -> State: ...
+
+    def restore(self, state: State) -> None: ...

@@ -1,0 +1,50 @@
+"""From a network's outputs to actions. NumPy only, so that the choice is the same on every backend."""
+
+import numpy as np
+
+from agents.schedules import Schedule
+from envs.protocol import best_actions
+from envs.settings import Settings, setting
+
+
+def epsilon_greedy(
+    q_values: np.ndarray, mask: np.ndarray | None, epsilon: float, random: np.random.Generator
+) -> np.ndarray:
+    explore = random.random((len(q_values), 1)) < epsilon
+    return best_actions(np.where(explore, random.random(q_values.shape), q_values), mask)
+
+
+def sample_softmax(logits: np.ndarray, mask: np.ndarray | None, random: np.random.Generator) -> np.ndarray:
+    return best_actions(logits + random.gumbel(size=logits.shape), mask)
+
+
+class Exploration(Settings):
+    strategy: str = setting("epsilon_greedy", "how a Q agent explores", choices=("epsilon_greedy", "boltzmann"))
+    epsilon: Schedule = setting(
+        ((0, 1.0), ("10%", 0.01)), "chance of a random action", low=0, high=1, when=lambda s: s.strategy != "boltzmann"
+    )
+    temperature: Schedule = setting(
+        ((0, 1.0), ("10%", 0.01)), "of the softmax over Q-values", low=1e-9, when=lambda s: s.strategy == "boltzmann"
+    )
+    eval_epsilon: float = setting(0.001, "chance of a random action in evaluation", low=0, high=1, neutral=True)
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.temperature if self.strategy == "boltzmann" else self.epsilon
+
+    def choose(
+        self, q_values: np.ndarray, mask: np.ndarray | None, level: float, random: np.random.Generator
+    ) -> np.ndarray:
+        if self.strategy == "boltzmann":
+            return sample_softmax(q_values / level, mask, random)
+        return epsilon_greedy(q_values, mask, level, random)
+
+
+class OrnsteinUhlenbeck(Settings):
+    """Noise that is correlated in time, in units of half the action range."""
+
+    sigma: Schedule = setting(0.2, "spread of each step's kick", low=0)
+    theta: float = setting(0.15, "share of the noise that decays each step", low=0, high=1)
+
+    def advance(self, noise: np.ndarray, sigma: float, random: np.random.Generator) -> np.ndarray:
+        return (1 - self.theta) * noise + sigma * random.standard_normal(noise.shape)

@@ -1,0 +1,83 @@
+"""A head owns a Q-network's output shape, its reduction to Q-values, and the per-sample loss."""
+
+import numpy as np
+from keras import ops
+
+from agents.experience import Loss, Tensor
+from agents.losses import huber
+from envs.settings import InputError, Settings, setting
+
+
+class Head(Settings):
+    @property
+    def width(self) -> int:
+        """Outputs for each action."""
+        return 1
+
+    def q_values(self, outputs: Tensor) -> Tensor:
+        """`[batch, action, width]` to `[batch, action]`."""
+        return ops.mean(outputs, axis=-1)
+
+    def loss(self, taken: Tensor, rewards: Tensor, discounts: Tensor, following: Tensor) -> Loss:
+        """`taken` and `following` are the `[batch, width]` outputs for this action and for the next. Others: `[batch]`."""
+        raise NotImplementedError
+
+
+class ScalarHead(Head):
+    """One Q-value an action (Mnih et al. 2015). The Huber loss is that paper's clipping of the error."""
+
+    huber_delta: float | None = setting(1.0, "error past which the loss is linear; None: squared error", low=1e-9)
+
+    def loss(self, taken: Tensor, rewards: Tensor, discounts: Tensor, following: Tensor) -> Loss:
+        errors = rewards + discounts * following[:, 0] - taken[:, 0]
+        return Loss(ops.square(errors) if self.huber_delta is None else huber(errors, self.huber_delta), errors)
+
+
+class QuantileHead(Head):
+    """Quantile regression (Dabney et al. 2018): summed over predicted quantiles, averaged over target ones."""
+
+    quantiles: int = setting(200, "of each action's return", low=1, high=4096)
+    kappa: float = setting(1.0, "error past which the loss is linear", low=1e-9)
+
+    @property
+    def width(self) -> int:
+        return self.quantiles
+
+    def loss(self, taken: Tensor, rewards: Tensor, discounts: Tensor, following: Tensor) -> Loss:
+        targets = rewards[:, None] + discounts[:, None] * following
+        errors = targets[:, None, :] - taken[:, :, None]  # [batch, predicted, target]
+        levels = ((np.arange(self.quantiles, dtype=np.float32) + 0.5) / self.quantiles)[:, None]
+        weights = ops.where(errors < 0, 1 - levels, levels)
+        return Loss(ops.sum(ops.mean(weights * huber(errors, self.kappa), axis=2), axis=1))
+
+
+class CategoricalHead(Head):
+    """C51 (Bellemare et al. 2017): the cross-entropy to the target distribution, projected onto fixed atoms."""
+
+    atoms: int = setting(51, "evenly spaced returns", low=2, high=4096)
+    min_value: float = setting(-10.0, "the lowest atom")
+    max_value: float = setting(10.0, "the highest atom")
+
+    def validate(self) -> None:
+        if self.min_value >= self.max_value:
+            raise InputError("CategoricalHead.min_value must be below CategoricalHead.max_value.")
+
+    @property
+    def width(self) -> int:
+        return self.atoms
+
+    @property
+    def _support(self) -> np.ndarray:
+        return np.linspace(self.min_value, self.max_value, self.atoms, dtype=np.float32)
+
+    def q_values(self, outputs: Tensor) -> Tensor:
+        return ops.sum(ops.softmax(outputs) * self._support, axis=-1)
+
+    def loss(self, taken: Tensor, rewards: Tensor, discounts: Tensor, following: Tensor) -> Loss:
+        spacing = (self.max_value - self.min_value) / (self.atoms - 1)
+        moved = ops.clip(rewards[:, None] + discounts[:, None] * self._support, self.min_value, self.max_value)
+        shares = ops.relu(1 - ops.abs(moved[:, None, :] - self._support[:, None]) / spacing)  # [batch, to, from]
+        target = ops.sum(shares * ops.softmax(following)[:, None, :], axis=-1)
+        cross_entropy = -ops.sum(target * ops.log_softmax(taken), axis=-1)
+        entropy = -ops.sum(target * ops.log(ops.maximum(target, 1e-12)), axis=-1)
+        return Loss(cross_entropy, errors=cross_entropy - entropy)  # Rainbow prioritizes by the KL divergence

@@ -1,0 +1,197 @@
+"""Experience replay (Mnih et al. 2015), uniform or prioritized (Schaul et al. 2016), with n-step returns."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from agents.config import Config
+from agents.experience import Decision, Lesson
+from agents.memory.streams import EXTRA, Rows, Streams, to_rows
+from agents.memory.sum_tree import SumTree
+from agents.schedules import Schedule
+from envs.protocol import Observation, Spec, State, Transition
+from envs.settings import InputError, Settings, setting
+
+_MOST_UPDATES_A_CALL = 32
+
+
+class Replay(Settings):
+    capacity: int = setting(1_000_000, "steps kept, over all envs", low=1, high=10**10)
+    warmup_steps: int = setting(50_000, "steps of random play before learning starts", low=0)
+    warmup_policy: str | None = setting(None, "a policy file that plays the warm-up in place of random play")
+    batch_size: int = setting(32, "samples an update", low=1, high=65_536)
+    steps_per_update: float = setting(4, "steps, over all envs, between updates", low=1 / 64)
+    n_step: int = setting(1, "steps of reward before the bootstrap", low=1, high=1000)
+    prioritized: bool | None = setting(None, "sample by error; None: as the agent's recipe says")
+    priority_alpha: float = setting(0.6, "exponent on priorities", low=0, high=1, when=lambda s: s.prioritized)
+    priority_beta: Schedule = setting(
+        ((0, 0.4), ("100%", 1.0)), "exponent on importance weights", low=0, high=1, when=lambda s: s.prioritized
+    )
+    priority_floor: float = setting(1e-6, "added to every error", low=1e-12, when=lambda s: s.prioritized)
+
+    def validate(self) -> None:
+        if self.warmup_steps > self.capacity:
+            raise InputError(
+                f"Replay.warmup_steps = {self.warmup_steps:,} is more than Replay.capacity = {self.capacity:,} holds."
+            )
+
+
+class Batch(NamedTuple):
+    """Each array is `[batch, ...]`, or `[update, batch, ...]` on its way to `learn`."""
+
+    observations: Any
+    actions: Any
+    rewards: Any  # discounted, over up to n steps
+    discounts: Any  # on the value of `next_observations`; 0 after a termination
+    next_observations: Any
+    masks: Any = None
+    next_masks: Any = None
+    weights: Any = None  # importance weights, if prioritized
+    extras: Any = None
+    indices: Any = None
+
+
+class ReplayMemory:
+    uses: tuple[type[Settings], ...] = (Replay,)
+
+    def __init__(
+        self, config: Config, spec: Spec, num_envs: int, *, discount: float, seed: int, schedule_steps: int
+    ) -> None:
+        self.settings = settings = config[Replay]
+        self.streams = Streams(spec, num_envs, -(-settings.capacity // num_envs))
+        self.steps = 0  # added so far
+        self.updates = 0  # handed out so far
+        # An iteration's updates go to the device in one call.
+        self.updates_a_call = int(np.clip(num_envs / settings.steps_per_update, 1, _MOST_UPDATES_A_CALL))
+        self._discount, self._schedule_steps = discount, schedule_steps
+        self._random = np.random.default_rng([seed, *b"replay"])
+        self._tree = SumTree(num_envs * self.streams.slots) if settings.prioritized else None
+        self._top_priority = 1.0
+
+    @staticmethod
+    def size_bytes(config: Config, spec: Spec, num_envs: int) -> int:
+        settings = config[Replay]
+        smallest = num_envs * (spec.history + settings.n_step + 1)
+        if settings.capacity < smallest:
+            raise InputError(
+                f"Replay.capacity = {settings.capacity:,} is too small: {num_envs} envs with a history of "
+                f"{spec.history} and Replay.n_step = {settings.n_step} need at least {smallest:,}."
+            )
+        action_bytes = 4 * (spec.num_actions if spec.continuous else 1) + spec.masked * spec.num_actions
+        return settings.capacity * (spec.frame_bytes + action_bytes + 8 + 9 * bool(settings.prioritized))
+
+    def add(self, observation: Observation, decision: Decision, transition: Transition) -> None:
+        for streams, rows in to_rows(self.streams.spec, observation, decision, transition):
+            self.append(streams, rows)
+
+    def append(self, streams: np.ndarray, rows: Rows) -> None:
+        """Adds one row to each of `streams`. A column `errors` gives first priorities; otherwise they are the top one."""
+        self.streams.append(streams, rows)
+        self.steps += int(rows["is_start"].sum())
+        if self._tree is None:
+            return
+        columns, (first, stop) = self.streams.columns, self._sampleable(streams)
+        expired = self.streams.index(streams, first - 1)[first > 0]
+        ripe = self.streams.index(streams, stop - 1)[stop > first]
+        priorities = self._priorities(columns["errors"][ripe]) if "errors" in columns else self._top_priority
+        values = np.concatenate([np.zeros(len(expired)), priorities * columns["is_start"][ripe]])
+        self._tree.set(np.concatenate([expired, ripe]), values)
+
+    @property
+    def updates_due(self) -> int:
+        return int((self.steps - self.settings.warmup_steps) / self.settings.steps_per_update) - self.updates
+
+    def due_batches(self, step: int) -> Iterator[Batch]:
+        while self.updates_due >= self.updates_a_call and self.streams.counts.max() > self.settings.n_step:
+            self.updates += self.updates_a_call
+            yield self.sample((self.updates_a_call, self.settings.batch_size), step)
+
+    def feedback(self, batch: Batch, lesson: Lesson) -> None:
+        if self._tree is not None:
+            priorities = self._priorities(np.asarray(lesson.errors).ravel())
+            self._tree.set(batch.indices.ravel(), priorities)
+            self._top_priority = max(self._top_priority, float(priorities.max()))
+
+    def sample(self, shape: tuple[int, ...], step: int = 0) -> Batch:
+        """Transitions drawn with replacement. Each array starts with `shape`."""
+        count, weights = int(np.prod(shape)), None
+        if self._tree is None:
+            streams, positions = self._draw_uniformly(count)
+        else:
+            strata = (np.arange(shape[-1]) + self._random.random(shape)) / shape[-1]
+            indices = self._tree.find(strata.ravel())
+            streams, slots = np.divmod(indices, self.streams.slots)
+            newest = self.streams.counts[streams] - 1
+            positions = newest - (newest - slots) % self.streams.slots
+            beta = self.settings.priority_beta.at(step, self._schedule_steps)
+            weights = self._tree.leaves[indices].reshape(shape) ** -beta
+            weights = (weights / weights.max(axis=-1, keepdims=True)).astype(np.float32)
+        return self.gather(streams, positions, shape)._replace(weights=weights)
+
+    def gather(self, streams: np.ndarray, positions: np.ndarray, shape: tuple[int, ...] = (-1,)) -> Batch:
+        """The n-step transitions that start at these rows."""
+        store, columns, n_step = self.streams, self.streams.columns, self.settings.n_step
+        rows, offsets = np.arange(len(streams)), np.arange(n_step)
+        window = store.index(streams[:, None], positions[:, None] + np.arange(n_step + 1))
+        terminated = columns["terminated"][window[:, :-1]]
+        is_last = terminated | ~columns["is_start"][window[:, 1:]] | (offsets == n_step - 1)
+        lengths = is_last.argmax(axis=1) + 1
+        rewards = np.where(offsets < lengths[:, None], columns["rewards"][window[:, :-1]], 0) @ self._discount**offsets
+        discounts = self._discount**lengths * ~terminated[rows, lengths - 1]
+        here, there = window[:, 0], window[rows, lengths]
+
+        def shaped(array: np.ndarray) -> np.ndarray:
+            return array.reshape(*shape, *array.shape[1:])
+
+        return Batch(
+            observations=shaped(store.observations(streams, positions)),
+            actions=shaped(columns["actions"][here]),
+            rewards=shaped(rewards.astype(np.float32)),
+            discounts=shaped(discounts.astype(np.float32)),
+            next_observations=shaped(store.observations(streams, positions + lengths)),
+            masks=shaped(columns["masks"][here]) if store.spec.masked else None,
+            next_masks=shaped(columns["masks"][there]) if store.spec.masked else None,
+            extras={name[len(EXTRA) :]: shaped(columns[name][here]) for name in columns if name.startswith(EXTRA)},
+            indices=shaped(here),
+        )
+
+    def state(self) -> State:
+        return {
+            "steps": self.steps,
+            "updates": self.updates,
+            "random": self._random.bit_generator.state,
+            "streams": self.streams.state(),
+            "priorities": None if self._tree is None else self._tree.leaves,
+            "top_priority": self._top_priority,
+        }
+
+    def restore(self, state: State) -> None:
+        self.steps, self.updates, self._top_priority = state["steps"], state["updates"], state["top_priority"]
+        self._random.bit_generator.state = state["random"]
+        self.streams.restore(state["streams"])
+        if self._tree is not None:
+            self._tree.load(state["priorities"])
+
+    def _sampleable(self, streams: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
+        """The range of positions whose stack and n-step window both lie clear of the write head."""
+        counts = self.streams.counts[streams]
+        first = np.maximum(0, counts - self.streams.slots + self.streams.spec.history - 1)
+        return first, np.maximum(first, counts - self.settings.n_step)
+
+    def _draw_uniformly(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        first, stop = self._sampleable(slice(None))
+        ends = np.cumsum(stop - first)
+        streams, positions = np.zeros((2, count), np.int64)
+        redraw = np.arange(count)
+        while len(redraw):  # closing rows are rare, so this seldom repeats
+            draws = self._random.integers(ends[-1], size=len(redraw))
+            streams[redraw] = drawn = np.searchsorted(ends, draws, side="right")
+            positions[redraw] = stop[drawn] - (ends[drawn] - draws)
+            redraw = redraw[~self.streams.columns["is_start"][self.streams.index(drawn, positions[redraw])]]
+        return streams, positions
+
+    def _priorities(self, errors: np.ndarray) -> np.ndarray:
+        if not np.isfinite(errors).all():
+            raise FloatingPointError("the loss is not finite")
+        return (np.abs(errors, dtype=np.float64) + self.settings.priority_floor) ** self.settings.priority_alpha

@@ -1,0 +1,124 @@
+"""On-policy memory: a block of steps that is learned from once."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from agents.config import Config
+from agents.experience import Decision, Lesson
+from agents.memory.streams import EXTRA
+from envs.protocol import Observation, Spec, State, Transition
+from envs.settings import InputError, Settings, setting
+
+
+class Rollout(Settings):
+    length_steps: int = setting(128, "steps of each env in a block", low=1, high=100_000)
+    epochs: int = setting(1, "passes over each block", low=1, high=1000)
+    minibatches: int = setting(1, "updates in each pass", low=1)
+
+
+class Block(NamedTuple):
+    """Arrays are `[time, env, ...]`."""
+
+    observations: np.ndarray
+    masks: np.ndarray | None
+    actions: np.ndarray
+    overridden: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    extras: dict[str, np.ndarray]
+    # What followed each step whose successor is not the next row: truncated steps, and the last row, in that order.
+    loose_ends: Observation
+
+    def next_values(self, values: np.ndarray, evaluate: Callable[[Observation], np.ndarray]) -> np.ndarray:
+        """The value of each step's true successor, given the `[time, env]` values of the observations."""
+        is_loose = self.truncated.copy()
+        is_loose[-1] = True
+        next_values = np.roll(values, -1, axis=0)
+        array, mask = self.loose_ends
+        width = values.shape[1]
+        # Always in batches as wide as the envs, so that no backend compiles again.
+        batches = np.resize(np.arange(len(array)), (-(-len(array) // width), width))
+        found = [evaluate(Observation(array[rows], None if mask is None else mask[rows])) for rows in batches]
+        next_values[is_loose] = np.concatenate(found)[: len(array)]
+        return next_values
+
+
+class RolloutMemory:
+    uses: tuple[type[Settings], ...] = (Rollout,)
+
+    def __init__(
+        self, config: Config, spec: Spec, num_envs: int, *, discount: float, seed: int, schedule_steps: int
+    ) -> None:
+        self._length = config[Rollout].length_steps
+        self._rows: dict[str, list[np.ndarray]] = {}
+
+    @staticmethod
+    def size_bytes(config: Config, spec: Spec, num_envs: int) -> int:
+        settings = config[Rollout]
+        samples = settings.length_steps * num_envs
+        if samples % settings.minibatches:
+            raise InputError(
+                f"Rollout.minibatches = {settings.minibatches} does not divide the {samples:,} steps in a block "
+                f"(Rollout.length_steps = {settings.length_steps}, for {num_envs} envs)."
+            )
+        return 3 * samples * spec.history * spec.frame_bytes  # the block, its shuffled copy and the backend's
+
+    def add(self, observation: Observation, decision: Decision, transition: Transition) -> None:
+        is_loose = transition.truncated | (self._filled == self._length - 1)
+        row = {
+            "observations": observation.array,
+            "loose_ends": transition.successor.array[is_loose],
+            **{name: getattr(transition, name) for name in _FROM_TRANSITION},
+            **{EXTRA + name: values for name, values in decision.extras.items()},
+        }
+        if observation.mask is not None and transition.successor.mask is not None:
+            row |= {"masks": observation.mask, "loose_masks": transition.successor.mask[is_loose]}
+        for name, values in row.items():
+            self._rows.setdefault(name, []).append(values)
+
+    def due_batches(self, step: int) -> Iterator[Block]:
+        if self._filled == self._length:
+            yield self._take_block()
+
+    def feedback(self, batch: Any, lesson: Lesson) -> None:
+        """A block is never seen again, so its errors do not matter."""
+
+    def state(self) -> State:
+        return {"rows": self._rows}
+
+    def restore(self, state: State) -> None:
+        self._rows = {name: list(rows) for name, rows in state["rows"].items()}
+
+    @property
+    def _filled(self) -> int:
+        return len(self._rows.get("actions", ()))
+
+    def _take_block(self) -> Block:
+        rows, self._rows = self._rows, {}
+        masked = "masks" in rows
+        return Block(
+            observations=np.stack(rows["observations"]),
+            masks=np.stack(rows["masks"]) if masked else None,
+            extras={name[len(EXTRA) :]: np.stack(rows[name]) for name in rows if name.startswith(EXTRA)},
+            loose_ends=Observation(
+                np.concatenate(rows["loose_ends"]), np.concatenate(rows["loose_masks"]) if masked else None
+            ),
+            **{name: np.stack(rows[name]) for name in _FROM_TRANSITION},
+        )
+
+
+_FROM_TRANSITION = ("actions", "overridden", "rewards", "terminated", "truncated")
+
+
+def shuffled_epochs(
+    settings: Rollout, columns: dict[str, np.ndarray | None], random: np.random.Generator
+) -> Iterator[dict[str, np.ndarray | None]]:
+    """`[time, env, ...]` columns as `[minibatch, sample, ...]`, in a new order for each epoch."""
+    flat = {name: None if array is None else array.reshape(-1, *array.shape[2:]) for name, array in columns.items()}
+    samples = next(len(array) for array in flat.values() if array is not None)
+    for _ in range(settings.epochs):
+        order = random.permutation(samples).reshape(settings.minibatches, -1)
+        yield {name: None if array is None else array[order] for name, array in flat.items()}

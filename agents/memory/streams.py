@@ -1,0 +1,97 @@
+"""The store under replay: a ring of rows for each env, with every frame held once."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from agents.experience import Decision
+from envs.protocol import Observation, Spec, State, Transition
+
+# One step of some streams; each column is [stream, ...]. `frames` holds the newest frame of the observation.
+# A row with `is_start` False only closes a game that was cut short: it holds the frame that the last step led to.
+Rows = dict[str, np.ndarray]
+EXTRA = "extra_"
+
+
+def to_rows(
+    spec: Spec, observation: Observation, decision: Decision, transition: Transition
+) -> Iterator[tuple[np.ndarray, Rows]]:
+    """One step as (envs, rows): a row for each env, then a closing row for each truncated game."""
+    rows = {
+        **_seen(spec, observation),
+        **{EXTRA + name: values for name, values in decision.extras.items()},
+        "actions": transition.actions,
+        "rewards": transition.rewards,
+        "terminated": transition.terminated,
+        "game_over": transition.game_over & ~transition.truncated,
+        "is_start": np.ones(len(transition.actions), bool),
+    }
+    yield np.arange(len(transition.actions)), rows
+    if transition.truncated.any():
+        envs = np.flatnonzero(transition.truncated)
+        yield envs, {name: column[envs] for name, column in closing_rows(spec, transition.successor).items()}
+
+
+def closing_rows(spec: Spec, observation: Observation) -> Rows:
+    """Rows that end each stream's game at `observation`, keeping the bootstrap."""
+    yes = np.ones(len(observation.array), bool)
+    return {**_seen(spec, observation), "game_over": yes, "terminated": ~yes, "is_start": ~yes}
+
+
+def _seen(spec: Spec, observation: Observation) -> Rows:
+    frames = observation.array.reshape(-1, spec.history, *spec.frame_shape)[:, -1]
+    return {"frames": frames} if observation.mask is None else {"frames": frames, "masks": observation.mask}
+
+
+class Streams:
+    """A row is addressed by its stream and its absolute position, and never changes until it is overwritten."""
+
+    def __init__(self, spec: Spec, num_streams: int, slots: int) -> None:
+        self.spec, self.slots = spec, slots
+        self.counts = np.zeros(num_streams, np.int64)
+        self.columns: dict[str, np.ndarray] = {}  # each [stream * slot, ...]
+        self._next_ages = np.zeros(num_streams, np.uint8)
+
+    def index(self, streams: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        return streams * self.slots + positions % self.slots
+
+    def append(self, streams: np.ndarray, rows: Rows) -> None:
+        """Adds one row to each of `streams`."""
+        ages = self._next_ages[streams]  # earlier frames of the same game, up to what a stack needs
+        index = self.index(streams, self.counts[streams])
+        for name, values in {**rows, "ages": ages}.items():
+            if name not in self.columns:
+                self._allocate(name, values.shape[1:], values.dtype.str)
+            self.columns[name][index] = values
+        self._next_ages[streams] = np.where(rows["game_over"], 0, np.minimum(ages + 1, self.spec.history - 1))
+        self.counts[streams] += 1
+
+    def observations(self, streams: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """The stacks that the agent saw, zero-padded at the start of a game as Env pads them."""
+        back = np.arange(self.spec.history)[::-1]
+        stacks = self.columns["frames"].take(self.index(streams[:, None], positions[:, None] - back), axis=0)
+        stacks[back > self.columns["ages"][self.index(streams, positions)][:, None]] = 0
+        return stacks.reshape(len(streams), *self.spec.observation_shape)
+
+    def views(self, starts: np.ndarray, stops: np.ndarray) -> Iterator[np.ndarray]:
+        """Rows `starts` to `stops` of every stream and column, as byte views to save from or load into."""
+        for _, column in sorted(self.columns.items()):
+            for stream, (start, stop) in enumerate(zip(starts.tolist(), stops.tolist(), strict=True)):
+                ring = column[stream * self.slots : (stream + 1) * self.slots]
+                first, last = start % self.slots, start % self.slots + stop - start
+                for piece in (ring[first:last], ring[: max(0, last - self.slots)]):
+                    if len(piece):
+                        yield piece.reshape(-1).view(np.uint8)
+
+    def state(self) -> State:
+        """Everything but the rows, which are saved through `views`."""
+        layout = {name: [column.shape[1:], column.dtype.str] for name, column in self.columns.items()}
+        return {"counts": self.counts, "next_ages": self._next_ages, "layout": layout}
+
+    def restore(self, state: State) -> None:
+        self.counts, self._next_ages = state["counts"].copy(), state["next_ages"].copy()
+        for name, (shape, dtype) in state["layout"].items():
+            self._allocate(name, shape, dtype)
+
+    def _allocate(self, name: str, shape: tuple[int, ...], dtype: str) -> None:
+        self.columns[name] = np.zeros((len(self.counts) * self.slots, *shape), dtype)

@@ -1,0 +1,1 @@
+"""Keras networks, put together from a torso, hidden layers and output layers."""

@@ -1,0 +1,138 @@
+"""The layers that every agent's networks are made of."""
+
+import dataclasses
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+from agents.experience import Tensor
+from agents.networks.noisy import NoisyDense
+from agents.networks.scaling import Scaling
+from agents.networks.torsos import TORSOS
+from envs.protocol import Spec
+from envs.settings import Settings, setting
+
+HEAD = "head_"  # starts the name of every output layer
+SCALING_LAYER = "centre"
+
+
+class Network(Settings):
+    torso: str = setting("nature", "the layers next to the input", choices=TORSOS)
+    hidden_units: tuple[int, ...] | None = setting(None, "dense layers; None: the torso's own", low=1, high=16_384)
+    activation: str = setting("relu", "after each hidden layer", choices=("relu", "tanh", "elu", "gelu", "silu"))
+    normalization: str = setting(
+        "none", "before each activation; 'layer_dense' skips convolutions", choices=("none", "layer", "layer_dense", "batch")
+    )
+    dropout: float = setting(0.0, "rate after each dense layer, while learning", low=0, high=0.99)
+    max_pool: bool = setting(False, "halve each even stride, and max-pool by 2 instead")
+    center_inputs: bool = setting(False, "standardise inputs by random play; otherwise bytes are divided by 255")
+    dueling: bool | None = setting(None, "value plus advantages; None: as the agent's recipe says")
+    separate_value: bool = setting(False, "the state value gets hidden layers of its own")
+    shared_bias: bool = setting(False, "one output bias for all actions, as in Double DQN")
+    noisy: bool | None = setting(None, "noisy dense layers; None: as the agent's recipe says")
+    noisy_std: float = setting(0.5, "initial noise, over the root of the fan-in", low=0, when=lambda s: s.noisy)
+    precision: str = setting("float32", "of hidden layers", choices=("float32", "mixed_bfloat16"))
+
+    def torso_for(self, spec: Spec) -> str:
+        return "mlp" if TORSOS[self.torso].needs_images and not spec.is_image else self.torso
+
+
+@dataclasses.dataclass(frozen=True)
+class Builder:
+    """With `export`, it makes the same layers in the same order, but stock ones, in float32."""
+
+    settings: Network
+    spec: Spec
+    scaling: Scaling | None = None
+    export: bool = False
+
+    @property
+    def dtype(self) -> str:
+        return "float32" if self.export else self.settings.precision
+
+    def features(self) -> tuple[Tensor, Tensor]:
+        """A new input, and the torso's features of it."""
+        inputs = keras.Input(self.spec.observation_shape, dtype=self.spec.dtype, name="observations")
+        return inputs, TORSOS[self.settings.torso_for(self.spec)].build(self._scaled(inputs), self)
+
+    def hidden(self, x: Tensor, name: str = "hidden") -> Tensor:
+        units = self.settings.hidden_units
+        if units is None:
+            units = TORSOS[self.settings.torso_for(self.spec)].hidden_units
+        for number, width in enumerate(units, 1):
+            x = self.activate(self._dense(width, name=f"{name}{number}", dtype=self.dtype)(x), f"{name}{number}")
+            if self.settings.dropout:
+                x = layers.Dropout(self.settings.dropout, dtype=self.dtype)(x)
+        return x
+
+    def activate(self, x: Tensor, name: str, convolution: bool = False) -> Tensor:
+        kind = self.settings.normalization
+        if kind == "batch":
+            x = layers.BatchNormalization(name=f"{name}_batch_norm", dtype=self.dtype)(x)
+        elif kind == "layer" or (kind == "layer_dense" and not convolution):
+            x = layers.LayerNormalization(epsilon=1e-5, name=f"{name}_layer_norm", dtype=self.dtype)(x)
+        return layers.Activation(self.settings.activation, dtype=self.dtype)(x)
+
+    def output(self, x: Tensor, units: int, name: str, gain: float = 1.0, use_bias: bool = True) -> Tensor:
+        initializer = keras.initializers.VarianceScaling(gain**2, "fan_avg", "uniform")
+        return self._dense(units, name=HEAD + name, kernel_initializer=initializer, use_bias=use_bias)(x)
+
+    def constant(self, x: Tensor, units: int, name: str) -> Tensor:
+        """A learned vector, the same for every row of `x`: the bias of a layer that is fed zeros."""
+        return layers.Dense(units, kernel_initializer="zeros", name=HEAD + name)(ops.zeros_like(x[..., :1]))
+
+    def value_features(self, features: Tensor, hidden: Tensor) -> Tensor:
+        """What a state value is read from."""
+        x = self.hidden(features, "value_hidden") if self.settings.separate_value else hidden
+        return ops.mean(x, axis=1) if len(x.shape) == 3 else x
+
+    def per_action(self, hidden: Tensor, width: int, name: str, **options: Any) -> Tensor:
+        """`[batch, action, width]` outputs."""
+        if len(hidden.shape) == 3:
+            return self.output(hidden, width, name, **options)
+        outputs = self.output(hidden, self.spec.num_actions * width, name, **options)
+        return layers.Reshape((self.spec.num_actions, width))(outputs)
+
+    def _dense(self, units: int, **options: Any) -> keras.Layer:
+        if self.settings.noisy and not self.export:
+            return NoisyDense(units, self.settings.noisy_std, **options)
+        return layers.Dense(units, **options)
+
+    def _scaled(self, inputs: Tensor) -> Tensor:
+        x = inputs
+        if self.spec.is_image:  # as bytes, a quarter of what floats would move
+            x = ops.moveaxis(x, 1, 3)
+            x = x if len(x.shape) == 4 else ops.reshape(x, (-1, *x.shape[1:3], x.shape[3] * x.shape[4]))
+        if self.scaling is None:
+            return layers.Rescaling(1 / 255, dtype=self.dtype)(x) if self.spec.dtype == "uint8" else x
+        mean, variance = self.scaling
+        if self.spec.is_image:
+            mean = np.tile(np.atleast_3d(mean), self.spec.history)
+        axes = tuple(range(len(x.shape) - mean.ndim, len(x.shape)))
+        return layers.Normalization(axes, mean, np.full_like(mean, variance), name=SCALING_LAYER, dtype=self.dtype)(x)
+
+
+def q_network(builder: Builder, width: int) -> keras.Model:
+    """Observations to `[batch, action, width]`. Dueling follows Wang et al. 2016."""
+    inputs, features = builder.features()
+    hidden = builder.hidden(features)
+    name = "advantages" if builder.settings.dueling else "q"
+    outputs = builder.per_action(hidden, width, name, use_bias=not builder.settings.shared_bias)
+    if builder.settings.dueling:
+        value = builder.output(builder.value_features(features, hidden), width, "value")
+        outputs = ops.expand_dims(value, 1) + outputs - ops.mean(outputs, axis=1, keepdims=True)
+    elif builder.settings.shared_bias:
+        outputs = outputs + builder.constant(outputs, 1, "shared_bias")
+    return keras.Model(inputs, outputs)
+
+
+def weighted_layers(model: keras.Model) -> list[keras.Layer]:
+    return [layer for layer in model.layers if layer.weights]
+
+
+def copy_weights(source: keras.Layer, destination: keras.Layer) -> None:
+    """A noisy layer's first weights are those of a plain one, so either may be on either side."""
+    for old, new in zip(source.weights, destination.weights, strict=False):
+        new.assign(old)

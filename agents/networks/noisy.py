@@ -1,0 +1,52 @@
+"""Noisy layers with factorised Gaussian noise (Fortunato et al. 2018)."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+from keras import ops
+
+from agents.experience import Tensor
+
+
+class NoisyDense(keras.layers.Dense):
+    """A plain Dense, except inside `noise_on`. Each row draws its own noise, so envs explore independently."""
+
+    def __init__(self, units: int, initial_std: float, **options: Any) -> None:
+        super().__init__(units, **options)
+        self.initial_std, self.noisy = initial_std, False
+        self.seeds = keras.random.SeedGenerator()
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        bound = input_shape[-1] ** -0.5
+        self.kernel_initializer = keras.initializers.RandomUniform(-bound, bound)
+        self.bias_initializer = keras.initializers.RandomUniform(-bound, bound)
+        super().build(input_shape)
+        std = keras.initializers.Constant(self.initial_std * bound)
+        self.kernel_std = self.add_weight(self.kernel.shape, std, name="kernel_std")
+        self.bias_std = self.add_weight((self.units,), std, name="bias_std")
+
+    def call(self, inputs: Tensor) -> Tensor:
+        outputs = super().call(inputs)
+        if not self.noisy:
+            return outputs
+        spread = ops.matmul(inputs * self._noise_like(inputs), self.kernel_std) + self.bias_std
+        return outputs + spread * self._noise_like(outputs)
+
+    def _noise_like(self, tensor: Tensor) -> Tensor:
+        noise = keras.random.normal(ops.shape(tensor), dtype=self.compute_dtype, seed=self.seeds)
+        return ops.sign(noise) * ops.sqrt(ops.abs(noise))
+
+
+@contextlib.contextmanager
+def noise_on(*models: keras.Model) -> Iterator[None]:
+    """Noise has a switch of its own, because acting and targets want it while they keep `training` off."""
+    layers = [layer for model in models for layer in model.layers if isinstance(layer, NoisyDense)]
+    for layer in layers:
+        layer.noisy = True
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.noisy = False

@@ -1,0 +1,64 @@
+"""Starting a network from a saved policy."""
+
+import keras
+import numpy as np
+
+from agents.networks.builder import HEAD, SCALING_LAYER, copy_weights, weighted_layers
+from agents.networks.scaling import Scaling
+from envs.protocol import Spec
+from envs.settings import InputError, Settings, setting
+
+
+class Transfer(Settings):
+    policy: str | None = setting(None, "a policy file whose weights start the run")
+    frozen_layers: int = setting(0, "first convolutions and dense layers that never change", low=0, when=lambda s: s.policy)
+
+
+def _leading_layers(model: keras.Model, count: int) -> list[keras.Layer]:
+    """The first `count` layers with weights. A normalization layer counts with the one before it."""
+    layers = weighted_layers(model)
+    numbers = np.cumsum([not layer.name.endswith("_norm") for layer in layers])
+    if count >= numbers[-1]:
+        raise InputError(f"Transfer.frozen_layers = {count} leaves nothing to learn: the network has {numbers[-1]}.")
+    return [layer for layer, number in zip(layers, numbers, strict=True) if number <= count]
+
+
+def freeze(model: keras.Model, count: int) -> None:
+    for layer in _leading_layers(model, count) if count else ():
+        layer.trainable = False
+
+
+def load_matching(source: keras.Model, model: keras.Model, settings: Transfer, num_actions: int) -> str:
+    """Copies each layer whose name and shapes match, and says which."""
+    saved = {layer.name: layer for layer in weighted_layers(source)}
+    same_actions = source.output_shape[-1] == num_actions
+    loaded, fresh = [], []
+    for layer in weighted_layers(model):
+        old = saved.get(layer.name)
+        fits = old is not None and all(a.shape == b.shape for a, b in zip(old.weights, layer.weights, strict=False))
+        if fits and (same_actions or not layer.name.startswith(HEAD)):
+            copy_weights(old, layer)
+            loaded.append(layer.name)
+        else:
+            fresh.append(layer.name)
+    if not loaded:
+        raise InputError(f"Transfer.policy = {settings.policy!r} has no layer that fits this network: see Network.torso.")
+    frozen = [layer.name for layer in weighted_layers(model) if not layer.trainable]
+    if stuck := [name for name in frozen if name in fresh]:
+        raise InputError(
+            f"Transfer.frozen_layers = {settings.frozen_layers} would freeze {', '.join(stuck)} at random weights: "
+            f"nothing in {settings.policy} fits there."
+        )
+    groups = {"loaded": loaded, "frozen": frozen, "fresh": fresh}
+    return "; ".join(f"{word} {', '.join(names)}" for word, names in groups.items() if names)
+
+
+def scaling_of(policy: keras.Model, spec: Spec) -> Scaling | None:
+    """The centring that a policy's weights expect."""
+    layer = next((layer for layer in policy.layers if layer.name == SCALING_LAYER), None)
+    if layer is None:
+        return None
+    mean, variance = (np.asarray(layer.get_config()[name], np.float32) for name in ("mean", "variance"))
+    if spec.is_image:
+        return Scaling(mean[..., : mean.shape[-1] // spec.history].reshape(spec.frame_shape), variance[0, 0, 0])
+    return Scaling(mean, variance)

@@ -1,0 +1,99 @@
+"""REINFORCE (Williams 1992) with a learned value baseline and an entropy bonus, on rollouts."""
+
+import keras
+import numpy as np
+from keras import ops
+
+from agents.base import Agent, Blueprint
+from agents.distributions import Categorical, Gaussian, to_action_range
+from agents.experience import Decision, Lesson, Loss, Tensor
+from agents.memory.rollout import Block, Rollout, shuffled_epochs
+from agents.networks.builder import Builder
+from agents.returns import lambda_returns
+from envs.protocol import Observation
+from envs.settings import Settings, setting
+
+
+class PolicyGradient(Settings):
+    discount: float = setting(0.99, "of rewards, a step", low=0, high=1)
+    trace_decay: float = setting(1.0, "GAE's lambda; 1 bootstraps only at the end of a rollout", low=0, high=1)
+    entropy_weight: float = setting(0.01, "of the entropy bonus", low=0)
+    value_weight: float = setting(0.5, "of the value's half squared error", low=0)
+    normalize_advantages: bool = setting(False, "to a mean of 0 and a spread of 1 in each minibatch")
+
+
+class PolicyGradientAgent(Agent):
+    uses = (*Agent.uses, PolicyGradient)
+    ignores: tuple[str, ...] = ("Network.dueling", "Network.shared_bias", "Network.noisy", "Network.noisy_std")
+    action_spaces = ("discrete", "continuous")
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        self.settings = self.config[PolicyGradient]
+        self.discount = self.settings.discount
+        self.distribution = Gaussian if self.spec.continuous else Categorical
+        self.output_kind = "actions" if self.spec.continuous else "logits"
+        self.forward = self.compile_forward(self._forward)
+        self.update = self.compile_update(self.loss, self.network.trainable_variables)
+
+    def build_network(self, builder: Builder) -> keras.Model:
+        inputs, features = builder.features()
+        hidden = builder.hidden(features)
+        parameters = builder.per_action(hidden, 1, "policy", gain=0.01)  # starts out nearly uniform
+        value = builder.output(builder.value_features(features, hidden), 1, "state_value")[:, 0]
+        if self.spec.continuous:
+            log_std = builder.constant(parameters[:, 0], self.spec.num_actions, "log_std")
+            parameters = ops.concatenate([parameters, ops.expand_dims(log_std, -1)], axis=-1)
+        return keras.Model(inputs, [parameters, value])
+
+    def policy_outputs(self, outputs: list[Tensor]) -> Tensor:
+        first = outputs[0][..., 0]
+        return to_action_range(ops.clip(first, -1, 1), self.spec) if self.spec.continuous else first
+
+    def act(self, observation: Observation, step: int) -> Decision:
+        parameters, values, _ = self.forward(observation.array)
+        draws, log_probabilities = self.distribution.sample(parameters, observation.mask, self.random)
+        actions = to_action_range(draws, self.spec) if self.spec.continuous else draws
+        return Decision(actions, {"draws": draws, "log_probabilities": log_probabilities, "values": values})
+
+    def assess(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
+        _, values, outputs = self.forward(observation.array)
+        return outputs, values
+
+    def learn(self, batch: Block, step: int) -> Lesson:
+        values = batch.extras["values"]
+        next_values = batch.next_values(values, lambda observation: self.assess(observation)[1])
+        returns = lambda_returns(
+            batch.rewards, next_values, batch.terminated, batch.truncated, self.discount, self.settings.trace_decay
+        )
+        columns = {
+            "observations": batch.observations,
+            "masks": batch.masks,
+            "draws": batch.extras["draws"],
+            "log_probabilities": batch.extras["log_probabilities"],
+            "chosen": (~batch.overridden).astype(np.float32),  # the policy gets no credit for what the env did
+            "returns": returns,
+            "advantages": returns - values,
+        }
+        return self.update.epochs(shuffled_epochs(self.config[Rollout], columns, self.random), **self.scheduled(step))
+
+    def loss(self, batch: dict[str, Tensor], **scheduled: Tensor) -> Loss:
+        parameters, values = self.network(batch["observations"], training=True)
+        log_probabilities, entropy = self.distribution.log_probability_and_entropy(
+            parameters, batch["masks"], batch["draws"]
+        )
+        advantages = batch["advantages"]
+        if self.settings.normalize_advantages:
+            advantages = (advantages - ops.mean(advantages)) / (ops.std(advantages) + 1e-8)
+        policy = self.policy_loss(log_probabilities, batch["log_probabilities"], advantages, **scheduled)
+        value_loss = 0.5 * ops.square(batch["returns"] - values)
+        total = batch["chosen"] * policy.per_sample + self.settings.value_weight * value_loss
+        metrics = {"policy_loss": policy.per_sample, "value_loss": value_loss, "entropy": entropy, **policy.metrics}
+        return Loss(total - self.settings.entropy_weight * entropy, metrics=metrics)
+
+    def policy_loss(self, log_probabilities: Tensor, when_acting: Tensor, advantages: Tensor, **scheduled: Tensor) -> Loss:
+        return Loss(-advantages * log_probabilities)
+
+    def _forward(self, observations: Tensor) -> tuple[Tensor, ...]:
+        outputs = self.network(observations)
+        return *outputs, self.policy_outputs(outputs)

@@ -1,0 +1,45 @@
+"""PQN (Gallici et al. 2025): Q(lambda) on rollouts, with no replay and no target network."""
+
+from keras import ops
+
+from agents.base import Blueprint
+from agents.experience import Decision, Lesson, Loss, Tensor
+from agents.losses import select
+from agents.memory.rollout import Block, Rollout, shuffled_epochs
+from agents.networks.noisy import noise_on
+from agents.q_learning import QActor, best_values
+from agents.returns import lambda_returns
+from envs.protocol import Observation
+from envs.settings import Settings, setting
+
+
+class PQN(Settings):
+    trace_decay: float = setting(0.65, "lambda of the returns", low=0, high=1)
+
+
+class PQNAgent(QActor):
+    uses = (*QActor.uses, PQN)
+    ignores = ("QLearning.target_period_steps", "QLearning.soft_target_rate")
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        self.update = self.compile_update(self.loss, self.network.trainable_variables)
+
+    def act(self, observation: Observation, step: int) -> Decision:
+        q_values = self.acting_q_values(observation.array)
+        actions = self.explore(q_values, observation.mask, step)
+        return Decision(actions, {"values": best_values(q_values, observation.mask)})
+
+    def learn(self, batch: Block, step: int) -> Lesson:
+        next_values = batch.next_values(batch.extras["values"], lambda observation: self.assess(observation)[1])
+        returns = lambda_returns(
+            batch.rewards, next_values, batch.terminated, batch.truncated, self.discount, self.config[PQN].trace_decay
+        )
+        columns = {"observations": batch.observations, "actions": batch.actions, "returns": returns}
+        return self.update.epochs(shuffled_epochs(self.config[Rollout], columns, self.random), self.learning_rate(step))
+
+    def loss(self, batch: dict[str, Tensor]) -> Loss:
+        with noise_on(self.network):
+            taken = select(self.network(batch["observations"], training=True), batch["actions"])
+        nothing = ops.zeros_like(taken)  # the return already holds the bootstrap
+        return self.head.loss(taken, batch["returns"], nothing[:, 0], nothing)

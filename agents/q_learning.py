@@ -1,0 +1,83 @@
+"""Deep Q-learning. The head and the target rule make it DQN, Double DQN, QR-DQN, C51, Rainbow or Munchausen."""
+
+import keras
+import numpy as np
+from keras import ops
+
+from agents.base import Agent, Blueprint
+from agents.experience import Decision, Lesson, Loss, Tensor
+from agents.exploration import Exploration
+from agents.heads import Head
+from agents.losses import select
+from agents.memory.replay import Batch
+from agents.networks.builder import Builder, q_network
+from agents.networks.noisy import noise_on
+from agents.target_networks import QLearning, TargetNetworks
+from agents.targets import Target
+from envs.protocol import Observation
+
+
+class QActor(Agent):
+    """Acts on Q-values. How they are learned is left to a subclass."""
+
+    uses = (*Agent.uses, QLearning, Exploration)
+    output_kind = "q_values"
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self.head = blueprint.config[Head]
+        super().__init__(blueprint)
+        self.discount = self.config[QLearning].discount
+        self.exploration = self.config[Exploration]
+        self.q_values = self.compile_forward(lambda observations: self.policy_outputs(self.network(observations)))
+        self.acting_q_values = self.compile_forward(self._noisy_q) if self.builder.settings.noisy else self.q_values
+
+    def build_network(self, builder: Builder) -> keras.Model:
+        return q_network(builder, self.head.width)
+
+    def policy_outputs(self, outputs: Tensor) -> Tensor:
+        return self.head.q_values(outputs)
+
+    def act(self, observation: Observation, step: int) -> Decision:
+        return Decision(self.explore(self.acting_q_values(observation.array), observation.mask, step))
+
+    def explore(self, q_values: np.ndarray, mask: np.ndarray | None, step: int) -> np.ndarray:
+        return self.exploration.choose(q_values, mask, self.at(self.exploration.schedule, step), self.random)
+
+    def assess(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
+        q_values = self.q_values(observation.array)
+        return q_values, best_values(q_values, observation.mask)
+
+    def scheduled(self, step: int) -> dict[str, float]:
+        return {**super().scheduled(step), "exploration": self.at(self.exploration.schedule, step)}
+
+    def _noisy_q(self, observations: Tensor) -> Tensor:
+        with noise_on(self.network):
+            return self.policy_outputs(self.network(observations))
+
+
+class QAgent(QActor):
+    """Learns from replay, towards a target network (Mnih et al. 2015)."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        self.target_network = self.build_network(self.builder)
+        self.variables["target"] = self.target_network.variables
+        self.targets = TargetNetworks(self.config[QLearning], self.progress, (self.network, self.target_network))
+        self.update = self.compile_update(self._noisy_loss, self.network.trainable_variables, after=self.targets.blend)
+
+    def learn(self, batch: Batch, step: int) -> Lesson:
+        self.targets.copy_if_due(step)
+        return self.update(batch, self.learning_rate(step))
+
+    def loss(self, batch: Batch) -> Loss:
+        rewards, following = self.config[Target](batch, self.head, self.network, self.target_network)
+        taken = select(self.network(batch.observations, training=True), batch.actions)
+        return self.head.loss(taken, ops.stop_gradient(rewards), batch.discounts, ops.stop_gradient(following))
+
+    def _noisy_loss(self, batch: Batch) -> Loss:
+        with noise_on(self.network, self.target_network):
+            return self.loss(batch)
+
+
+def best_values(q_values: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    return q_values.max(axis=-1, initial=-np.inf, where=True if mask is None else mask)

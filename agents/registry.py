@@ -1,0 +1,57 @@
+"""Which agent, memory, head and target rule go together. The numbers live in gin files."""
+
+import dataclasses
+import random
+
+from agents.base import Agent, Blueprint
+from agents.ddpg import DDPGAgent
+from agents.experience import Memory
+from agents.heads import CategoricalHead, Head, QuantileHead, ScalarHead
+from agents.memory.replay import ReplayMemory
+from agents.memory.rollout import RolloutMemory
+from agents.policy_gradient import PolicyGradientAgent
+from agents.ppo import PPOAgent
+from agents.pqn import PQNAgent
+from agents.q_learning import QAgent
+from agents.targets import DoubleTarget, MaxTarget, Munchausen, Target
+from envs.settings import Settings
+
+DUELING, NOISY, PRIORITIZED = "Network.dueling", "Network.noisy", "Replay.prioritized"
+SWITCHES = (DUELING, NOISY, PRIORITIZED)
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    summary: str
+    agent: type[Agent]
+    memory: type[Memory]
+    head: type[Head] | None = None
+    target: type[Target] | None = None
+    switches: tuple[str, ...] = ()  # on, unless a config says otherwise
+
+    @property
+    def uses(self) -> tuple[type[Settings], ...]:
+        return (*self.agent.uses, *filter(None, (self.head, self.target)), *self.memory.uses)
+
+    def build_agent(self, blueprint: Blueprint) -> Agent:
+        # Keras seeds initializers and dropout from Python's generator, which is put back for its other users.
+        before = random.getstate()
+        random.seed(blueprint.seed)
+        try:
+            return self.agent(blueprint)
+        finally:
+            random.setstate(before)
+
+
+AGENTS = {
+    "dqn": Recipe("Deep Q-network", QAgent, ReplayMemory, ScalarHead, MaxTarget),
+    "ddqn": Recipe("Double DQN", QAgent, ReplayMemory, ScalarHead, DoubleTarget),
+    "qr_dqn": Recipe("Quantile regression DQN", QAgent, ReplayMemory, QuantileHead, MaxTarget),
+    "c51": Recipe("Categorical DQN", QAgent, ReplayMemory, CategoricalHead, MaxTarget),
+    "rainbow": Recipe("Rainbow", QAgent, ReplayMemory, CategoricalHead, DoubleTarget, (DUELING, NOISY, PRIORITIZED)),
+    "munchausen": Recipe("Munchausen DQN; soft Q-learning at alpha 0", QAgent, ReplayMemory, ScalarHead, Munchausen),
+    "pqn": Recipe("Parallelised Q-network", PQNAgent, RolloutMemory, ScalarHead),
+    "pg": Recipe("REINFORCE with a value baseline", PolicyGradientAgent, RolloutMemory),
+    "ppo": Recipe("Proximal policy optimization", PPOAgent, RolloutMemory),
+    "ddpg": Recipe("Deep deterministic policy gradient", DDPGAgent, ReplayMemory),
+}

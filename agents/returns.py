@@ -1,0 +1,23 @@
+"""Returns over a rollout."""
+
+import numpy as np
+
+
+def lambda_returns(
+    rewards: np.ndarray,
+    next_values: np.ndarray,
+    terminated: np.ndarray,
+    truncated: np.ndarray,
+    discount: float,
+    trace_decay: float,
+) -> np.ndarray:
+    """TD(lambda) returns, all `[time, env]`. Less the values, they are generalised advantages (Schulman et al. 2016).
+
+    A decay of 1 sums the rewards to the end of the game or of the block, and bootstraps only there.
+    """
+    returns = np.empty(rewards.shape, np.float32)
+    later = next_values[-1]
+    for time in reversed(range(len(rewards))):
+        blended = np.where(truncated[time], next_values[time], (1 - trace_decay) * next_values[time] + trace_decay * later)
+        later = returns[time] = rewards[time] + discount * np.where(terminated[time], 0, blended)
+    return returns

@@ -1,0 +1,40 @@
+"""Slow copies of networks, which hold a bootstrapped target still."""
+
+import keras
+
+from envs.protocol import State
+from envs.settings import Settings, setting
+
+
+class QLearning(Settings):
+    discount: float = setting(0.99, "of rewards, a step", low=0, high=1)
+    target_period_steps: int = setting(
+        10_000, "steps between copies to the target network", low=1, when=lambda s: s.soft_target_rate is None
+    )
+    soft_target_rate: float | None = setting(None, "share moved every update, in place of copies", low=1e-9, high=1)
+
+
+class TargetNetworks:
+    """Keeps each (online, target) pair in step. `progress` is where the agent keeps what checkpoints must hold."""
+
+    def __init__(self, settings: QLearning, progress: State, *pairs: tuple[keras.Model, keras.Model]) -> None:
+        self._settings, self._progress = settings, progress
+        self._weights = [pair for online, target in pairs for pair in zip(online.weights, target.weights, strict=True)]
+        progress["target_periods"] = 0
+        self._copy()
+
+    def copy_if_due(self, step: int) -> None:
+        periods = step // self._settings.target_period_steps
+        if self._settings.soft_target_rate is None and periods > self._progress["target_periods"]:
+            self._progress["target_periods"] = periods
+            self._copy()
+
+    def blend(self) -> None:
+        """Runs inside the compiled update."""
+        if rate := self._settings.soft_target_rate:
+            for online, target in self._weights:
+                target.assign(target + rate * (online - target))
+
+    def _copy(self) -> None:
+        for online, target in self._weights:
+            target.assign(online.value)

@@ -1,0 +1,52 @@
+"""What a Q agent learns towards: the rule that picks the next action, or blends them."""
+
+from collections.abc import Callable
+
+from keras import ops
+
+from agents.experience import Tensor
+from agents.heads import Head
+from agents.losses import masked, select
+from agents.memory.replay import Batch
+from envs.settings import Settings, setting
+
+Outputs = Callable[[Tensor], Tensor]  # observations to [batch, action, width]
+
+
+class Target(Settings):
+    def __call__(self, batch: Batch, head: Head, online: Outputs, target: Outputs) -> tuple[Tensor, Tensor]:
+        """The `[batch]` rewards to learn from, and the `[batch, width]` outputs to bootstrap from."""
+        raise NotImplementedError
+
+
+class MaxTarget(Target):
+    """The target network picks the next action and values it, so its errors add up to overestimation."""
+
+    def __call__(self, batch: Batch, head: Head, online: Outputs, target: Outputs) -> tuple[Tensor, Tensor]:
+        outputs = target(batch.next_observations)
+        return batch.rewards, select(outputs, ops.argmax(masked(head.q_values(outputs), batch.next_masks), axis=-1))
+
+
+class DoubleTarget(Target):
+    """The online network picks the next action and the target network values it (van Hasselt et al. 2016)."""
+
+    def __call__(self, batch: Batch, head: Head, online: Outputs, target: Outputs) -> tuple[Tensor, Tensor]:
+        next_q = masked(head.q_values(online(batch.next_observations)), batch.next_masks)
+        return batch.rewards, select(target(batch.next_observations), ops.argmax(next_q, axis=-1))
+
+
+class Munchausen(Target):
+    """Soft Q-learning, with the scaled log-policy added to the reward (Vieillard et al. 2020)."""
+
+    temperature: float = setting(0.03, "of the softmax policy (tau)", low=1e-6)
+    alpha: float = setting(0.9, "weight of the log-policy; 0 is soft Q-learning", low=0, high=1)
+    log_policy_floor: float = setting(-1.0, "where tau times the log-policy is clipped", high=0)
+
+    def __call__(self, batch: Batch, head: Head, online: Outputs, target: Outputs) -> tuple[Tensor, Tensor]:
+        next_q = masked(head.q_values(target(batch.next_observations)), batch.next_masks)
+        soft_value = self.temperature * ops.logsumexp(next_q / self.temperature, axis=-1, keepdims=True)
+        if not self.alpha:
+            return batch.rewards, soft_value
+        q = masked(head.q_values(target(batch.observations)), batch.masks)
+        log_policy = self.temperature * select(ops.log_softmax(q / self.temperature), batch.actions)
+        return batch.rewards + self.alpha * ops.maximum(log_policy, self.log_policy_floor), soft_value

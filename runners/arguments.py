@@ -1,0 +1,91 @@
+"""The flags of runners.train. Nothing heavy is imported here, so --help answers at once."""
+
+import argparse
+import math
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from envs.settings import InputError, nearest
+
+_EXAMPLES = """examples:
+  python -m runners.train --gin_file=gin/pong_ddqn.gin            train; run it again to continue
+  python -m runners.train --gin_file=gin/pong_ddqn.gin --eval     score it and record a video
+  python -m runners.train --gin_file=fast --game=breakout --agent=qr_dqn --steps=1e6
+  python -m runners.train --eval --checkpoint=examples/pong_ddqn.keras"""
+_EVAL_ONLY = ("episodes", "checkpoint", "no_video", "video_minutes", "speed")
+_TRAIN_ONLY = ("fresh", "dry_run", "check")
+
+
+class Parser(argparse.ArgumentParser):
+    """Turns a mistake into one message that suggests the nearest flag."""
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See --help.")
+
+    def parse(self, argv: Sequence[str] | None) -> argparse.Namespace:
+        arguments, unknown = self.parse_known_args(argv)
+        if unknown:
+            flag = unknown[0].partition("=")[0]
+            hint = " Did you mean --gin_file?" if flag.endswith(".gin") else nearest(flag, self._option_string_actions)
+            raise InputError(f"{unknown[0]} is not a flag of this command.{hint}")
+        return arguments
+
+
+def number(low: float, high: float = math.inf, whole: bool = True) -> Callable[[str], float]:
+    """A flag's type, which takes 1e6 and 1_000_000 too."""
+
+    def parse(text: str) -> float:
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        if not (math.isfinite(value) and low <= value <= high) or (whole and not value.is_integer()):
+            limits = f"from {low:,} to {high:,}" if math.isfinite(high) else f"of at least {low:,}"
+            raise argparse.ArgumentTypeError(f"expected a {'whole ' * whole}number {limits}, got {text!r}")
+        return int(value) if whole else value
+
+    return parse
+
+
+def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = Parser(
+        prog="python -m runners.train",
+        description="Train a deep RL agent on Atari or any Gymnasium env, or evaluate one.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument_group("what to train").add_argument
+    add("--gin_file", action="append", default=[], metavar="FILE", help="a config, or a shipped one's name; repeatable")
+    add("--gin_param", "--gin_bindings", action="append", default=[], metavar="'A.b = 1'", help="a binding; repeatable")
+    add("--game", help="an Atari game or a Gymnasium id")
+    add("--agent", help="a name in the registry")
+    add("--steps", help="steps to train for; a larger number extends a run")
+    add("--seed", help="decides everything random")
+    add("--run_dir", metavar="FOLDER", help="default: runs/<config name>, plus what the flags changed")
+    add = parser.add_argument_group("how to run").add_argument
+    add("--fresh", action="store_true", help="move the existing run aside and start again")
+    add("--backend", help="tensorflow or jax; default: KERAS_BACKEND, else tensorflow")
+    add("--threads", type=number(1, 1024), metavar="N", help="most threads to use; default: every usable core")
+    add("--gpu", type=number(-1), metavar="N", help="which GPU to use; -1 for none")
+    add("--eager", action="store_true", help="compile nothing, so that a breakpoint can stop inside a loss")
+    add("--allow_changed_code", action="store_true", help="continue a run although your own modules changed")
+    add("--dry_run", action="store_true", help="build everything, print the plan and the config, write nothing")
+    add("--check", action="store_true", help="test that the config's agent solves probe tasks and resumes exactly")
+    add("--list", action="store_true", help="agents, networks, configs, games and every binding")
+    add = parser.add_argument_group("evaluation").add_argument
+    add("--eval", action="store_true", help="score a policy and record a video")
+    add("--episodes", type=number(1, 100_000), metavar="N", help="whole games in all; default: 10")
+    add("--checkpoint", metavar="WHICH", help="latest (default), best, all, or a policy file")
+    add("--no_video", action="store_true", help="only score")
+    add("--video_minutes", type=number(0.001, whole=False), metavar="M", help="longest video; default: 10")
+    add("--watch", action="store_true", help="play live in a window, following a run that is still training")
+    add("--speed", type=number(0.01, whole=False), metavar="X", help="of --watch; default: 1, real time")
+    arguments = parser.parse(argv)
+    arguments.eval |= arguments.watch
+    for flag in _TRAIN_ONLY if arguments.eval else _EVAL_ONLY:
+        if getattr(arguments, flag):
+            raise InputError(f"--{flag} {'does not go with' if arguments.eval else 'needs'} --eval.")
+    if arguments.speed and not arguments.watch:
+        raise InputError("--speed needs --watch.")
+    return arguments

@@ -1,0 +1,1 @@
+"""From gin files and flags to a checked Config."""

@@ -1,0 +1,162 @@
+"""From bindings to a Config in which every value is checked and takes effect."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from agents.config import Config
+from agents.networks.builder import Network
+from agents.registry import AGENTS, SWITCHES
+from agents.schedules import Schedule
+from envs.atari import Atari
+from envs.filters import Filters, Pipeline
+from envs.game import Game
+from envs.games import parse_game
+from envs.gym import Gym
+from envs.settings import InputError, Settings, choose, nearest
+from runners.config.experiment import Experiment
+from runners.config.gin_files import Binding
+
+GAME_BINDINGS = ("Atari.game", "Gym.game")
+
+
+def known_parts() -> dict[str, type[Settings]]:
+    parts = [Experiment, Atari, Gym, Filters, *(part for recipe in AGENTS.values() for part in recipe.uses)]
+    return {part.__name__: part for part in parts}
+
+
+def cleaned(binding: Binding) -> Any:
+    """The value as its part stores it. Refuses an unknown name, a wrong type or a number out of range."""
+    parts, (part, _, field) = known_parts(), binding.name.rpartition(".")
+    try:
+        if part in parts and field in parts[part].rules():
+            return parts[part].clean(field, binding.value)
+        names = [f"{name}.{other}" for name, kind in parts.items() for other in kind.rules()]
+        moved = [name for name in names if name.endswith(f".{field}")]
+        raise InputError(f"{binding.name} is not a binding.{nearest(binding.name, moved) or nearest(binding.name, names)}")
+    except InputError as error:
+        raise InputError(f"{binding.origin}: {error}" if binding.origin else str(error)) from None
+
+
+def layered(files: Sequence[Binding], overrides: Sequence[Binding]) -> dict[str, Binding]:
+    """The binding that wins for each name: overrides, then what a game id implies, then the files."""
+    game = next((b for b in reversed([*files, *overrides]) if b.name in GAME_BINDINGS), Binding("Atari.game", "pong"))
+    implied = []
+    if game.name == "Atari.game" and (parsed := parse_game(cleaned(game))):
+        implied = [Binding(f"Atari.{field}", value, game.origin) for field, value in parsed.protocol.items()]
+        game = game._replace(value=parsed.rom)
+    chosen = {b.name: b for b in (*files, *implied, *overrides) if b.name not in GAME_BINDINGS}
+    return chosen | {game.name: game}
+
+
+def build_part(kind: type[Settings], bindings: dict[str, Binding]) -> Any:
+    prefix = f"{kind.__name__}."
+    return kind(**{name[len(prefix) :]: cleaned(b) for name, b in bindings.items() if name.startswith(prefix)})
+
+
+def build_game(bindings: dict[str, Binding]) -> tuple[Game, Filters | None]:
+    game: Game = build_part(Atari if "Atari.game" in bindings else Gym, bindings)
+    spec = game.spec()
+    if not spec.is_image:
+        return game, None
+    filters: Filters = build_part(Filters, bindings)
+    for training in (True, False):
+        if chain := filters.chain(training):
+            Pipeline(chain, (spec.frame_shape[0], spec.frame_shape[1])).check(game.screen_shape())
+    return game, filters
+
+
+def resolve(files: Sequence[Binding], overrides: Sequence[Binding] = ()) -> Config:
+    for binding in (*files, *overrides):
+        cleaned(binding)
+    bindings = layered(files, overrides)
+    experiment: Experiment = build_part(Experiment, bindings)
+    recipe = AGENTS[experiment.agent]
+    game, filters = build_game(bindings)
+    kind = "continuous" if game.spec().continuous else "discrete"
+    if kind not in recipe.agent.action_spaces:
+        fitting = ", ".join(name for name, other in AGENTS.items() if kind in other.agent.action_spaces)
+        raise InputError(
+            f"Experiment.agent = {experiment.agent!r} cannot take the {kind} actions of {game.game}. These can: {fitting}."
+        )
+    applied = {name: binding for name, binding in bindings.items() if name not in recipe.agent.ignores}
+    for switch in SWITCHES:
+        if switch not in applied or applied[switch].value is None:
+            applied[switch] = Binding(switch, switch in recipe.switches)
+    parts = [experiment, game, *filter(None, [filters]), *(build_part(part, applied) for part in recipe.uses)]
+    config = Config(parts, recipe.agent.ignores)
+    refuse_unused(bindings.values(), config, f"{experiment.agent} on {game.game}")
+    _check_together(config, bindings)
+    return config
+
+
+def config_from_parts(parts: Iterable[Settings]) -> Config:
+    """The same checks for settings that were made in Python."""
+    bindings = []
+    for part in parts:
+        defaults = {field.name: type(part).clean(field.name, field.default) for field in dataclasses.fields(part)}
+        changed = [name for name in defaults if getattr(part, name) != defaults[name] or name == "game"]
+        bindings += [Binding(f"{type(part).__name__}.{name}", getattr(part, name)) for name in changed]
+    return resolve(bindings)
+
+
+def refuse_unused(bindings: Iterable[Binding], config: Config, user: str) -> None:
+    effective = config.bindings()
+    for binding in bindings:
+        if binding.name in effective or binding.inherited:
+            continue
+        part = binding.name.partition(".")[0]
+        if part not in config.parts:
+            reason = f"{user} does not use {part}, only {', '.join(config.parts)}"
+        elif binding.name in config.ignored:
+            reason = f"{user} does not use it"
+        else:
+            reason = f"the other {part} settings leave it unused (--list explains them)"
+        where = f"{binding.origin}: " if binding.origin else ""
+        raise InputError(f"{where}{binding.name} would have no effect: {reason}.")
+
+
+def schedule_steps(config: Config) -> int:
+    return config[Experiment].schedule_steps or config[Experiment].steps
+
+
+def with_schedule_steps(config: Config, steps: int) -> Config:
+    experiment = dataclasses.replace(config[Experiment], schedule_steps=steps)
+    frozen = Config({**config.parts, "Experiment": experiment}.values(), config.ignored)
+    _check_schedules(frozen)
+    return frozen
+
+
+def level_game(game: Game, level: dict[str, Any]) -> Game:
+    """`game` with one entry of Experiment.eval_levels applied."""
+    for field in level:
+        choose("A key of Experiment.eval_levels", field, type(game).rules())
+    changed = dataclasses.replace(game, **level)
+    ours, theirs = game.spec(), changed.spec()
+    if (ours.observation_shape, ours.num_actions, ours.continuous) != (
+        theirs.observation_shape,
+        theirs.num_actions,
+        theirs.continuous,
+    ):
+        raise InputError(f"Experiment.eval_levels: {level} has other observations or actions than {game.game}.")
+    return changed
+
+
+def _check_together(config: Config, bindings: dict[str, Binding]) -> None:
+    experiment, game, network = config[Experiment], config[Game], config.get(Network)
+    AGENTS[experiment.agent].memory.size_bytes(config, game.spec(), game.num_envs)
+    for level in experiment.eval_levels:
+        level_game(game, level)
+    if network and network.torso_for(game.spec()) != network.torso:
+        if "Network.torso" in bindings and not bindings["Network.torso"].inherited:
+            raise InputError(f"Network.torso = {network.torso!r} needs pictures, and {game.game} gives none. Use 'mlp'.")
+        config.parts["Network"] = dataclasses.replace(network, torso="mlp")
+
+
+def _check_schedules(config: Config) -> None:
+    for name in config.bindings():
+        part, _, field = name.partition(".")
+        if isinstance(schedule := getattr(config.parts[part], field), Schedule):
+            steps = schedule.steps(schedule_steps(config))
+            if steps != sorted(steps):
+                raise InputError(f"{name} = {schedule.literal}: the positions must rise, but they are {steps}.")

@@ -1,0 +1,1 @@
+"""Scoring, filming and watching a policy."""

@@ -1,0 +1,128 @@
+"""Whole games, played for their scores, in constant memory."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from agents import backend
+from agents.exploration import epsilon_greedy, sample_softmax
+from agents.q_learning import best_values
+from envs.env import Env
+from envs.protocol import Episode, Observation, Transition
+from runners.storage.policies import Card, Policy
+
+MOST_ENVS = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Player:
+    """An agent in training, or a saved policy. `assess` gives outputs and predicted returns, which may be NaN."""
+
+    assess: Callable[[Observation], tuple[np.ndarray, np.ndarray]]
+    card: Card
+
+    @classmethod
+    def of(cls, policy: Policy) -> "Player":
+        forward = backend.current().compile_forward(policy.model, policy.model.variables)
+
+        def assess(observation: Observation) -> tuple[np.ndarray, np.ndarray]:
+            outputs = forward(observation.array)
+            if policy.card.output_kind == "q_values":
+                return outputs, best_values(outputs, observation.mask)
+            return outputs, np.full(len(outputs), np.nan)
+
+        return cls(assess, policy.card)
+
+    def choose(self, outputs: np.ndarray, mask: np.ndarray | None, random: np.random.Generator) -> np.ndarray:
+        if self.card.output_kind == "q_values":
+            return epsilon_greedy(outputs, mask, self.card.epsilon, random)
+        return sample_softmax(outputs, mask, random) if self.card.output_kind == "logits" else outputs
+
+
+class Spectator(Protocol):
+    """Follows env 0's first game."""
+
+    def look(self) -> None:
+        """The step is over, and no game has restarted yet."""
+
+    def show(self, observation: Observation, outputs: np.ndarray, transition: Transition, score: float) -> None: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Scores:
+    """`predicted_q` and `discounted_return` are means over the same states, in the learner's rewards."""
+
+    games: Sequence[Episode]
+    predicted_q: float | None
+    discounted_return: float
+
+    @property
+    def scores(self) -> list[float]:
+        return [game.score for game in self.games]
+
+    @property
+    def episodes(self) -> int:
+        return len(self.games)
+
+    @property
+    def mean_score(self) -> float:
+        return float(np.mean(self.scores))
+
+    @property
+    def std_score(self) -> float:
+        return float(np.std(self.scores))
+
+    @property
+    def capped(self) -> int:
+        return sum(game.truncated for game in self.games)
+
+    def row(self) -> dict[str, float | None]:
+        names = ("episodes", "mean_score", "std_score", "predicted_q", "discounted_return", "capped")
+        return {name: getattr(self, name) for name in names}
+
+
+class Interrupted(Exception):
+    """Somebody asked to stop before the games were over."""
+
+
+def play(
+    env: Env,
+    player: Player,
+    episodes: int,
+    seed: Sequence[int],
+    steps: int | None = None,
+    spectator: Spectator | None = None,
+    should_stop: Callable[[], bool] = lambda: False,
+) -> Scores:
+    """Each env has a fixed quota of games, and finishes those it starts: the first to end would be the short ones."""
+    env.reset(*seed)
+    random, discount = np.random.default_rng([*seed, *b"choices"]), player.card.discount
+    quotas = np.bincount(np.arange(episodes) % env.num_envs, minlength=env.num_envs)
+    games: list[Episode] = []
+    # The sum of every state's return is the sum of each reward times its trace, so no game has to be stored.
+    traces, predicted, returned, states, played = np.zeros(env.num_envs), 0.0, 0.0, 0, 0
+    while (counted := quotas > 0).any():
+        if should_stop():
+            raise Interrupted
+        observation, score = env.observation, env.scores[0]
+        outputs, values = player.assess(observation)
+        env.send(player.choose(outputs, observation.mask, random))
+        transition = env.receive(spectator.look if spectator else None)
+        played += env.num_envs
+        traces = counted * (discount * traces + 1)
+        predicted, states = predicted + values[counted].sum(dtype=np.float64), states + int(counted.sum())
+        returned += traces @ transition.rewards
+        if (cut := transition.truncated & counted).any():  # what a capped game had left to earn can only be estimated
+            returned += discount * traces[cut] @ np.nan_to_num(player.assess(transition.successor)[1][cut])
+        traces[transition.terminated | transition.truncated] = 0
+        if spectator:
+            spectator.show(observation, outputs, transition, score)
+            spectator = None if transition.game_over[0] else spectator
+        for game in transition.episodes:
+            if counted[game.env]:
+                games.append(game)
+                quotas[game.env] = 0 if steps and played >= steps else quotas[game.env] - 1
+    games.sort(key=lambda game: game.env)
+    return Scores(games, None if np.isnan(predicted) else float(predicted / states), float(returned / states))

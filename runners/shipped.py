@@ -1,0 +1,27 @@
+"""The configs and policies that come with Qcade."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent
+ROOT = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent  # installed, or a checkout
+CONFIG_FOLDER = ROOT / "gin"
+
+# By name, so that a user's own file in gin/ is still treated as theirs.
+_AGENTS = ("dqn", "ddqn", "qr_dqn", "pg", "c51", "rainbow", "munchausen", "pqn", "ppo", "ddpg")
+CONFIGS = (
+    *_AGENTS,
+    *("prioritized_ddqn", "rainbow_data_efficient", "mspacman_dqn_110x84", "fast"),
+    *(f"pong_{agent}" for agent in ("dqn", "ddqn", "qr_dqn", "pg", "rainbow", "pqn", "ppo")),
+    *("cartpole_ddqn", "cartpole_ppo", "pendulum_ddpg"),
+)
+
+
+def find(name: str, folder: str, suffix: str) -> Path | None:
+    """The shipped file that `gin/pong_ddqn.gin`, `pong_ddqn.gin` or `pong_ddqn` means."""
+    stem = name.replace("\\", "/").removeprefix("./").removeprefix(f"{folder}/").removesuffix(suffix)
+    return next((path for path in (ROOT / folder).glob(f"*{suffix}") if path.stem == stem), None)
+
+
+def is_config(path: Path) -> bool:
+    original = CONFIG_FOLDER / path.name
+    return path.stem in CONFIGS and original.is_file() and original.read_bytes() == path.read_bytes()

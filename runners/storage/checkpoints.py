@@ -1,0 +1,112 @@
+"""Checkpoints. Each is one state file, plus chunks of replay that it shares with its neighbours."""
+
+import contextlib
+import hashlib
+import shutil
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zstandard
+
+from agents.memory.streams import Streams
+from envs.protocol import State
+from envs.settings import InputError
+from runners.storage.atomic import atomic
+from runners.storage.state_file import DAMAGE, read_state, write_state
+
+COMPRESSION_LEVEL = 1
+
+
+class Checkpoints:
+    def __init__(self, folder: Path, kept: int) -> None:
+        self.folder, self._replay_folder, self._kept = folder, folder / "replay", kept
+        self._chunks: list[dict[str, Any]] = []  # oldest first
+
+    def paths(self) -> list[Path]:
+        """Newest first."""
+        found = (path for path in self.folder.glob("*.zip") if path.stem.isdigit())
+        return sorted(found, key=lambda path: int(path.stem), reverse=True)
+
+    def save(self, step: int, state: State, streams: Streams | None) -> None:
+        chunks = [] if streams is None else self._extended(streams)
+        write_state(self.folder / f"{step}.zip", state | {"chunks": chunks})
+        self._chunks = chunks
+        self._prune()
+
+    def newest(self, warn: Callable[[str], None]) -> State | None:
+        """The newest checkpoint that is whole. Its `memory` is None if the replay was dropped."""
+        problems = []
+        for path in self.paths():
+            try:
+                state = read_state(path)
+                if state["chunks"] and not self._replay_folder.exists():
+                    return state | {"memory": None, "chunks": []}
+                for chunk in state["chunks"]:
+                    if _digest(self._replay_folder / chunk["file"]) != chunk["sha256"]:
+                        raise ValueError(f"the checksum of replay/{chunk['file']} is wrong")
+            except DAMAGE as error:
+                problems.append(f"{path} is damaged ({error})")
+                continue
+            for problem in problems:
+                warn(f"{problem}; continuing from {path.name}.")
+            return state
+        if problems:
+            raise InputError(
+                f"{'; '.join(problems)}. Restore the files from a backup, or start again with --fresh. If only replay "
+                f"is damaged, remove {self._replay_folder} to go on with an empty one."
+            )
+        return None
+
+    def load_replay(self, state: State, streams: Streams) -> None:
+        """Decompresses straight into the replay's own arrays."""
+        self._chunks = state["chunks"]
+        for chunk in self._chunks:
+            with zstandard.open(self._replay_folder / chunk["file"], "rb") as file:
+                for view in streams.views(np.array(chunk["starts"]), np.array(chunk["stops"])):
+                    while len(view):
+                        if not (count := file.readinto(view)):
+                            raise EOFError(f"{chunk['file']} ends too soon")
+                        view = view[count:]
+
+    def discard_after(self, step: int) -> None:
+        for path in self.paths():
+            if int(path.stem) > step:
+                path.unlink()
+
+    def drop_replay(self) -> None:
+        if self._replay_folder.exists():  # renamed first: half a folder would read as damage
+            shutil.rmtree(self._replay_folder.rename(self.folder / f"dropped-{uuid.uuid4().hex}"))
+
+    def _extended(self, streams: Streams) -> list[dict[str, Any]]:
+        """The chunks that hold today's replay, after writing one with the rows that are new."""
+        oldest = np.maximum(0, streams.counts - streams.slots)
+        starts = np.maximum(oldest, self._chunks[-1]["stops"] if self._chunks else 0)
+        chunks = [chunk for chunk in self._chunks if (np.array(chunk["stops"]) > oldest).any()]
+        if (starts == streams.counts).all():
+            return chunks
+        path = self._replay_folder / f"{streams.counts.sum()}-{uuid.uuid4().hex[:8]}.zst"
+        compressor = zstandard.ZstdCompressor(COMPRESSION_LEVEL)
+        with atomic(path) as temporary, zstandard.open(temporary, "wb", compressor) as file:
+            for view in streams.views(starts, streams.counts):
+                file.write(view)
+        new = {"file": path.name, "sha256": _digest(path), "starts": starts.tolist(), "stops": streams.counts.tolist()}
+        return [*chunks, new]
+
+    def _prune(self) -> None:
+        paths, needed = self.paths(), {chunk["file"] for chunk in self._chunks}
+        for path in paths[self._kept :]:
+            path.unlink()
+        for path in paths[: self._kept]:
+            with contextlib.suppress(*DAMAGE):
+                needed |= {chunk["file"] for chunk in read_state(path, arrays=False)["chunks"]}
+        for path in self._replay_folder.glob("*.zst"):
+            if path.name not in needed:
+                path.unlink()
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,50 @@
+"""Nested state as one zip file: JSON for the structure, .npy for arrays, a CRC-32 on each. No pickle."""
+
+import json
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from envs.protocol import State
+from runners.storage.atomic import atomic
+from runners.storage.folder import FORMAT, check_format
+
+_STRUCTURE, _ARRAY = "state.json", "__array__"
+
+# What reading a damaged zip file can raise.
+DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
+
+
+def write_state(path: Path, state: State) -> None:
+    with atomic(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+
+        def store(value: Any) -> Any:
+            if isinstance(value, np.generic):
+                return value.item()
+            member = zipfile.ZipInfo(f"{len(archive.filelist)}.npy")
+            # Weights do not compress, and trying takes seconds.
+            member.compress_type = zipfile.ZIP_STORED if value.dtype == np.float32 else zipfile.ZIP_DEFLATED
+            with archive.open(member, "w", force_zip64=True) as file:
+                np.lib.format.write_array(file, value, allow_pickle=False)
+            return {_ARRAY: member.filename}
+
+        archive.writestr(_STRUCTURE, json.dumps({"format": FORMAT} | state, default=store))
+
+
+def read_state(path: Path, arrays: bool = True) -> State:
+    with zipfile.ZipFile(path) as archive:
+
+        def load(node: dict[str, Any]) -> Any:
+            if _ARRAY not in node:
+                return node
+            with archive.open(node[_ARRAY]) as file:
+                return np.lib.format.read_array(file, allow_pickle=False)
+
+        structure = archive.read(_STRUCTURE)
+        check_format(json.loads(structure)["format"], path)
+        if arrays and (damaged := archive.testzip()):
+            raise zipfile.BadZipFile(f"the checksum of {damaged} is wrong")
+        return dict(json.loads(structure, object_hook=load if arrays else None))

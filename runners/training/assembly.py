@@ -1,0 +1,94 @@
+"""Builds a run's parts from its config. It writes nothing."""
+
+import contextlib
+from typing import NamedTuple
+
+import numpy as np
+
+from agents.base import Agent, Blueprint
+from agents.config import Config
+from agents.experience import Memory
+from agents.memory.replay import Replay
+from agents.networks.builder import Network
+from agents.networks.scaling import Scaling, measure_scaling
+from agents.networks.transfer import Transfer, scaling_of
+from agents.registry import AGENTS
+from envs.env import Env
+from envs.filters import Filters
+from envs.game import Game
+from envs.protocol import Observation, State, random_actions
+from runners.config.experiment import Experiment
+from runners.config.resolve import schedule_steps
+from runners.evaluation.play import Player
+from runners.storage.policies import Policy, load_policy
+from runners.training.loop import Loop
+
+_SURVEY_ENVS, _SURVEY_STEPS = 2, 1000
+
+
+class Survey(NamedTuple):
+    """What random play showed, before any network was built. It never changes afterwards."""
+
+    held_out: Observation
+    scaling: Scaling | None
+
+    @classmethod
+    def from_state(cls, state: list) -> "Survey":
+        return cls(Observation(*state[0]), state[1] and Scaling(*state[1]))
+
+
+def build_env(config: Config, num_envs: int, threads: int, training: bool, game: Game | None = None) -> Env:
+    filters = config.get(Filters)
+    return (game or config[Game]).build(num_envs, filters.chain(training) if filters else (), threads)
+
+
+def take_survey(config: Config, threads: int, source: Policy | None = None) -> Survey:
+    experiment, spec = config[Experiment], config[Game].spec()
+    random = np.random.default_rng([experiment.seed, *b"survey"])
+    seen = []
+    with contextlib.closing(build_env(config, _SURVEY_ENVS, threads, training=True)) as env:
+        env.reset(experiment.seed, *b"survey games")
+        while len(seen) * _SURVEY_ENVS < max(_SURVEY_STEPS, experiment.test_states):
+            seen.append(env.observation)
+            env.step(random_actions(spec, env.observation, random))
+    arrays = np.concatenate([observation.array for observation in seen])
+    chosen = random.choice(len(arrays), experiment.test_states, replace=False)
+    masks = np.concatenate([o.mask for o in seen if o.mask is not None])[chosen] if spec.masked else None
+    scaling = measure_scaling(spec, arrays.reshape(len(arrays), spec.history, *spec.frame_shape)[:, -1])
+    centred = config[Network].center_inputs
+    if source:  # its weights expect inputs as it had them; another game has another background
+        inherited = scaling_of(source.model, spec)
+        centred = inherited is not None
+        scaling = inherited if inherited and source.card.game == config[Game].game else scaling
+    return Survey(Observation(arrays[chosen], masks), scaling if centred else None)
+
+
+def build_agent(config: Config, scaling: Scaling | None, source: Policy | None = None, eager: bool = False) -> Agent:
+    experiment = config[Experiment]
+    blueprint = Blueprint(
+        config, config[Game].spec(), experiment.seed, schedule_steps(config), scaling, source and source.model, eager
+    )
+    return AGENTS[experiment.agent].build_agent(blueprint)
+
+
+def build_memory(agent: Agent, num_envs: int) -> Memory:
+    config, blueprint = agent.config, agent.blueprint
+    return AGENTS[config[Experiment].agent].memory(
+        config, agent.spec, num_envs, discount=agent.discount, seed=blueprint.seed, schedule_steps=blueprint.schedule_steps
+    )
+
+
+def assemble(config: Config, threads: int = 1, eager: bool = False, saved: State | None = None) -> tuple[Loop, Survey]:
+    """The loop, neither started nor restored. A checkpoint stands in for the survey and for files it has outgrown."""
+    game, replay, source, expert = config[Game], config.get(Replay), None, None
+    if (path := config[Transfer].policy) and not saved:
+        source = load_policy(path, "Transfer.policy")
+        source.check_fits(game, "Transfer.policy", same_game=False)
+    if replay and replay.warmup_policy and (not saved or saved["loop"]["step"] < replay.warmup_steps):
+        policy = load_policy(replay.warmup_policy, "Replay.warmup_policy")
+        policy.check_fits(game, "Replay.warmup_policy")
+        expert = Player.of(policy)
+    survey = Survey.from_state(saved["survey"]) if saved else take_survey(config, threads, source)
+    agent = build_agent(config, survey.scaling, source, eager)
+    env = build_env(config, game.num_envs, threads, training=True)
+    return Loop(env, agent, build_memory(agent, game.num_envs), replay.warmup_steps if replay else 0, expert), survey

@@ -1,0 +1,85 @@
+"""Training from the command line: flags in, exit status out."""
+
+import argparse
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from envs.settings import InputError
+from runners import shipped
+from runners.config.command_line import overrides
+from runners.config.gin_files import read_gin_files
+from runners.config.render import catalogue
+from runners.config.request import Request, make_request
+from runners.storage.folder import RunFolder
+from runners.training.checks import check_command
+from runners.training.launch import Options, Result, launch
+from runners.training.tally import Diverged
+
+
+def shell_command(*words: object) -> str:
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([str(word) for word in words])
+
+
+def request_from(arguments: argparse.Namespace) -> Request:
+    run_dir = Path(arguments.run_dir).expanduser() if arguments.run_dir else None
+    if arguments.gin_file:
+        files = read_gin_files(arguments.gin_file)
+    elif run_dir and (record := RunFolder(run_dir).read_record()):
+        files = read_gin_files([RunFolder(run_dir).config])
+        files.names = [record["name"]]
+    elif arguments.agent:  # its paper's settings; a misspelt name is refused with the bindings
+        files = read_gin_files([arguments.agent] if arguments.agent in shipped.CONFIGS else [])
+    else:
+        raise InputError("Say what to train, as in --gin_file=gin/pong_ddqn.gin. --list shows the shipped configs.")
+    return make_request(files, overrides(arguments), run_dir)
+
+
+def train_command(arguments: argparse.Namespace, threads: int) -> int:
+    if arguments.list:
+        read_gin_files(arguments.gin_file)  # their imports may register more
+        print("\n".join(catalogue()))
+        return 0
+    request = request_from(arguments)
+    if arguments.check:
+        return check_command(request.config)
+    options = Options(threads, arguments.fresh, arguments.dry_run, arguments.eager, arguments.allow_changed_code)
+    try:
+        result = launch(request, options)
+    except Diverged as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        print(
+            f"Error: writing to {request.run_dir} failed: {error}. The last checkpoint is whole. "
+            "Mend the cause, then run the same command to continue.",
+            file=sys.stderr,
+        )
+        return 1
+    if not arguments.dry_run:
+        print(_farewell(result, arguments.backend))
+    return 128 + result.signal if result.signal and result.status == "stopped" else 0
+
+
+def _farewell(result: Result, backend: str | None) -> str:
+    score = "" if result.recent_score is None else f", with a recent training score of {result.recent_score:.1f}"
+    again = " Run the same command to continue." if result.status == "stopped" else ""
+    # `make train` never activates its environment, so a bare `python` might be another one.
+    python, tensorboard = (_program(name) for name in (Path(sys.executable).name, "tensorboard"))
+    flags = [f"--run_dir={result.run_dir}", "--eval", *([f"--backend={backend}"] if backend else [])]
+    return (
+        f"{'Finished' if result.status == 'finished' else 'Saved and stopped'} at step {result.step:,}{score}.{again}\n"
+        f"Score it and record a video:  {shell_command(python, '-m', 'runners.train', *flags)}\n"
+        f"See its curves:               {shell_command(tensorboard, '--logdir', result.run_dir)}"
+    )
+
+
+def _program(name: str) -> str | Path:
+    folder = Path(sys.executable).parent
+    if str(folder) in os.get_exec_path() or not (folder / name).exists():
+        return name
+    return (folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder) / name

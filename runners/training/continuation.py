@@ -1,0 +1,54 @@
+"""Whether a request may continue the run that is already in its folder."""
+
+import dataclasses
+from typing import Any
+
+from agents.config import Config
+from agents.updates import Optimizer
+from envs.settings import InputError
+from runners.config.experiment import Experiment
+from runners.config.gin_files import read_gin_files
+from runners.config.request import Request
+from runners.config.resolve import resolve, schedule_steps, with_schedule_steps
+from runners.storage.folder import RunFolder
+
+_NEW_RUN = "To start a new run, give another --run_dir, or add --fresh, which moves this one aside."
+
+
+def frozen(request: Request, default_steps: int) -> Request:
+    """The request with the span of its schedules settled."""
+    steps = request.config[Experiment].schedule_steps or default_steps
+    return dataclasses.replace(request, config=with_schedule_steps(request.config, steps))
+
+
+def continued(request: Request, folder: RunFolder, record: dict[str, Any], allow_changed_code: bool) -> Request:
+    """The request under the run's own schedules. Refuses any change that would affect learning."""
+    if not folder.config.exists():
+        raise InputError(f"{folder.config} is missing, so there is no telling what this run is. {_NEW_RUN}")
+    bindings = read_gin_files([folder.config], run_imports=False).bindings
+    saved = resolve([binding._replace(inherited=True) for binding in bindings])
+    request = frozen(request, schedule_steps(saved))
+    if differences := _differences(with_schedule_steps(saved, schedule_steps(saved)), request.config):
+        raise InputError(f"{folder.path} holds a run with other settings:\n" + "".join(differences) + _NEW_RUN)
+    before, now = record["modules"], request.code.hashes
+    changed = sorted(name for name in before.keys() | now.keys() if before.get(name) != now.get(name))
+    if changed and not allow_changed_code:
+        raise InputError(
+            f"Your code has changed since {folder.path} was trained: {', '.join(changed)}. "
+            f"Add --allow_changed_code to continue with it. {_NEW_RUN}"
+        )
+    steps, rate, span = request.config[Experiment].steps, request.config[Optimizer].learning_rate, schedule_steps(saved)
+    later = [record["step"], *(step for step in rate.steps(span) if step > record["step"])]
+    if steps > max(saved[Experiment].steps, record["step"]) and not any(rate.at(int(step), span) for step in later):
+        raise InputError(
+            f"Optimizer.learning_rate has reached 0 in {folder.path}, so Experiment.steps = {steps:,} would teach it "
+            f"nothing more. {_NEW_RUN} Transfer.policy can start it from this run's latest.keras."
+        )
+    return request
+
+
+def _differences(saved: Config, requested: Config) -> list[str]:
+    old, new = saved.bindings(neutral=False), requested.bindings(neutral=False)
+    names = [name for name in old | new if old.get(name, ...) != new.get(name, ...)]
+    shared = [name for name in names if name in old and name in new]  # the rest follow from these
+    return [f"  {name} was {old.get(name, 'unused')!r}, now {new.get(name, 'unused')!r}\n" for name in shared or names]

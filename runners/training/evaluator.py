@@ -1,0 +1,42 @@
+"""Evaluation during training, on envs and seeds of its own."""
+
+from collections.abc import Callable
+from typing import Any
+
+from agents.config import Config
+from envs.env import Env
+from envs.game import Game
+from runners.config.experiment import Experiment
+from runners.config.resolve import level_game
+from runners.evaluation.play import MOST_ENVS, Player, Scores, play
+from runners.training.assembly import build_env
+
+MAIN_LEVEL = ""
+
+
+def level_name(level: dict[str, Any]) -> str:
+    return ", ".join(f"{field}={value}" for field, value in level.items())
+
+
+class Evaluator:
+    def __init__(self, config: Config, threads: int) -> None:
+        self._config, self._threads = config, threads
+        self._envs: dict[str, Env] = {}  # built when first needed, to keep the launch short
+
+    def __call__(self, player: Player, step: int, should_stop: Callable[[], bool] = lambda: False) -> dict[str, Scores]:
+        """Scores by level name."""
+        experiment, results = self._config[Experiment], {}
+        for level in ({}, *experiment.eval_levels):
+            name = level_name(level)
+            if name not in self._envs:
+                game, num_envs = level_game(self._config[Game], level), min(experiment.eval_episodes, MOST_ENVS)
+                self._envs[name] = build_env(self._config, num_envs, self._threads, training=False, game=game)
+            seed = (experiment.seed, step, *b"evaluation")
+            results[name] = play(
+                self._envs[name], player, experiment.eval_episodes, seed, experiment.eval_steps, should_stop=should_stop
+            )
+        return results
+
+    def close(self) -> None:
+        for env in self._envs.values():
+            env.close()

@@ -1,0 +1,51 @@
+"""The one loop that trains every single-process agent."""
+
+import numpy as np
+
+from agents.base import Agent
+from agents.experience import Decision, Lesson, Memory
+from envs.env import Env
+from envs.protocol import Episode, Observation, State, random_actions
+from runners.evaluation.play import Player
+
+
+class Loop:
+    def __init__(self, env: Env, agent: Agent, memory: Memory, warmup_steps: int = 0, expert: Player | None = None):
+        self.env, self.agent, self.memory = env, agent, memory
+        self.step = 0
+        self._warmup_steps, self._expert = warmup_steps, expert
+        self._random = np.random.default_rng([agent.blueprint.seed, *b"warm-up"])
+
+    def start(self) -> None:
+        self.env.reset(self.agent.blueprint.seed, *b"train")
+
+    def iterate(self) -> tuple[list[Episode], list[Lesson]]:
+        """One step of every env, and the updates that are due. Afterwards nothing is in flight."""
+        observation = self.env.observation
+        decision = self.agent.act(observation, self.step)
+        if self.step < self._warmup_steps:
+            decision = Decision(self._warmup_actions(observation), decision.extras)
+        self.env.send(decision.actions)  # the emulator runs while the agent learns
+        lessons = []
+        for batch in self.memory.due_batches(self.step):
+            lessons.append(self.agent.learn(batch, self.step))
+            self.memory.feedback(batch, lessons[-1])
+        transition = self.env.receive()
+        self.memory.add(observation, decision, transition)
+        self.step += self.env.num_envs
+        return transition.episodes, lessons
+
+    def state(self) -> State:
+        return {"step": self.step, "env": self.env.state(), "random": self._random.bit_generator.state}
+
+    def restore(self, state: State) -> None:
+        self.step, self._random.bit_generator.state = state["step"], state["random"]
+        self.env.restore(state["env"])
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _warmup_actions(self, observation: Observation) -> np.ndarray:
+        if self._expert is None:
+            return random_actions(self.env.spec, observation, self._random)
+        return self._expert.choose(self._expert.assess(observation)[0], observation.mask, self._random)

@@ -1,0 +1,115 @@
+"""What a run will need and do, worked out before it starts."""
+
+import shutil
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import zstandard
+
+from agents.config import Config
+from agents.memory.replay import Replay
+from agents.memory.rollout import Rollout
+from agents.networks.builder import Network
+from agents.registry import AGENTS
+from agents.updates import Optimizer
+from envs.filters import Filters
+from envs.game import Game
+from envs.settings import InputError
+from runners.config.experiment import Experiment
+from runners.config.request import Request
+from runners.config.resolve import schedule_steps
+from runners.machine import available_memory_bytes, show_bytes
+from runners.storage.checkpoints import COMPRESSION_LEVEL
+from runners.training.assembly import Survey
+from runners.training.loop import Loop
+
+_LIBRARY_BYTES = 700e6  # Python, the backend and its compiled functions
+_ENV_BYTES = 2e6
+_FLOAT_COPIES = 24  # bytes held during an update for each byte of a batch of stacks
+_POLICY_FILES = 20
+
+
+def experience_bytes(config: Config) -> int:
+    game = config[Game]
+    return AGENTS[config[Experiment].agent].memory.size_bytes(config, game.spec(), game.num_envs)
+
+
+def memory_bytes(config: Config) -> int:
+    """An estimate of the whole process at its largest."""
+    game, replay, rollout = config[Game], config.get(Replay), config.get(Rollout)
+    stack_bytes = game.spec().history * game.spec().frame_bytes
+    batch = replay.batch_size if replay else rollout.length_steps * game.num_envs // rollout.minibatches if rollout else 0
+    stacks = batch + game.num_envs + config[Experiment].test_states
+    return int(experience_bytes(config) + _LIBRARY_BYTES + game.num_envs * _ENV_BYTES + stacks * stack_bytes * _FLOAT_COPIES)
+
+
+def check_memory(config: Config) -> None:
+    needed, available = memory_bytes(config), available_memory_bytes() + _LIBRARY_BYTES / 2  # half is loaded by now
+    if needed <= available:
+        return
+    advice = f"Lower {type(config[Game]).__name__}.num_envs, the frame_shape, or the size of a batch or rollout."
+    if replay := config.get(Replay):
+        stored = experience_bytes(config)
+        fitting = int(0.95 * (available - needed + stored) * replay.capacity / stored) // 1000 * 1000
+        if fitting > 0:
+            advice = f"Replay.capacity = {replay.capacity:,} is too large; Replay.capacity = {fitting:_} would fit."
+    raise InputError(f"This run needs {show_bytes(needed)} of memory, and {show_bytes(available)} is available. {advice}")
+
+
+def replay_disk_bytes(config: Config) -> int:
+    """Before compression. Older checkpoints hold on to rows that the replay has overwritten."""
+    replay, experiment = config.get(Replay), config[Experiment]
+    if replay is None:
+        return 0
+    overlap = experiment.checkpoints_kept * min(replay.capacity, experiment.checkpoint_period_steps)
+    return experience_bytes(config) * min(experiment.steps, replay.capacity + overlap) // replay.capacity
+
+
+def disk_bytes(loop: Loop, survey: Survey) -> int:
+    agent, frames = loop.agent, survey.held_out.array.tobytes()
+    # Stacks repeat their frames as replay does not, and skilled play varies more than random play.
+    ratio = min(1, 2 * len(zstandard.compress(frames, COMPRESSION_LEVEL)) / len(frames))
+    state = 4 * sum(int(np.prod(variable.shape)) for group in agent.variables.values() for variable in group)
+    checkpoints = (agent.config[Experiment].checkpoints_kept + 1) * state
+    return int(ratio * replay_disk_bytes(agent.config) + checkpoints + 4 * _POLICY_FILES * agent.network.count_params())
+
+
+def plan_lines(request: Request, loop: Loop, survey: Survey, record: dict[str, Any]) -> Iterator[str]:
+    config, agent, hardware = request.config, loop.agent, record["hardware"]
+    experiment, game, replay, filters = config[Experiment], config[Game], config.get(Replay), config.get(Filters)
+    processor = f"{hardware['cpu']}, {hardware['threads']} thread{'s' * (hardware['threads'] > 1)}"
+    device = f"GPU {hardware['gpu']}" if hardware["gpu"] else "no GPU found, so training on the CPU"
+    store = f"replay of {replay.capacity:,} steps" if replay else "rollout"
+    rows = {
+        "Run": f"{request.run_dir}: {experiment.steps:,} steps, seed {experiment.seed}, {game.num_envs} envs",
+        "Game": game.describe(),
+        "Filters": filters and "; ".join(f"{k}: {', '.join(v)}" for k, v in filters.literals().items() if v),
+        "Agent": f"{experiment.agent} ({AGENTS[experiment.agent].summary})",
+        "Network": f"{config[Network].torso}, {agent.network.count_params():,} parameters",
+        "Transfer": agent.transfer_note,
+        "Device": f"{device} ({processor}), with {record['backend']}",
+        "Memory": f"{show_bytes(experience_bytes(config))} for the {store}; about {show_bytes(memory_bytes(config))} in all",
+        "Disk": f"about {show_bytes(disk_bytes(loop, survey))}",
+    }
+    return (f"{label + ':':<10}{text}" for label, text in rows.items() if text)
+
+
+def notices(request: Request, loop: Loop, survey: Survey) -> Iterator[str]:
+    config = request.config
+    experiment, replay, rollout = config[Experiment], config.get(Replay), config.get(Rollout)
+    budget = f"Experiment.steps = {experiment.steps:,}"
+    yield from request.notices
+    if replay and experiment.steps <= replay.warmup_steps:
+        yield f"{budget} ends within Replay.warmup_steps = {replay.warmup_steps:,}, so nothing will be learned."
+    if rollout and experiment.steps <= rollout.length_steps * config[Game].num_envs:
+        yield f"{budget} ends within the first rollout (Rollout.length_steps), so nothing will be learned."
+    for field, act in (("eval_period_steps", "evaluates"), ("checkpoint_period_steps", "saves")):
+        if experiment.steps < getattr(experiment, field):
+            yield f"{budget} is less than Experiment.{field} = {getattr(experiment, field):,}; the last step {act} anyway."
+    rate, span = config[Optimizer].learning_rate, schedule_steps(config)
+    if rate.levels[-1] == 0 and rate.steps(span)[-1] < experiment.steps:
+        yield f"Optimizer.learning_rate is 0 from step {int(rate.steps(span)[-1]):,} on, short of {budget}."
+    free = shutil.disk_usage(next(p for p in (request.run_dir, *request.run_dir.absolute().parents) if p.exists())).free
+    if free < disk_bytes(loop, survey):
+        yield f"Only {show_bytes(free)} of disk is free, which may not be enough."

@@ -1,0 +1,67 @@
+"""Running totals of a run: games, updates, and the losses since the last row of metrics."""
+
+import collections
+import math
+
+import numpy as np
+
+from agents.experience import Lesson
+from envs.protocol import Episode, State
+from runners.config.experiment import RECENT_GAMES
+
+_MOST_PENDING = 256
+
+
+class Diverged(ArithmeticError):
+    def __init__(self, step: int, what: str = "the loss is not finite") -> None:
+        super().__init__(
+            f"At step {step:,}, {what}. The likely cause is too high an Optimizer.learning_rate, no "
+            "Optimizer.max_gradient_norm, or huge rewards or observations. The last good checkpoint is kept."
+        )
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.episodes, self.updates = 0, 0
+        self.recent: collections.deque[float] = collections.deque(maxlen=RECENT_GAMES)
+        self._sums: dict[str, float] = {}
+        self._lessons_summed = 0
+        self._pending: list[tuple[int, dict]] = []  # metrics still on the device: reading one would wait for it
+
+    @property
+    def recent_score(self) -> float | None:
+        return sum(self.recent) / len(self.recent) if self.recent else None
+
+    def add(self, step: int, episodes: list[Episode], lessons: list[Lesson]) -> None:
+        self.episodes += len(episodes)
+        self.recent.extend(episode.score for episode in episodes)
+        self.updates += sum(lesson.updates for lesson in lessons)
+        self._pending += [(step, lesson.metrics) for lesson in lessons]
+        if len(self._pending) >= _MOST_PENDING:
+            self.settle()
+
+    def settle(self) -> None:
+        """Reads the pending metrics. Raises Diverged, with the first step whose loss was not finite."""
+        pending, self._pending = self._pending, []
+        for step, metrics in pending:
+            means = {name: float(np.asarray(values).mean(dtype=np.float64)) for name, values in metrics.items()}
+            if not math.isfinite(means.get("loss", 0)):
+                raise Diverged(step)
+            self._sums = {name: self._sums.get(name, 0) + value for name, value in means.items()}
+            self._lessons_summed += 1
+
+    def take_means(self) -> dict[str, float]:
+        self.settle()
+        means = {name: total / self._lessons_summed for name, total in self._sums.items()}
+        self._sums, self._lessons_summed = {}, 0
+        return means
+
+    def state(self) -> State:
+        self.settle()
+        counts = {"episodes": self.episodes, "updates": self.updates, "lessons_summed": self._lessons_summed}
+        return counts | {"recent": list(self.recent), "sums": self._sums}
+
+    def restore(self, state: State) -> None:
+        self.episodes, self.updates, self._lessons_summed = state["episodes"], state["updates"], state["lessons_summed"]
+        self.recent.extend(state["recent"])
+        self._sums = state["sums"]
