@@ -49,9 +49,14 @@ def panel(game: Game, plot: Plot, labels: Sequence[str]) -> Panel | None:
     published = {one.label: one.scores for one in game.published if source == SCORE_BY_FRAMES}
     if plot == SCORE_BY_FRAMES:
         end = max(curve.x[-1] for curve in curves.values())
-        kept = {label: np.searchsorted(series.x, end) + 1 for label, series in published.items()}
-        published = {label: Series(x[: kept[label]], y[: kept[label]]) for label, (x, y) in published.items()}
+        published = {label: near for label, series in published.items() if len((near := _near(series, end)).x)}
     return Panel(game.name, plot, curves, published)
+
+
+def _near(series: Series, end: float) -> Series:
+    """Up to the first point past `end`, unless that point would squeeze our curves against the axis."""
+    kept = min(np.searchsorted(series.x, end) + 1, np.searchsorted(series.x, 4 * end, side="right"))
+    return Series(series.x[:kept], series.y[:kept])
 
 
 def draw_plots(plots: dict[str, list[Panel]], pens: Mapping[str, Pen], folder: Path) -> dict[str, dict[str, Image]]:
@@ -136,6 +141,8 @@ def _draw_curves(axes: Axes, curves: list[tuple[Curve, Pen]], x_unit: float, plo
         else:
             spans = np.ma.clump_unmasked(np.ma.masked_invalid(curve.low))
             bands += [(np.concatenate([low[span], high[span][::-1]]), pen.colour) for span in spans]
+            if len(mean) == 1 and spans:  # a band with no width
+                lines.append((np.concatenate([low, high]), pen.colour, 0.8, ()))
         every_seed = curve.seeds == curve.seeds.max()
         if not every_seed.all():
             lines.append((mean, pen.colour, 0.5, pen.dashes))

@@ -96,6 +96,8 @@ def style() -> Iterator[None]:
 
 
 def wrapped(label: str, width: int) -> str:
+    # A long binding breaks after its equals sign, not in the middle of its number.
+    label = re.sub(r"\S+", lambda word: word[0].replace("=", "= ") if len(word[0]) > width else word[0], label)
     return textwrap.fill(label, width, max_lines=6, placeholder=" \N{HORIZONTAL ELLIPSIS}")
 
 

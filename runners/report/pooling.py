@@ -18,6 +18,9 @@ UNSET = "\N{EN DASH}"
 # These shape what the learner sees, and leave the task alone. Every other env field belongs to the protocol.
 _LEARNER_FIELDS = {"num_envs", "frame_shape", "grayscale", "history", "life_loss_terminal", "clip_rewards", "fire"}
 _NOT_SETTINGS = {"Experiment.seed", "Atari.game", "Gym.game"}
+# Neutral to learning, but not to the score.
+_OTHER_BUDGETS = {"Experiment.max_episodes", "Experiment.max_minutes", "Experiment.target_score"}
+_EVALUATED_POLICY = {"Exploration.eval_epsilon"}
 _LONGEST_QUALIFIER = 56
 _LONGEST_TAG = 28
 
@@ -58,7 +61,7 @@ class Pool:
 
 
 def pool(runs: Sequence[Run]) -> Pool:
-    neutral = {str(name) for run in runs for name in run.record["neutral_bindings"]}
+    neutral = {str(name) for run in runs for name in run.record["neutral_bindings"]} - _EVALUATED_POLICY
     split = {run: _split_settings(run, neutral) for run in runs}
     result = Pool([], [], {}, [])
     for protocol_runs in grouped(runs, lambda run: frozenset(split[run][0].items())).values():
@@ -97,8 +100,7 @@ def _split_settings(run: Run, neutral: set[str]) -> tuple[Settings, Settings]:
         part, _, field = name.partition(".")
         if name in _NOT_SETTINGS or name == BUDGET:
             continue
-        if part == "Filters" or (part == env and field not in _LEARNER_FIELDS):
-            # Evaluation filters do not affect learning, but they do change the score.
+        if part == "Filters" or name in _OTHER_BUDGETS or (part == env and field not in _LEARNER_FIELDS):
             protocol[name] = value
         elif name not in neutral:
             settings[name] = value
@@ -140,11 +142,14 @@ def _label(methods: list[Method], protocols: list[Protocol]) -> None:
             return agent
         return name if name == agent or name.endswith(f"_{agent}") or not several_agents else f"{name} {agent}"
 
-    for rivals in grouped(protocols, lambda protocol: protocol.settings["env"]).values():
-        if apart := differing([protocol.settings for protocol in rivals]):
-            for protocol in rivals:
-                protocol.tag = f" [{_qualifier(protocol.settings, apart, _LONGEST_TAG) or protocol.name}]"
-    for name, siblings in grouped(methods, stem).items():
+    by_env = grouped(protocols, lambda protocol: protocol.settings["env"])
+    for env, rivals in by_env.items():
+        apart = differing([protocol.settings for protocol in rivals])
+        for protocol in rivals:
+            parts = [env] if len(by_env) > 1 and env != "Atari" else []
+            parts += [_qualifier(protocol.settings, apart, _LONGEST_TAG) or protocol.name] if apart else []
+            protocol.tag = f" [{', '.join(parts)}]" if parts else ""
+    for (name, _), siblings in grouped(methods, lambda m: (stem(m), m.protocol.settings["env"])).items():
         apart = differing([method.settings for method in siblings])
         for number, method in enumerate(siblings, 1):
             qualifier = _qualifier(method.settings, apart, _LONGEST_QUALIFIER) or f"variant {number}"

@@ -60,7 +60,7 @@ class Run:
     @property
     def code(self) -> str:
         code = self.record["code"]
-        return printable(f"{code.get('version') or 'unknown'} {str(code.get('commit') or '')[:10]}".strip())
+        return printable(f"{code.get('version') or 'unknown'} {code.get('commit') or ''}".strip())
 
     def score(self, kind: ScoreKind) -> float | None:
         """For a run that is not finished, the score so far."""

@@ -20,6 +20,11 @@ def test_games_and_seeds_of_one_config_are_one_method(write_run, analysed):
     [
         ({"protocol": {"sticky_probability": 0.25}}, "fast [sticky_probability=0.25]", "Atari.sticky_probability"),
         ({"protocol": {"max_episode_frames": 18000}}, "fast [max_episode_frames=18000]", "Atari.max_episode_frames"),
+        (
+            {"bindings": {"Experiment.max_minutes": 5}, "neutral_bindings": ["Experiment.max_minutes"]},
+            "fast [max_minutes=5]",
+            "Experiment.max_minutes",
+        ),
         ({"steps": 2000}, "fast [2k steps]", "Experiment.steps"),
         (
             {"bindings": {"Filters.eval": ["noise"]}, "neutral_bindings": ["Filters.eval"]},
@@ -43,6 +48,10 @@ def test_protocols_are_kept_apart_and_the_report_says_so(write_run, analysed, ch
         ({"agent": "dqn"}, ["ddqn", "dqn"]),
         ({"bindings": {"Replay.n_step": 3}}, ["fast (n_step=1)", "fast (n_step=3)"]),
         ({"protocol": {"num_envs": 8}}, ["fast (num_envs=16)", "fast (num_envs=8)"]),
+        (
+            {"bindings": {"Exploration.eval_epsilon": 0.05}, "neutral_bindings": ["Exploration.eval_epsilon"]},
+            ["fast (eval_epsilon=none)", "fast (eval_epsilon=0.05)"],
+        ),
         ({"backend": "jax"}, ["fast (backend=tensorflow)", "fast (backend=jax)"]),
         ({"bindings": {"Replay.n_step": 3}, "name": "slow"}, ["fast", "slow"]),
         ({"bindings": {"Network.sizes": list(range(40))}}, ["fast (sizes=none)", "fast (variant 2)"]),
@@ -60,6 +69,12 @@ def test_a_protocol_too_long_to_spell_out_goes_by_its_name(write_run, analysed):
     write_run("a")
     write_run("b", protocol={"sticky_probability": 0.25, "max_episode_frames": 18000})
     assert labels(analysed()) == ["fast [P1]", "fast [P2]"]
+
+
+def test_one_config_on_atari_and_gymnasium_is_named_by_env(write_run, analysed):
+    write_run("a")
+    write_run("b", game="CartPole-v1", protocol={"env": "Gym"})
+    assert labels(analysed()) == ["fast", "fast [Gym]"]
 
 
 def test_user_code_is_told_apart_by_content_not_by_place(write_run, analysed):
