@@ -14,6 +14,10 @@ def gpus() -> list[str]:
     return [device.device_kind for device in jax.devices() if device.platform != "cpu"]
 
 
+def has_fast_3d_convolution() -> bool:
+    return False
+
+
 def _run(function: Callable[[], Any], variables: Sequence[Any], values: Sequence[Any]) -> tuple[Any, dict[int, Any]]:
     """The result of `function` when `variables` hold `values`, and what it wrote, by index."""
     with keras.StatelessScope(list(zip(variables, values, strict=True))) as scope:

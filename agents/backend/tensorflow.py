@@ -1,6 +1,8 @@
 """TensorFlow: each forward pass and each update is one tf.function."""
 
 import functools
+import os
+import platform
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -32,6 +34,11 @@ class Adam(keras.optimizers.Adam):
 def gpus() -> list[str]:
     devices = tf.config.list_physical_devices("GPU")
     return [tf.config.experimental.get_device_details(device).get("device_name", device.name) for device in devices]
+
+
+def has_fast_3d_convolution() -> bool:
+    """Measured with oneDNN's x86 kernels only."""
+    return platform.machine() in ("x86_64", "AMD64") and os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1" and not gpus()
 
 
 def compile_forward(function: Callable[..., Any], variables: Sequence[Any], eager: bool = False) -> Callable[..., Any]:

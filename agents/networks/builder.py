@@ -7,12 +7,14 @@ import keras
 import numpy as np
 from keras import layers, ops
 
+from agents import backend
 from agents.experience import Tensor
 from agents.networks.noisy import NoisyDense
 from agents.networks.scaling import Scaling
+from agents.networks.stack_convolution import StackConvolution
 from agents.networks.torsos import TORSOS
 from envs.protocol import Spec
-from envs.settings import Settings, setting
+from envs.settings import InputError, Settings, setting
 
 HEAD = "head_"  # starts the name of every output layer
 SCALING_LAYER = "centre"
@@ -55,7 +57,11 @@ class Builder:
     def features(self) -> tuple[Tensor, Tensor]:
         """A new input, and the torso's features of it."""
         inputs = keras.Input(self.spec.observation_shape, dtype=self.spec.dtype, name="observations")
-        return inputs, TORSOS[self.settings.torso_for(self.spec)].build(self._scaled(inputs), self)
+        torso = TORSOS[self.settings.torso_for(self.spec)]
+        x = inputs if torso.convolutions else self._scaled(inputs)
+        for number, convolution in enumerate(torso.convolutions, 1):
+            x = self._convolve(x, number, *convolution)
+        return inputs, torso.build(x, self)
 
     def hidden(self, x: Tensor, name: str = "hidden") -> Tensor:
         units = self.settings.hidden_units
@@ -94,6 +100,22 @@ class Builder:
             return self.output(hidden, width, name, **options)
         outputs = self.output(hidden, self.spec.num_actions * width, name, **options)
         return layers.Reshape((self.spec.num_actions, width))(outputs)
+
+    def _convolve(self, x: Tensor, number: int, filters: int, size: int, stride: int) -> Tensor:
+        """The first one gets raw stacks."""
+        name, pool = f"conv{number}", self.settings.max_pool and stride % 2 == 0
+        stride //= 1 + pool
+        if min(self.spec.frame_shape[:2] if number == 1 else x.shape[1:3]) < size:
+            raise InputError(
+                f"Network.torso = {self.settings.torso!r} needs a larger frame_shape than {self.spec.frame_shape[:2]}."
+            )
+        may_fold = not self.export and self.dtype == "float32" and backend.current().has_fast_3d_convolution()
+        if number == 1 and may_fold and StackConvolution.fits(self.spec.frame_shape, size, stride):
+            x = StackConvolution(filters, size, stride, self.scaling, name=name)(x)
+        else:
+            x = layers.Conv2D(filters, size, stride, dtype=self.dtype, name=name)(self._scaled(x) if number == 1 else x)
+        x = self.activate(x, name, convolution=True)
+        return layers.MaxPooling2D(2, padding="same", dtype=self.dtype)(x) if pool else x
 
     def _dense(self, units: int, **options: Any) -> keras.Layer:
         if self.settings.noisy and not self.export:

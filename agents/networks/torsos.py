@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING
 from keras import layers
 
 from agents.experience import Tensor
-from envs.settings import InputError
 
 if TYPE_CHECKING:
     from agents.networks.builder import Builder
+
+
+def flat(x: Tensor, builder: "Builder") -> Tensor:
+    return layers.Flatten(dtype=builder.dtype)(x)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,33 +21,10 @@ class Torso:
     """`build` gives `[batch, feature]`, or `[batch, action, feature]` for layers that all actions share."""
 
     summary: str
-    build: Callable[[Tensor, "Builder"], Tensor]
+    build: Callable[[Tensor, "Builder"], Tensor] = flat
     hidden_units: tuple[int, ...] = ()
+    convolutions: tuple[tuple[int, int, int], ...] = ()  # (filters, size, stride) of each, before `build`
     needs_images: bool = False
-
-
-def flat(x: Tensor, builder: "Builder") -> Tensor:
-    return layers.Flatten(dtype=builder.dtype)(x)
-
-
-def convolutions(*stack: tuple[int, int, int]) -> Callable[[Tensor, "Builder"], Tensor]:
-    """A plain stack of (filters, kernel, stride)."""
-
-    def build(x: Tensor, builder: "Builder") -> Tensor:
-        for number, (filters, kernel, stride) in enumerate(stack, 1):
-            if min(x.shape[1:3]) < kernel:
-                raise InputError(
-                    f"Network.torso = {builder.settings.torso!r} needs larger frames than a frame_shape of "
-                    f"{builder.spec.frame_shape[:2]}: convolution {number} would get only {x.shape[1:3]}."
-                )
-            pool = builder.settings.max_pool and stride % 2 == 0  # takes over half of the stride
-            x = layers.Conv2D(filters, kernel, stride // (1 + pool), dtype=builder.dtype, name=f"conv{number}")(x)
-            x = builder.activate(x, f"conv{number}", convolution=True)
-            if pool:
-                x = layers.MaxPooling2D(2, padding="same", dtype=builder.dtype)(x)
-        return flat(x, builder)
-
-    return build
 
 
 def impala(x: Tensor, builder: "Builder") -> Tensor:
@@ -64,9 +44,9 @@ def impala(x: Tensor, builder: "Builder") -> Tensor:
 
 
 TORSOS = {
-    "nature": Torso("Mnih et al. 2015", convolutions((32, 8, 4), (64, 4, 2), (64, 3, 1)), (512,), True),
-    "small": Torso("an eighth of Nature's arithmetic", convolutions((16, 4, 4), (32, 3, 2), (32, 3, 2)), (256,), True),
-    "data_efficient": Torso("van Hasselt et al. 2019", convolutions((32, 5, 5), (64, 5, 5)), (256,), True),
-    "impala": Torso("the IMPALA ResNet", impala, (256,), True),
+    "nature": Torso("Mnih et al. 2015", flat, (512,), ((32, 8, 4), (64, 4, 2), (64, 3, 1)), True),
+    "small": Torso("an eighth of Nature's arithmetic", flat, (256,), ((16, 4, 4), (32, 3, 2), (32, 3, 2)), True),
+    "data_efficient": Torso("van Hasselt et al. 2019", flat, (256,), ((32, 5, 5), (64, 5, 5)), True),
+    "impala": Torso("the IMPALA ResNet", impala, (256,), needs_images=True),
     "mlp": Torso("dense layers only; stands in for the others on vectors", flat, (128, 128)),
 }
