@@ -109,7 +109,7 @@ class Agent:
         return policy
 
     def state(self) -> State:
-        groups = {name: [variable.numpy() for variable in group] for name, group in self.variables.items()}
+        groups = {name: [np.asarray(variable.numpy()) for variable in group] for name, group in self.variables.items()}
         return {"variables": groups, "progress": self.progress, "random": self.random.bit_generator.state}
 
     def restore(self, state: State) -> None:

@@ -54,7 +54,9 @@ class Gaussian:
         return mean + np.exp(log_std) * noise, (-0.5 * noise**2 - log_std - cls._LOG_ROOT_TWO_PI).sum(axis=-1)
 
     @classmethod
-    def log_probability_and_entropy(cls, parameters: Tensor, mask: Tensor | None, draws: Tensor) -> tuple[Tensor, Tensor]:
+    def log_probability_and_entropy(
+        cls, parameters: Tensor, mask: Tensor | None, draws: Tensor
+    ) -> tuple[Tensor, Tensor]:
         mean, log_std = parameters[..., 0], parameters[..., 1]
         densities = -0.5 * ops.square((draws - mean) * ops.exp(-log_std)) - log_std - cls._LOG_ROOT_TWO_PI
         return ops.sum(densities, axis=-1), ops.sum(log_std + 0.5 + cls._LOG_ROOT_TWO_PI, axis=-1)

@@ -19,7 +19,7 @@ class Head(Settings):
         return ops.mean(outputs, axis=-1)
 
     def loss(self, taken: Tensor, rewards: Tensor, discounts: Tensor, following: Tensor) -> Loss:
-        """`taken` and `following` are the `[batch, width]` outputs for this action and for the next. Others: `[batch]`."""
+        """`taken` and `following` are the `[batch, width]` outputs for this action and for the next."""
         raise NotImplementedError
 
 

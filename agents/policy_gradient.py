@@ -24,7 +24,7 @@ class PolicyGradient(Settings):
 
 class PolicyGradientAgent(Agent):
     uses = (*Agent.uses, PolicyGradient)
-    ignores: tuple[str, ...] = ("Network.dueling", "Network.shared_bias", "Network.noisy", "Network.noisy_std")
+    ignores = ("Network.dueling", "Network.shared_bias", "Network.noisy", "Network.noisy_std")
     action_spaces = ("discrete", "continuous")
 
     def __init__(self, blueprint: Blueprint) -> None:
@@ -91,7 +91,9 @@ class PolicyGradientAgent(Agent):
         metrics = {"policy_loss": policy.per_sample, "value_loss": value_loss, "entropy": entropy, **policy.metrics}
         return Loss(total - self.settings.entropy_weight * entropy, metrics=metrics)
 
-    def policy_loss(self, log_probabilities: Tensor, when_acting: Tensor, advantages: Tensor, **scheduled: Tensor) -> Loss:
+    def policy_loss(
+        self, log_probabilities: Tensor, when_acting: Tensor, advantages: Tensor, **scheduled: Tensor
+    ) -> Loss:
         return Loss(-advantages * log_probabilities)
 
     def _forward(self, observations: Tensor) -> tuple[Tensor, ...]:

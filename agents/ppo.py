@@ -18,7 +18,9 @@ class PPOAgent(PolicyGradientAgent):
     def scheduled(self, step: int) -> dict[str, float]:
         return {**super().scheduled(step), "clip_range": self.at(self.config[PPO].clip_range, step)}
 
-    def policy_loss(self, log_probabilities: Tensor, when_acting: Tensor, advantages: Tensor, **scheduled: Tensor) -> Loss:
+    def policy_loss(
+        self, log_probabilities: Tensor, when_acting: Tensor, advantages: Tensor, **scheduled: Tensor
+    ) -> Loss:
         clip_range, log_ratio = scheduled["clip_range"], log_probabilities - when_acting
         ratio = ops.exp(log_ratio)
         clipped = ops.clip(ratio, 1 - clip_range, 1 + clip_range)

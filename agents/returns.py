@@ -18,6 +18,8 @@ def lambda_returns(
     returns = np.empty(rewards.shape, np.float32)
     later = next_values[-1]
     for time in reversed(range(len(rewards))):
-        blended = np.where(truncated[time], next_values[time], (1 - trace_decay) * next_values[time] + trace_decay * later)
+        blended = np.where(
+            truncated[time], next_values[time], (1 - trace_decay) * next_values[time] + trace_decay * later
+        )
         later = returns[time] = rewards[time] + discount * np.where(terminated[time], 0, blended)
     return returns

@@ -95,7 +95,9 @@ class Env:
         ]
         if episodes:
             self._restart(ended)
-        return Transition(actions, overridden, rewards, terminated, capped & ~terminated, game_over, successor, episodes)
+        return Transition(
+            actions, overridden, rewards, terminated, capped & ~terminated, game_over, successor, episodes
+        )
 
     def step(self, actions: np.ndarray) -> Transition:
         self.send(actions)

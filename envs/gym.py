@@ -1,12 +1,12 @@
 """Any Gymnasium env, by its id."""
 
+import contextlib
 import functools
 import importlib
 from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
-import numpy as np
 from gymnasium import spaces
 
 from envs.env import Env, Rules
@@ -26,7 +26,11 @@ class Gym(Game):
     kwargs: dict[str, Any] | None = setting(None, "arguments for gymnasium.make")
     num_envs: int = setting(8, "games played at once", low=1, high=MAX_ENVS)
     frame_shape: tuple[int, int] = setting(
-        (84, 84), "height and width that pictures are resized to", low=1, high=MAX_FRAME_SIDE, when=lambda s: s.pictorial
+        (84, 84),
+        "height and width that pictures are resized to",
+        low=1,
+        high=MAX_FRAME_SIDE,
+        when=lambda s: s.pictorial,
     )
     grayscale: bool = setting(True, "turn colour pictures grey", when=lambda s: s.pictorial)
     frame_skip: int = setting(1, "times that each action repeats", low=1, high=60)
@@ -44,7 +48,7 @@ class Gym(Game):
                 raise InputError(
                     f"The game {self.game!r} is neither an Atari game nor a Gymnasium id.{nearest(self.game, known)}"
                 )
-            options = {"render_mode": "rgb_array"} if render else {}
+            options: dict[str, Any] = {"render_mode": "rgb_array"} if render else {}
             return gymnasium.make(self.game, disable_env_checker=True, **(self.kwargs or {}) | options)
         except (gymnasium.error.Error, ImportError, TypeError) as error:
             raise InputError(f"Gym.game = {self.game!r} with Gym.kwargs = {self.kwargs} fails: {error}") from None
@@ -52,7 +56,7 @@ class Gym(Game):
     @functools.cached_property
     def _sample(self) -> tuple[spaces.Space, spaces.Space, bool, bool]:
         """The two spaces, whether actions are masked, and whether the env can draw itself."""
-        with self.make() as env:
+        with contextlib.closing(self.make()) as env:
             _, info = env.reset(seed=0)
             masked = "action_mask" in info and isinstance(env.action_space, spaces.Discrete)
             return env.observation_space, env.action_space, masked, "rgb_array" in env.metadata.get("render_modes", ())

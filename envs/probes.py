@@ -52,5 +52,5 @@ class Forever(gymnasium.Env):
         return np.ones(1, np.float32), 1.0, False, False, {}
 
 
-gymnasium.register("qcade/Delay-v0", Delay)
-gymnasium.register("qcade/Forever-v0", Forever, max_episode_steps=3)
+gymnasium.register("qcade/Delay-v0", "envs.probes:Delay")
+gymnasium.register("qcade/Forever-v0", "envs.probes:Forever", max_episode_steps=3)

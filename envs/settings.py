@@ -118,9 +118,9 @@ def _convert(value: Any, kind: Any) -> Any:
         if isinstance(value, dict) and all(isinstance(key, str) for key in value):
             return dict(value)
     elif kind in (int, float):
-        if isinstance(value, numbers.Real) and not isinstance(value, bool) and -1e300 < float(value) < 1e300:
-            if kind is float or kind(value) == value:
-                return kind(value)
+        is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+        if is_number and -1e300 < value < 1e300 and (kind is float or int(value) == value):
+            return kind(value)
     elif kind is str and isinstance(value, os.PathLike):
         return os.fspath(value)
     elif isinstance(value, kind):

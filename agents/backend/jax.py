@@ -61,7 +61,9 @@ def compile_update(
     def update(values: list[Any], batches: Any, learning_rate: Any, scalars: dict[str, Any]) -> Any:
         def step(values: list[Any], batch: Any) -> tuple[list[Any], Any]:
             def objective(weights: list[Any]) -> tuple[Any, Any]:
-                (value, report), written = _run(lambda: loss(batch, scalars), variables, weights + values[len(weights) :])
+                (value, report), written = _run(
+                    lambda: loss(batch, scalars), variables, weights + values[len(weights) :]
+                )
                 return value, (report, written)
 
             def apply() -> None:

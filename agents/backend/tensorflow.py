@@ -88,5 +88,7 @@ def compile_update(
         return tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), stacked, rest)
 
     if eager:
-        return lambda *arguments: update(*tf.nest.map_structure(lambda x: x if x is None else tf.constant(x), arguments))
+        return lambda *arguments: update(
+            *tf.nest.map_structure(lambda x: x if x is None else tf.constant(x), arguments)
+        )
     return tf.function(update, autograph=False)

@@ -1,7 +1,7 @@
 """Experience replay (Mnih et al. 2015), uniform or prioritized (Schaul et al. 2016), with n-step returns."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -53,7 +53,7 @@ class Batch(NamedTuple):
 
 
 class ReplayMemory:
-    uses: tuple[type[Settings], ...] = (Replay,)
+    uses: ClassVar[tuple[type[Settings], ...]] = (Replay,)
 
     def __init__(
         self, config: Config, spec: Spec, num_envs: int, *, discount: float, seed: int, schedule_steps: int
@@ -86,7 +86,7 @@ class ReplayMemory:
             self.append(streams, rows)
 
     def append(self, streams: np.ndarray, rows: Rows) -> None:
-        """Adds one row to each of `streams`. A column `errors` gives first priorities; otherwise they are the top one."""
+        """Adds one row to each of `streams`. A column `errors` gives first priorities, else the top one."""
         self.streams.append(streams, rows)
         self.steps += int(rows["is_start"].sum())
         if self._tree is None:

@@ -1,7 +1,7 @@
 """On-policy memory: a block of steps that is learned from once."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -47,7 +47,7 @@ class Block(NamedTuple):
 
 
 class RolloutMemory:
-    uses: tuple[type[Settings], ...] = (Rollout,)
+    uses: ClassVar[tuple[type[Settings], ...]] = (Rollout,)
 
     def __init__(
         self, config: Config, spec: Spec, num_envs: int, *, discount: float, seed: int, schedule_steps: int
@@ -114,7 +114,7 @@ _FROM_TRANSITION = ("actions", "overridden", "rewards", "terminated", "truncated
 
 
 def shuffled_epochs(
-    settings: Rollout, columns: dict[str, np.ndarray | None], random: np.random.Generator
+    settings: Rollout, columns: Mapping[str, np.ndarray | None], random: np.random.Generator
 ) -> Iterator[dict[str, np.ndarray | None]]:
     """`[time, env, ...]` columns as `[minibatch, sample, ...]`, in a new order for each epoch."""
     flat = {name: None if array is None else array.reshape(-1, *array.shape[2:]) for name, array in columns.items()}

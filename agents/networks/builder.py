@@ -25,7 +25,9 @@ class Network(Settings):
     hidden_units: tuple[int, ...] | None = setting(None, "dense layers; None: the torso's own", low=1, high=16_384)
     activation: str = setting("relu", "after each hidden layer", choices=("relu", "tanh", "elu", "gelu", "silu"))
     normalization: str = setting(
-        "none", "before each activation; 'layer_dense' skips convolutions", choices=("none", "layer", "layer_dense", "batch")
+        "none",
+        "before each activation; 'layer_dense' skips convolutions",
+        choices=("none", "layer", "layer_dense", "batch"),
     )
     dropout: float = setting(0.0, "rate after each dense layer, while learning", low=0, high=0.99)
     max_pool: bool = setting(False, "halve each even stride, and max-pool by 2 instead")

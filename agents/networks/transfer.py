@@ -11,7 +11,9 @@ from envs.settings import InputError, Settings, setting
 
 class Transfer(Settings):
     policy: str | None = setting(None, "a policy file whose weights start the run")
-    frozen_layers: int = setting(0, "first convolutions and dense layers that never change", low=0, when=lambda s: s.policy)
+    frozen_layers: int = setting(
+        0, "first convolutions and dense layers that never change", low=0, when=lambda s: s.policy
+    )
 
 
 def _leading_layers(model: keras.Model, count: int) -> list[keras.Layer]:
@@ -42,7 +44,9 @@ def load_matching(source: keras.Model, model: keras.Model, settings: Transfer, n
         else:
             fresh.append(layer.name)
     if not loaded:
-        raise InputError(f"Transfer.policy = {settings.policy!r} has no layer that fits this network: see Network.torso.")
+        raise InputError(
+            f"Transfer.policy = {settings.policy!r} has no layer that fits this network: see Network.torso."
+        )
     frozen = [layer.name for layer in weighted_layers(model) if not layer.trainable]
     if stuck := [name for name in frozen if name in fresh]:
         raise InputError(

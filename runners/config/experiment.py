@@ -30,7 +30,12 @@ class Experiment(Settings):
     drop_replay_when_finished: bool = setting(False, "delete a finished run's saved replay", neutral=True)
 
     def is_finished(self, step: int, episodes: int, recent_score: float | None) -> bool:
-        if self.target_score is not None and recent_score is not None and episodes >= RECENT_GAMES:
-            if recent_score >= self.target_score:
-                return True
+        can_judge = episodes >= RECENT_GAMES
+        if (
+            can_judge
+            and self.target_score is not None
+            and recent_score is not None
+            and recent_score >= self.target_score
+        ):
+            return True
         return step >= self.steps or (self.max_episodes is not None and episodes >= self.max_episodes)

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gin import config_parser
+from gin.config_parser import BindingStatement, ConfigParser, ImportStatement, IncludeStatement, ParserDelegate
 
 from envs.settings import InputError, nearest
 from runners import shipped
@@ -42,7 +42,7 @@ class _Macro(NamedTuple):
     name: str
 
 
-class _Delegate(config_parser.ParserDelegate):
+class _Delegate(ParserDelegate):
     def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> Any:
         raise ValueError(f"@{scoped_configurable_name}: Qcade takes plain values, such as names in quotes")
 
@@ -78,15 +78,17 @@ class _Reader:
         inherited = shipped.is_config(path)
         for statement in _statements(path):
             origin = f"{path}, line {statement.location.line_num}"
-            if isinstance(statement, config_parser.IncludeStatement):
+            if isinstance(statement, IncludeStatement):
                 folders = [shipped.CONFIG_FOLDER] if inherited else [path.parent]
                 self.read(_find(statement.filename, folders, f"{origin}: include"), (*including, path))
-            elif isinstance(statement, config_parser.ImportStatement) and self._run_imports:
+            elif isinstance(statement, ImportStatement) and self._run_imports:
                 self.files.code.load(statement.partial_path() if statement.is_from else statement.module, path, origin)
-            elif isinstance(statement, config_parser.BindingStatement):
+            elif isinstance(statement, BindingStatement):
                 name = "/".join(filter(None, (statement.scope, statement.selector)))
                 if statement.arg_name:
-                    self.files.bindings.append(Binding(f"{name}.{statement.arg_name}", statement.value, origin, inherited))
+                    self.files.bindings.append(
+                        Binding(f"{name}.{statement.arg_name}", statement.value, origin, inherited)
+                    )
                 else:
                     self._macros[name], self.unused_macros[name] = self.expand(statement.value, origin), origin
 
@@ -128,7 +130,7 @@ def parse(text: str, source: str) -> list[Any]:
         text = re.sub(r"^[ \t]+", "", text, flags=re.MULTILINE)
     parser = None
     try:
-        parser = config_parser.ConfigParser(io.StringIO(_COMMENT_OR_STRING.sub(_as_meant, text) + "\n"), _Delegate())
+        parser = ConfigParser(io.StringIO(_COMMENT_OR_STRING.sub(_as_meant, text) + "\n"), _Delegate())
         return list(parser)
     except (SyntaxError, tokenize.TokenError, ValueError, TypeError, RecursionError, StopIteration) as error:
         lines = text.split("\n")

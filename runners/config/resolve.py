@@ -33,7 +33,9 @@ def cleaned(binding: Binding) -> Any:
             return parts[part].clean(field, binding.value)
         names = [f"{name}.{other}" for name, kind in parts.items() for other in kind.rules()]
         moved = [name for name in names if name.endswith(f".{field}")]
-        raise InputError(f"{binding.name} is not a binding.{nearest(binding.name, moved) or nearest(binding.name, names)}")
+        raise InputError(
+            f"{binding.name} is not a binding.{nearest(binding.name, moved) or nearest(binding.name, names)}"
+        )
     except InputError as error:
         raise InputError(f"{binding.origin}: {error}" if binding.origin else str(error)) from None
 
@@ -77,7 +79,8 @@ def resolve(files: Sequence[Binding], overrides: Sequence[Binding] = ()) -> Conf
     if kind not in recipe.agent.action_spaces:
         fitting = ", ".join(name for name, other in AGENTS.items() if kind in other.agent.action_spaces)
         raise InputError(
-            f"Experiment.agent = {experiment.agent!r} cannot take the {kind} actions of {game.game}. These can: {fitting}."
+            f"Experiment.agent = {experiment.agent!r} cannot take the {kind} actions of {game.game}. "
+            f"These can: {fitting}."
         )
     applied = {name: binding for name, binding in bindings.items() if name not in recipe.agent.ignores}
     for switch in SWITCHES:
@@ -149,7 +152,9 @@ def _check_together(config: Config, bindings: dict[str, Binding]) -> None:
         level_game(game, level)
     if network and network.torso_for(game.spec()) != network.torso:
         if "Network.torso" in bindings and not bindings["Network.torso"].inherited:
-            raise InputError(f"Network.torso = {network.torso!r} needs pictures, and {game.game} gives none. Use 'mlp'.")
+            raise InputError(
+                f"Network.torso = {network.torso!r} needs pictures, and {game.game} gives none. Use 'mlp'."
+            )
         config.parts["Network"] = dataclasses.replace(network, torso="mlp")
 
 

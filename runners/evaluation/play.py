@@ -47,7 +47,7 @@ class Spectator(Protocol):
     def look(self) -> None:
         """The step is over, and no game has restarted yet."""
 
-    def show(self, observation: Observation, outputs: np.ndarray, transition: Transition, score: float) -> None: ...
+    def show(self, observation: Observation, outputs: np.ndarray, transition: Transition) -> None: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,7 +106,7 @@ def play(
     while (counted := quotas > 0).any():
         if should_stop():
             raise Interrupted
-        observation, score = env.observation, env.scores[0]
+        observation = env.observation
         outputs, values = player.assess(observation)
         env.send(player.choose(outputs, observation.mask, random))
         transition = env.receive(spectator.look if spectator else None)
@@ -118,7 +118,7 @@ def play(
             returned += discount * traces[cut] @ np.nan_to_num(player.assess(transition.successor)[1][cut])
         traces[transition.terminated | transition.truncated] = 0
         if spectator:
-            spectator.show(observation, outputs, transition, score)
+            spectator.show(observation, outputs, transition)
             spectator = None if transition.game_over[0] else spectator
         for game in transition.episodes:
             if counted[game.env]:

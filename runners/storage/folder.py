@@ -53,7 +53,9 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
         except filelock.Timeout:
-            raise InputError(f"Another process is training in {self.path}. Stop it, or use another --run_dir.") from None
+            raise InputError(
+                f"Another process is training in {self.path}. Stop it, or use another --run_dir."
+            ) from None
         except OSError as error:
             raise InputError(f"--run_dir={self.path} cannot be written: {error.strerror}.") from None
 

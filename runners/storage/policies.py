@@ -44,7 +44,9 @@ class Card:
         config = agent.config
         bindings = {name: value for name, value in config.bindings().items() if name.startswith(PLAY_BINDINGS)}
         actions = list(agent.spec.action_names)
-        return cls(config[Experiment].agent, config[Game].game, step, agent.output_kind, actions, agent.discount, bindings)
+        return cls(
+            config[Experiment].agent, config[Game].game, step, agent.output_kind, actions, agent.discount, bindings
+        )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -45,7 +45,7 @@ def build_env(config: Config, num_envs: int, threads: int, training: bool, game:
 def take_survey(config: Config, threads: int, source: Policy | None = None) -> Survey:
     experiment, spec = config[Experiment], config[Game].spec()
     random = np.random.default_rng([experiment.seed, *b"survey"])
-    seen = []
+    seen: list[Observation] = []
     with contextlib.closing(build_env(config, _SURVEY_ENVS, threads, training=True)) as env:
         env.reset(experiment.seed, *b"survey games")
         while len(seen) * _SURVEY_ENVS < max(_SURVEY_STEPS, experiment.test_states):
@@ -74,7 +74,12 @@ def build_agent(config: Config, scaling: Scaling | None, source: Policy | None =
 def build_memory(agent: Agent, num_envs: int) -> Memory:
     config, blueprint = agent.config, agent.blueprint
     return AGENTS[config[Experiment].agent].memory(
-        config, agent.spec, num_envs, discount=agent.discount, seed=blueprint.seed, schedule_steps=blueprint.schedule_steps
+        config,
+        agent.spec,
+        num_envs,
+        discount=agent.discount,
+        seed=blueprint.seed,
+        schedule_steps=blueprint.schedule_steps,
     )
 
 

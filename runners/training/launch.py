@@ -121,7 +121,7 @@ class _Launch:
         evaluator = self.cleanup.enter_context(contextlib.closing(Evaluator(request.config, threads)))
         record = new_record(request, threads)
         self._say("\n".join(plan_lines(request, loop, survey, record)))
-        for notice in notices(request, loop, survey):
+        for notice in () if self.options.quiet else notices(request, loop, survey):
             self._notice(notice)
         if saved and previous:
             changes = exactness_changes(previous, record)

@@ -39,9 +39,13 @@ def memory_bytes(config: Config) -> int:
     """An estimate of the whole process at its largest."""
     game, replay, rollout = config[Game], config.get(Replay), config.get(Rollout)
     stack_bytes = game.spec().history * game.spec().frame_bytes
-    batch = replay.batch_size if replay else rollout.length_steps * game.num_envs // rollout.minibatches if rollout else 0
+    batch = (
+        replay.batch_size if replay else rollout.length_steps * game.num_envs // rollout.minibatches if rollout else 0
+    )
     stacks = batch + game.num_envs + config[Experiment].test_states
-    return int(experience_bytes(config) + _LIBRARY_BYTES + game.num_envs * _ENV_BYTES + stacks * stack_bytes * _FLOAT_COPIES)
+    return int(
+        experience_bytes(config) + _LIBRARY_BYTES + game.num_envs * _ENV_BYTES + stacks * stack_bytes * _FLOAT_COPIES
+    )
 
 
 def check_memory(config: Config) -> None:
@@ -54,7 +58,9 @@ def check_memory(config: Config) -> None:
         fitting = int(0.95 * (available - needed + stored) * replay.capacity / stored) // 1000 * 1000
         if fitting > 0:
             advice = f"Replay.capacity = {replay.capacity:,} is too large; Replay.capacity = {fitting:_} would fit."
-    raise InputError(f"This run needs {show_bytes(needed)} of memory, and {show_bytes(available)} is available. {advice}")
+    raise InputError(
+        f"This run needs {show_bytes(needed)} of memory, and {show_bytes(available)} is available. {advice}"
+    )
 
 
 def replay_disk_bytes(config: Config) -> int:
@@ -89,7 +95,7 @@ def plan_lines(request: Request, loop: Loop, survey: Survey, record: dict[str, A
         "Network": f"{config[Network].torso}, {agent.network.count_params():,} parameters",
         "Transfer": agent.transfer_note,
         "Device": f"{device} ({processor}), with {record['backend']}",
-        "Memory": f"{show_bytes(experience_bytes(config))} for the {store}; about {show_bytes(memory_bytes(config))} in all",
+        "Memory": f"{store}: {show_bytes(experience_bytes(config))}; about {show_bytes(memory_bytes(config))} in all",
         "Disk": f"about {show_bytes(disk_bytes(loop, survey))}",
     }
     return (f"{label + ':':<10}{text}" for label, text in rows.items() if text)
@@ -106,7 +112,7 @@ def notices(request: Request, loop: Loop, survey: Survey) -> Iterator[str]:
         yield f"{budget} ends within the first rollout (Rollout.length_steps), so nothing will be learned."
     for field, act in (("eval_period_steps", "evaluates"), ("checkpoint_period_steps", "saves")):
         if experiment.steps < getattr(experiment, field):
-            yield f"{budget} is less than Experiment.{field} = {getattr(experiment, field):,}; the last step {act} anyway."
+            yield f"{budget} is less than Experiment.{field} = {getattr(experiment, field):,}; the end {act} anyway."
     rate, span = config[Optimizer].learning_rate, schedule_steps(config)
     if rate.levels[-1] == 0 and rate.steps(span)[-1] < experiment.steps:
         yield f"Optimizer.learning_rate is 0 from step {int(rate.steps(span)[-1]):,} on, short of {budget}."

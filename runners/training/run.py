@@ -91,7 +91,9 @@ class Run:
         last = self._done_at["series"]
         if series_mark(step, experiment.steps) > series_mark(last, experiment.steps) or (finished and step != last):
             self._check_weights()
-            save_policy(self.agent, step, self.folder.path / f"policies/{step}.keras", self.folder.path / "latest.keras")
+            save_policy(
+                self.agent, step, self.folder.path / f"policies/{step}.keras", self.folder.path / "latest.keras"
+            )
             thin_series(self.folder.path, step, experiment.steps)
             self._done_at["series"] = step
         status = "finished" if finished else "stopped" if self._should_stop() else "running"
@@ -106,7 +108,11 @@ class Run:
 
     def _clock(self) -> dict[str, Any]:
         seconds = round(self._earlier_seconds + time.monotonic() - self._started, 2)
-        return {"step": self.loop.step, "frames": self.loop.step * self.agent.config[Game].frame_skip, "seconds": seconds}
+        return {
+            "step": self.loop.step,
+            "frames": self.loop.step * self.agent.config[Game].frame_skip,
+            "seconds": seconds,
+        }
 
     def _mean_q(self) -> float:
         self.tally.settle()  # a diverged run should stop at its cause, not log what follows

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: train test bench
+
+train: .venv/.installed
+	$(BIN)/python -m runners.train --gin_file=gin/pong_ddqn.gin $(ARGS)
+
+test: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
+
+bench: .venv/.installed .venv-peer/.installed
+	$(BIN)/python -m benchmarks.compare --peer_python=.venv-peer/bin/python $(ARGS)
+
+.venv/pyvenv.cfg .venv-peer/pyvenv.cfg:
+	$(PYTHON) -m venv $(@D)
+
+.venv/.installed: .venv/pyvenv.cfg pyproject.toml setup.py constraints.txt
+	$(PIP) --editable .
+	touch $@
+
+.venv/.installed-dev: .venv/pyvenv.cfg pyproject.toml setup.py constraints.txt
+	$(PIP) --editable ".[dev,jax,ray]"
+	touch $@ .venv/.installed
+
+.venv-peer/.installed: .venv-peer/pyvenv.cfg benchmarks/peer-requirements.txt
+	.venv-peer/bin/python -m pip install --quiet --requirement benchmarks/peer-requirements.txt
+	touch $@

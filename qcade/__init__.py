@@ -1,0 +1,49 @@
+"""Qcade's Python API. Every name in `__all__` keeps working in later releases; docs/api.md describes them.
+
+Set KERAS_BACKEND before importing this to use JAX.
+"""
+
+import sys
+
+from runners import machine
+
+if "keras" not in sys.modules:
+    machine.start_backend(None, machine.usable_cores())
+
+from agents.base import Agent, Blueprint
+from agents.experience import Decision, Lesson, Loss, Tensor
+from agents.exploration import Exploration, OrnsteinUhlenbeck
+from agents.heads import CategoricalHead, Head, QuantileHead, ScalarHead
+from agents.losses import huber, masked, select
+from agents.memory.replay import Batch, Replay, ReplayMemory
+from agents.memory.rollout import Block, Rollout, RolloutMemory
+from agents.networks.builder import Builder, Network
+from agents.networks.torsos import Torso
+from agents.networks.transfer import Transfer
+from agents.policy_gradient import PolicyGradient, PolicyGradientAgent
+from agents.ppo import PPO
+from agents.pqn import PQN
+from agents.q_learning import QAgent
+from agents.registry import Recipe
+from agents.schedules import Schedule
+from agents.target_networks import QLearning
+from agents.targets import DoubleTarget, MaxTarget, Munchausen, Target
+from agents.updates import Optimizer
+from envs.atari import Atari
+from envs.filters import Filters
+from envs.gym import Gym
+from envs.protocol import Observation
+from envs.settings import InputError, Settings, setting
+from qcade.api import build, evaluate, register_agent, register_env, register_network, train
+from runners.config.experiment import Experiment
+from runners.training.checks import check_bootstraps, check_learns, check_resumes
+
+__all__ = [
+    "PPO", "PQN", "Agent", "Atari", "Batch", "Block", "Blueprint", "Builder", "CategoricalHead", "Decision",
+    "DoubleTarget", "Experiment", "Exploration", "Filters", "Gym", "Head", "InputError", "Lesson", "Loss", "MaxTarget",
+    "Munchausen", "Network", "Observation", "Optimizer", "OrnsteinUhlenbeck", "PolicyGradient", "PolicyGradientAgent",
+    "QAgent", "QLearning", "QuantileHead", "Recipe", "Replay", "ReplayMemory", "Rollout", "RolloutMemory", "ScalarHead",
+    "Schedule", "Settings", "Target", "Tensor", "Torso", "Transfer", "build", "check_bootstraps", "check_learns",
+    "check_resumes", "evaluate", "huber", "masked", "register_agent", "register_env", "register_network", "select",
+    "setting", "train",
+]  # fmt: skip

@@ -1,0 +1,74 @@
+import csv
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from runners import machine
+
+machine.start_backend(None, threads=1)
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture
+def root():
+    return ROOT
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """The train command, in this process and in an empty working directory."""
+    from runners.train import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        returned = main(["--threads=1", *map(str, arguments)])
+        out, err = capsys.readouterr()
+        assert returned == status, out + err
+        return SimpleNamespace(out=out, err=err)
+
+    return run
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """A command of ours, in a real subprocess. Whatever is left of it is killed afterwards."""
+    processes = []
+
+    def start(*arguments, module="runners.train", env=None, **options):
+        command = [sys.executable, "-m", module, *map(str, arguments)]
+        environment = os.environ | {"PYTHONPATH": str(ROOT)} | (env or {})
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        processes.append(subprocess.Popen(command, cwd=tmp_path, env=environment, **pipes, **options))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        if process.poll() is None:
+            process.send_signal(signal.SIGKILL)
+            process.communicate()
+
+
+@pytest.fixture
+def wait_for():
+    def wait(condition, process=None, seconds=300):
+        deadline = time.monotonic() + seconds
+        while not condition():
+            assert process is None or process.poll() is None, "".join(process.communicate())
+            assert time.monotonic() < deadline, "gave up waiting"
+            time.sleep(0.01)
+
+    return wait
+
+
+@pytest.fixture
+def read_csv():
+    return lambda path: list(csv.DictReader(Path(path).read_text().splitlines()))
