@@ -1,0 +1,116 @@
+"""Starts a private Ray on this machine, or joins a cluster. Ray is an optional extra, so it is imported late."""
+
+import contextlib
+import importlib.util
+import logging
+import os
+import secrets
+import signal
+import site
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from envs.settings import InputError
+from runners.machine import usable_cores
+
+_STORE_BYTES = 500_000_000  # Ray would claim 30% of the machine's memory
+_ANSWER_SECONDS = 10
+_LOCAL_TOKEN = secrets.token_hex(32)  # keeps out this machine's other users; Ray reads it once a process
+
+
+def require_ray() -> None:
+    if importlib.util.find_spec("ray") is None:
+        raise InputError('This needs Ray, which is not installed. In Qcade\'s folder, run: pip install ".[ray]"')
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not host or "/" in host or not port.isdecimal() or not 1024 <= int(port) <= 65535:
+        raise InputError(f"--ray_address={address}: expected the head node's HOST:PORT, as `ray start` prints it.")
+    return host.strip("[]"), int(port)
+
+
+@contextlib.contextmanager
+def connect(address: str | None, cpus: int | None = None) -> Iterator[None]:
+    """Ray is ready inside. Without `address` it is a local one that offers `cpus`, and that ends with the block."""
+    require_ray()
+    with contextlib.ExitStack() as cleanup:
+        if address is None:
+            _start_local(cpus or usable_cores(), cleanup)
+        else:
+            _join(address, cleanup)
+        yield
+
+
+def _start_local(cpus: int, cleanup: contextlib.ExitStack) -> None:
+    # Even with statistics off, a head asks cloud metadata addresses who it is, unless its home holds this file.
+    home = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="qcade-ray-"))
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
+    homes = ("HOME", "USERPROFILE")
+    own_homes = {name: os.environ[name] for name in homes if name in os.environ}
+    inherited = {
+        **dict.fromkeys(homes, home),
+        "PYTHONUSERBASE": site.getuserbase(),  # which would move with the home
+        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+        "RAY_AUTH_TOKEN": _LOCAL_TOKEN,
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this is what binds Ray to loopback
+    }
+    with _environment(inherited):
+        from ray._private import ray_constants
+
+        cleanup.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", True)
+        ray_constants.ENABLE_RAY_CLUSTER = False  # it was read already if somebody imported Ray before us
+        _init(
+            cleanup,
+            address="local",
+            num_cpus=cpus,
+            object_store_memory=_STORE_BYTES,
+            include_dashboard=False,
+            runtime_env={"env_vars": own_homes},
+            _system_config={"enable_worker_prestart": False, "prestart_worker_first_driver": False},
+        )
+
+
+def _join(address: str, cleanup: contextlib.ExitStack) -> None:
+    from ray.exceptions import AuthenticationError
+
+    try:
+        socket.create_connection(split_address(address), _ANSWER_SECONDS).close()  # Ray would retry for minutes
+        _init(cleanup, address=address)
+    except (OSError, RuntimeError, ValueError, AuthenticationError) as error:
+        raise InputError(
+            f"--ray_address={address}: cannot join that cluster ({str(error).strip().rstrip('.')}). "
+            "Run this command on one of its nodes, after `ray start`."
+        ) from None
+
+
+def _init(cleanup: contextlib.ExitStack, **options: Any) -> None:
+    import ray
+
+    if ray.is_initialized():
+        raise InputError("This process is connected to Ray already. Call ray.shutdown() first.")
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    cleanup.callback(ray.shutdown, wait_for_processes=True)
+    try:
+        ray.init(logging_level=logging.ERROR, **options)
+    finally:
+        if on_terminate is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_terminate)  # Ray's own handler would exit without saving
+
+
+@contextlib.contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
