@@ -56,7 +56,7 @@ class Update:
             weights = getattr(batch, "weights", None)
             value = ops.mean(per_sample if weights is None else weights * per_sample)
             means = {name: ops.mean(ops.cast(metric, "float32")) for name, metric in metrics.items()}
-            return value, ({"loss": value, **means}, per_sample if errors is None else errors)
+            return value, (means | {"loss": value}, per_sample if errors is None else errors)
 
         trained_ids = set(map(id, trained))
         others = [variable for variable in others if id(variable) not in trained_ids]

@@ -1,0 +1,67 @@
+"""JAX, in a process where TensorFlow cannot be imported. This file is also the script that runs there."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+CASES = ["ddqn", "qr_dqn", "c51", "munchausen", "pqn", "pg", "ppo", "ddpg"]
+
+
+def train_from_fixed_weights(agent):
+    from runners.training.assembly import assemble
+    from runners.training.checks import probe_config
+
+    bindings = {"Network.normalization": "layer", "Optimizer.max_gradient_norm": 1, "Optimizer.epsilon": 1e-3}
+    bindings |= {"Replay.steps_per_update": 4, "Rollout.minibatches": 2, "QLearning.soft_target_rate": 0.1}
+    loop, _ = assemble(probe_config(agent, "qcade/Delay-v0", bindings))
+    random = np.random.default_rng(0)
+    weights = [v for name, group in loop.agent.variables.items() if name != "optimizer" for v in group]
+    for variable in weights:
+        variable.assign(random.normal(0, 0.3, variable.shape))
+    before = np.concatenate([variable.numpy().ravel() for variable in weights])
+    loop.start()
+    while loop.step < 136:
+        loop.iterate()
+    return np.concatenate([variable.numpy().ravel() for variable in weights]) - before
+
+
+@pytest.fixture
+def without_tensorflow(tmp_path, root):
+    pytest.importorskip("jax")
+    (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules['tensorflow'] = None\n")
+    environment = os.environ | {"PYTHONPATH": f"{tmp_path}{os.pathsep}{root}", "KERAS_BACKEND": "jax"}
+
+    def run(*arguments):
+        result = subprocess.run([sys.executable, *map(str, arguments)], env=environment, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    return run
+
+
+def test_both_backends_give_the_same_updates(without_tensorflow, tmp_path):
+    without_tensorflow(__file__, tmp_path / "jax.npz")
+    for agent, changes in np.load(tmp_path / "jax.npz").items():
+        assert np.abs(changes).max() > 0.01
+        np.testing.assert_allclose(train_from_fixed_weights(agent), changes, atol=2e-4, err_msg=agent)
+
+
+def test_jax_resumes_traces_once_and_keeps_seeds_and_statistics(without_tensorflow, root):
+    chosen = "(rainbow and traces) or (resumes and ppo) or noisy_layers"
+    assert " passed" in without_tensorflow("-m", "pytest", root / "tests/agents", "-q", "-k", f"({chosen}) and not jax")
+
+
+def test_the_command_runs_on_jax_and_tensorflow_carries_on(without_tensorflow, cli, tmp_path):
+    flags = ["--gin_file=pong_ddqn", f"--run_dir={tmp_path}/run", "--gin_param=Atari.max_episode_frames=100"]
+    for binding in ("Atari.num_envs=2", "Replay.warmup_steps=32", "Replay.batch_size=4", "Experiment.eval_episodes=1"):
+        flags.append(f"--gin_param={binding}")
+    assert "with jax" in without_tensorflow("-m", "runners.train", *flags, "--backend=jax", "--steps=64")
+    assert list(tmp_path.glob("run/tensorboard/events*"))
+    assert "no longer bit-exact: backend was jax" in cli(*flags, "--steps=68").err
+
+
+if __name__ == "__main__":
+    np.savez(sys.argv[1], **{agent: train_from_fixed_weights(agent) for agent in CASES})

@@ -1,0 +1,56 @@
+import keras
+import numpy as np
+import pytest
+
+from agents.experience import Loss
+from agents.memory.replay import Batch
+from agents.updates import Optimizer, Update
+
+
+def descend(settings, gradients, rate=0.1, eager=False):
+    """Where [1, 1] ends up after steps with these gradients, taken in one call."""
+    weights = keras.Variable(np.ones(2, np.float32))
+    update = Update(lambda batch: Loss(keras.ops.sum(batch * weights, axis=1)), [weights], [], settings, eager=eager)
+    assert update(np.float32(gradients)[:, None], rate).updates == len(gradients)
+    return weights.numpy()
+
+
+@pytest.mark.parametrize("eager", [False, True])
+def test_adam_matches_the_paper(eager):
+    gradients, expected, first, second = np.array([[3, -4], [1, 2], [0, 5]]), np.ones(2), 0, 0
+    for count, gradient in enumerate(gradients, 1):
+        first, second = 0.9 * first + 0.1 * gradient, 0.999 * second + 0.001 * gradient**2
+        expected -= 0.1 * (first / (1 - 0.9**count)) / np.sqrt(second / (1 - 0.999**count))
+    np.testing.assert_allclose(descend(Optimizer(epsilon=1e-12), gradients, eager=eager), expected, rtol=1e-4)
+
+
+def test_centred_rmsprop_after_clipping_by_the_global_norm():
+    clipped = np.array([0.6, -0.8])
+    expected = 1 - 0.1 * clipped / np.sqrt(0.05 * clipped**2 - (0.05 * clipped) ** 2 + 0.01)
+    found = descend(Optimizer(name="rmsprop", epsilon=0.01, max_gradient_norm=1), [[3, -4]])
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+def test_weight_decay_is_decoupled():
+    np.testing.assert_allclose(descend(Optimizer(weight_decay=0.5), [[0, 0]]), [0.95, 0.95])
+
+
+def learn(agent, step):
+    observations, ones = np.ones((1, 2, 3), np.float32), np.ones((1, 2), np.float32)
+    agent.learn(Batch(observations, ones.astype(np.int32), 5 * ones, ones, observations), step)
+    return agent.network.get_weights()[0], agent.target_network.get_weights()[0]
+
+
+def test_hard_targets_are_copied_once_a_period(make_agent):
+    agent = make_agent("dqn", {"QLearning.target_period_steps": 100})
+    initial = agent.network.get_weights()[0]
+    online, target = learn(agent, 99)
+    assert (target == initial).all() and (online != initial).any()
+    assert (learn(agent, 104)[1] == online).all() and (learn(agent, 199)[1] == online).all()
+
+
+def test_soft_targets_move_every_update(make_agent):
+    agent = make_agent("dqn", {"QLearning.soft_target_rate": 0.25})
+    initial = agent.network.get_weights()[0]
+    online, target = learn(agent, 10**6)
+    np.testing.assert_allclose(target, 0.75 * initial + 0.25 * online, atol=1e-6)
