@@ -10,6 +10,7 @@ from pathlib import Path
 from envs.settings import InputError
 from runners.report.text import printable
 from runners.suites import SUITES
+from runners.sweep.job import JOBS_FOLDER, LOGS_FOLDER
 
 _RUN_FILES = {"run.json", "config.gin", "episodes.csv", "evaluations.csv", "metrics.jsonl"}
 _RUN_SUBFOLDERS = {"checkpoints", "policies", "tensorboard"}
@@ -53,7 +54,7 @@ def _walk(root: Path, seen: set[Path]) -> Iterator[tuple[Path, bool]]:
         seen.add(real)
         skipped: set[str] = set()
         if "sweep.json" in files:
-            skipped = {"logs"}
+            skipped = {JOBS_FOLDER, LOGS_FOLDER}
             yield folder, True
         elif _RUN_FILES.intersection(files) or _RUN_SUBFOLDERS.intersection(children) or not (files or children):
             skipped = _RUN_SUBFOLDERS | {"videos"}

@@ -1,0 +1,99 @@
+"""The flags of runners.sweep. Nothing heavy is imported here, so --help answers at once."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from envs.settings import InputError, choose
+from runners.arguments import Parser, number
+from runners.suites import SUITES
+
+MAX_RUNS = 100_000
+_EXAMPLES = """examples:
+  python -m runners.sweep --gin_file=fast --agents=dqn,ddqn --games=pong,qbert --seeds=3
+  python -m runners.sweep --gin_file=cartpole_ddqn --grid='Replay.n_step = [1, 3, 5]' --seeds=5
+  python -m runners.sweep --gin_file=rainbow --suite=atari5 --dry_run --slurm=atari5.sh
+
+Run the same command again to continue. Then: python -m runners.report SWEEP_DIR"""
+
+
+def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = Parser(
+        prog="python -m runners.sweep",
+        description="Train configs x agents x games x seeds x a grid of bindings, each run in its own process.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument_group("what to train").add_argument
+    add("--gin_file", action="append", default=[], metavar="FILE", help="a config to compare; repeatable")
+    add("--agents", type=_names, action="extend", metavar="A,B", help="default: each config's own")
+    add("--games", type=_names, action="extend", metavar="A,B", help="Atari games or Gymnasium ids")
+    add("--seeds", type=_seeds, metavar="N", help="3 means 0, 1 and 2; or name them, as in 1,5,9 or 3-5")
+    add("--steps", type=number(1), metavar="N", help="steps for each run; a larger number extends them")
+    add("--gin_param", "--gin_bindings", action="append", default=[], metavar="'A.b = 1'", help="a binding; repeatable")
+    add("--grid", action="append", default=[], metavar="'A.b = [1, 2]'", help="values to try; repeatable")
+    add("--suite", help=f"the games, steps, protocol and seeds of {', '.join(SUITES)}")
+    add("--sweep_dir", type=_path, metavar="FOLDER", help="default: sweeps/<config names>")
+    add = parser.add_argument_group("how to run").add_argument
+    add("--jobs", type=number(1), metavar="N", help="most runs at once; default: as many as cores and memory allow")
+    add("--threads", type=number(1, 1024), default=1, metavar="N", help="for each run; default: 1")
+    add("--memory_gb", type=number(0.1, 10**6, whole=False), metavar="G", help="for each run; default: an estimate")
+    add("--gpus", type=_gpus, metavar="0,1", help="this machine's GPUs to spread the runs over; -1 for none")
+    add("--backend", help="tensorflow or jax; default: KERAS_BACKEND, else tensorflow")
+    add("--allow_changed_code", action="store_true", help="continue runs although your own modules changed")
+    add("--dry_run", action="store_true", help="check everything, list the runs and what they need, start nothing")
+    add = parser.add_argument_group("on a cluster").add_argument
+    add("--slurm", type=_path, metavar="FILE", help="with --dry_run: write a Slurm array script")
+    add("--ray_address", metavar="HOST:PORT", help="place the runs on this Ray cluster")
+    add("--gpus_per_run", type=number(0.001, 1, whole=False), metavar="X", help="1, or on Ray a share such as 0.25")
+    arguments = parser.parse(argv)
+    _check_together(arguments)
+    return arguments
+
+
+def _check_together(arguments: argparse.Namespace) -> None:
+    on_ray = arguments.ray_address is not None
+    if not (arguments.gin_file or arguments.agents):
+        raise InputError("Say what to train, as in --gin_file=fast --games=pong,qbert --seeds=3. See --help.")
+    if arguments.suite is not None:
+        choose("--suite", arguments.suite, SUITES)
+    if on_ray and not arguments.ray_address.strip():
+        raise InputError("--ray_address is empty. Give the head node's, as in --ray_address=10.0.0.1:6379.")
+    if arguments.slurm and (on_ray or not arguments.dry_run):
+        raise InputError("--slurm only writes a script: it needs --dry_run, and does not go with --ray_address.")
+    if arguments.gpus and (on_ray or arguments.slurm):
+        raise InputError("--gpus names this machine's GPUs. On a cluster, ask for them with --gpus_per_run.")
+    if arguments.gpus_per_run and not (on_ray or arguments.slurm):
+        raise InputError("--gpus_per_run needs --ray_address or --slurm. On this machine, name them with --gpus.")
+    if arguments.slurm and arguments.gpus_per_run not in (None, 1):
+        raise InputError("Slurm lends whole GPUs: say --gpus_per_run=1.")
+
+
+def _names(text: str) -> list[str]:
+    if names := [name.strip() for name in text.split(",") if name.strip()]:
+        return names
+    raise argparse.ArgumentTypeError("expected names, separated by commas")
+
+
+def _gpus(text: str) -> list[int]:
+    return [int(number(-1)(name)) for name in _names(text)]
+
+
+def _seeds(text: str) -> list[int]:
+    if not re.search(r"[,-]", text):
+        return list(range(int(number(1, MAX_RUNS)(text))))
+    seeds: list[int] = []
+    for item in _names(text):
+        span = re.fullmatch(r"([0-9]{1,15})(?:-([0-9]{1,15}))?", item)
+        if not span or not 0 <= int(span[2] or span[1]) - int(span[1]) < MAX_RUNS - len(seeds):
+            raise argparse.ArgumentTypeError(f"expected a count such as 3, or seeds such as 1,5,9 or 3-5, got {text!r}")
+        seeds += range(int(span[1]), int(span[2] or span[1]) + 1)
+    return list(dict.fromkeys(seeds))
+
+
+def _path(text: str) -> Path:
+    if not text or not text.isprintable():
+        raise argparse.ArgumentTypeError(f"expected a path, got {text!r}")
+    return Path(text).expanduser()

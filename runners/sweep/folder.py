@@ -1,0 +1,79 @@
+"""A sweep folder: whose it is, who is using it, and the files that its jobs start from."""
+
+import contextlib
+import json
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import filelock
+
+from envs.settings import InputError
+from runners.config.user_code import SAVED_FOLDER
+from runners.storage.atomic import write_bytes
+from runners.storage.folder import FORMAT, check_format
+from runners.sweep.job import LOGS_FOLDER, Job, State
+
+LOCK = ".sweep-lock"
+
+
+class SweepFolder:
+    def __init__(self, path: Path, suite: str | None) -> None:
+        """Refuses a folder that belongs to something else."""
+        self.path, self._record = path, path / "sweep.json"
+        if blocker := next((p for p in (path, *path.parents) if p.exists() and not p.is_dir()), None):
+            raise InputError(f"--sweep_dir={path}: {blocker} is a file, not a folder.")
+        if (path / "run.json").exists():
+            raise InputError(f"--sweep_dir={path} is the folder of one run. Choose another.")
+        earlier = self._earlier_suite()
+        if suite and earlier and suite != earlier:
+            raise InputError(f"{path} holds a sweep of {earlier}, not {suite}. Give another --sweep_dir.")
+        self._suite = suite or earlier
+
+    def _earlier_suite(self) -> str | None:
+        if not self._record.exists():
+            return None
+        try:
+            record = json.loads(self._record.read_bytes())
+            check_format(record["format"], self._record)
+            return record["suite"]
+        except (OSError, ValueError, TypeError, KeyError):
+            raise InputError(
+                f"{self._record} is not one that Qcade can read. Remove it, or give another --sweep_dir."
+            ) from None
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(next(p for p in (self.path, *self.path.parents) if p.exists())).free
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """If nothing was written meanwhile, the folders that this made go again."""
+        made = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
+        lock = filelock.FileLock(self.path / LOCK, blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(f"Another sweep is running in {self.path}. Stop it, or use another --sweep_dir.") from None
+        except OSError as error:
+            raise InputError(f"--sweep_dir={self.path} cannot be written: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+            if not self._record.exists():
+                with contextlib.suppress(OSError):
+                    (self.path / LOCK).unlink(missing_ok=True)
+                    for folder in made:
+                        folder.rmdir()
+
+    def prepare(self, jobs: Sequence[Job]) -> None:
+        files = {self._record: json.dumps({"format": FORMAT, "suite": self._suite}, indent=2).encode() + b"\n"}
+        for job in jobs:
+            if job.state is not State.FINISHED:
+                files[job.gin_file] = job.config_text.encode()
+                files |= {job.gin_file.parent / SAVED_FOLDER / name: source for name, source in job.sources.items()}
+        for path, content in files.items():
+            if not path.exists() or path.read_bytes() != content:
+                write_bytes(path, content)
+        (self.path / LOGS_FOLDER).mkdir(exist_ok=True)

@@ -1,0 +1,51 @@
+"""Keeps the checking of configs away from the GPUs, and one config's Python modules away from another's."""
+
+import multiprocessing
+import os
+import pickle
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from envs.settings import InputError
+from runners import machine
+from runners.training.signals import exit_at_once_on_signals
+
+_Result = TypeVar("_Result")
+_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+
+
+def start_backend_without_gpu(name: str | None) -> None:
+    visible = os.environ.get(_VISIBLE_GPUS)
+    machine.start_backend(name, threads=1, gpu=-1)
+    del os.environ[_VISIBLE_GPUS]  # the backend has read it, and the runs must not inherit it
+    if visible is not None:
+        os.environ[_VISIBLE_GPUS] = visible
+
+
+def in_fresh_process(what: str, function: Callable[..., _Result], *arguments: Any) -> _Result:
+    context = multiprocessing.get_context("spawn")
+    receiver, sender = context.Pipe(duplex=False)
+    # Pickled here, so that the child imports nothing of the call before its backend is set up.
+    process = context.Process(target=_answer, args=(sender, pickle.dumps((function, arguments))))
+    process.start()
+    sender.close()
+    try:
+        result = receiver.recv()
+    except EOFError:
+        raise InputError(f"Checking {what} crashed.") from None
+    finally:
+        receiver.close()
+        process.join()
+    if isinstance(result, InputError):
+        raise result
+    return result
+
+
+def _answer(sender: Any, call: bytes) -> None:
+    exit_at_once_on_signals()
+    start_backend_without_gpu(None)
+    function, arguments = pickle.loads(call)
+    try:
+        sender.send(function(*arguments))
+    except InputError as error:
+        sender.send(error)

@@ -1,0 +1,56 @@
+"""One run of a sweep, as plain data that can cross to another process or machine."""
+
+import dataclasses
+import enum
+from pathlib import Path
+
+JOBS_FOLDER, LOGS_FOLDER = "jobs", "logs"
+
+
+class State(enum.StrEnum):
+    """In the order of the live table."""
+
+    RUNNING = "running"
+    FAILED = "failed"
+    WAITING = "waiting"
+    STOPPED = "stopped"
+    FINISHED = "finished"
+
+
+@dataclasses.dataclass(eq=False)
+class Job:
+    name: str  # of its run folder
+    sweep_dir: Path  # absolute
+    config_name: str
+    config_text: str  # resolved, so that editing a gin file does not change the runs that still wait
+    sources: dict[str, bytes]  # the user's modules, for the same reason
+    python_path: list[str]  # where those came from, for whatever they import later
+    seed: int
+    steps: int
+    threads: int
+    actors: int  # processes besides the learner
+    memory_bytes: int
+    disk_bytes: int
+    flags: list[str]  # for runners.train
+    state: State = State.WAITING
+    place: str = ""  # the node or GPU that it runs on
+    failure: str = ""
+
+    @property
+    def cores(self) -> int:
+        return self.threads + self.actors
+
+    @property
+    def run_dir(self) -> Path:
+        return self.sweep_dir / self.name
+
+    @property
+    def gin_file(self) -> Path:
+        return self.sweep_dir / JOBS_FOLDER / self.name / f"{self.config_name}.gin"
+
+    @property
+    def log(self) -> Path:
+        return self.sweep_dir / LOGS_FOLDER / f"{self.name}.log"
+
+    def train_flags(self) -> list[str]:
+        return [f"--gin_file={self.gin_file}", f"--run_dir={self.run_dir}", f"--threads={self.threads}", *self.flags]

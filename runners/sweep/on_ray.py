@@ -1,0 +1,125 @@
+"""Places jobs on a Ray cluster. Ray decides where; the runs meet only in shared storage."""
+
+import collections
+import shutil
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from envs.settings import InputError
+from runners.machine import show_bytes
+from runners.sweep.job import Job, State
+from runners.sweep.node import Keeper, storage_fault
+
+_MOST_SUBMITTED = 1000
+_MOST_LOSSES = 10  # a run that takes its node down with it must not do so for ever
+_CHECK_SECONDS, _KILL_SECONDS = 120, 5
+
+
+class RayPlacement:
+    def __init__(self, gpus_per_run: float, most_jobs: int | None) -> None:
+        self._gpus, self._most_jobs = gpus_per_run, most_jobs or _MOST_SUBMITTED
+        self._keeper_class = ray.remote(Keeper)
+        self._keepers: dict[Job, Any] = {}
+        self._polls: dict[Any, Job] = {}  # one unanswered call to each keeper
+        self._losses: collections.Counter[Job] = collections.Counter()
+        self._stopping = False
+
+    def check(self, jobs: Sequence[Job], sweep_dir: Path) -> None:
+        """Refuses a job that no node can hold, and any node that could get one but does not share `sweep_dir`."""
+        nodes, used = [node for node in ray.nodes() if node["Alive"]], {}
+        for job in {(job.cores, job.memory_bytes): job for job in jobs}.values():
+            needs = {"CPU": job.cores, "memory": job.memory_bytes, "GPU": self._gpus}
+            fitting = [node for node in nodes if all(node["Resources"].get(k, 0) >= v for k, v in needs.items())]
+            if not fitting:
+                offers = "; ".join(sorted({_describe(node["Resources"]) for node in nodes}))
+                raise InputError(f"{job.name} needs {_describe(needs)}, and no node has that. They offer {offers}.")
+            used |= {node["NodeID"]: node["NodeManagerAddress"] for node in fitting}
+        _check_storage(used, sweep_dir)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._keepers)
+
+    def start(self, waiting: Sequence[Job]) -> None:
+        for job in [job for job in waiting if job not in self._keepers][: self._most_jobs - len(self._keepers)]:
+            request = self._keeper_class.options(num_cpus=job.cores, memory=job.memory_bytes, num_gpus=self._gpus)
+            self._keepers[job] = request.remote(job, [] if self._gpus else ["--gpu=-1"], Path.cwd())
+            self._polls[self._keepers[job].poll.remote(False)] = job
+
+    def collect(self) -> dict[Job, int]:
+        ended = {}
+        for answer in ray.wait(list(self._polls), num_returns=len(self._polls), timeout=0)[0] if self._polls else ():
+            job = self._polls.pop(answer)
+            try:
+                job.place, status = ray.get(answer)
+            except RayTaskError as error:
+                job.state, job.failure = State.FAILED, f"it could not start: {error.cause}"
+            except RayError as error:
+                self._lose(job, error)
+            else:
+                if status is None:
+                    job.state = State.RUNNING
+                    self._polls[self._keepers[job].poll.remote(self._stopping)] = job
+                    continue
+                ended[job] = status
+            ray.kill(self._keepers.pop(job))
+        return ended
+
+    def stop(self) -> None:
+        """A run hears of it with its next poll. One that Ray has not placed yet has nothing to save."""
+        self._stopping = True
+        for answer, job in list(self._polls.items()):
+            if job.state is State.WAITING:
+                del self._polls[answer]
+                ray.kill(self._keepers.pop(job))
+
+    def kill(self) -> None:
+        if answers := [keeper.kill.remote() for keeper in self._keepers.values()]:
+            ray.wait(answers, num_returns=len(answers), timeout=_KILL_SECONDS)
+        self._polls.clear()
+        while self._keepers:
+            job, keeper = self._keepers.popitem()
+            ray.kill(keeper)
+            job.state = State.STOPPED
+
+    def _lose(self, job: Job, error: RayError) -> None:
+        self._losses[job] += 1
+        if self._losses[job] >= _MOST_LOSSES:
+            job.state, job.failure = State.FAILED, f"Ray lost it {_MOST_LOSSES} times, last by {type(error).__name__}"
+        else:
+            job.state = State.STOPPED if self._stopping else State.WAITING
+
+
+def _describe(resources: dict[str, float]) -> str:
+    cpus, memory, gpus = (resources.get(name, 0) for name in ("CPU", "memory", "GPU"))
+    return f"{cpus:g} CPU, {gpus:g} GPU and {show_bytes(memory)} of memory"
+
+
+def _check_storage(addresses: dict[str, str], sweep_dir: Path) -> None:
+    probe = sweep_dir / f".probe-{uuid.uuid4().hex}"
+    probe.mkdir()
+    try:
+        task = ray.remote(num_cpus=0, max_retries=0)(storage_fault)
+        answers = {
+            task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(probe): address
+            for node, address in addresses.items()
+        }
+        for answer, address in answers.items():
+            try:
+                fault = ray.get(answer, timeout=_CHECK_SECONDS)
+            except RayError as error:
+                reason = str(error).strip().splitlines()[-1]
+                raise InputError(f"The node {address} cannot run Qcade ({reason}). Install it on every node.") from None
+            if fault:
+                raise InputError(
+                    f"--sweep_dir={sweep_dir}: the node {address} {fault}. A sweep on a cluster needs a folder that "
+                    "every node mounts at the same path, such as on NFS, so that a run can continue anywhere."
+                )
+    finally:
+        shutil.rmtree(probe, ignore_errors=True)

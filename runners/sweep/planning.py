@@ -1,0 +1,222 @@
+"""Turns configs and axes into jobs, and checks every one of them. It writes nothing."""
+
+import argparse
+import dataclasses
+import functools
+import hashlib
+import math
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import keras
+
+from agents.config import Config
+from agents.memory.replay import Replay
+from agents.networks.builder import Network
+from agents.networks.transfer import Transfer
+from envs.game import Game
+from envs.games import parse_game
+from envs.settings import InputError
+from runners import shipped
+from runners.config.experiment import Experiment
+from runners.config.gin_files import Binding, GinFiles, read_gin_files
+from runners.config.render import config_text
+from runners.config.request import Request, game_notices
+from runners.config.resolve import GAME_BINDINGS, refuse_unused, resolve
+from runners.storage.folder import RunFolder
+from runners.storage.policies import load_policy
+from runners.sweep.axes import AGENT, SEED, Axes, read_axes
+from runners.sweep.isolation import in_fresh_process
+from runners.sweep.job import Job, State
+from runners.training.assembly import build_agent
+from runners.training.continuation import continued, frozen
+from runners.training.plan import memory_bytes, replay_disk_bytes
+
+_LONGEST_NAME = 150
+_POLICY_FILES = 20
+
+
+@dataclasses.dataclass
+class Plan:
+    jobs: list[Job] = dataclasses.field(default_factory=list)
+    notices: list[str] = dataclasses.field(default_factory=list)
+    fitted: set[tuple[str, str]] = dataclasses.field(default_factory=set)  # the origin and name of bindings
+    misfits: dict[tuple[str, str], str] = dataclasses.field(default_factory=dict)  # and why, for one job
+    has_user_code: bool = False
+
+
+def plan_sweep(arguments: argparse.Namespace, sweep_dir: Path) -> Plan:
+    axes, whole = read_axes(arguments), Plan()
+    # As in training, an agent alone means its paper's settings.
+    configs = [([name], axes) for name in dict.fromkeys(arguments.gin_file)] or [
+        (
+            [agent] if agent in shipped.CONFIGS else [],
+            read_axes(argparse.Namespace(**vars(arguments) | {"agents": [agent]})),
+        )
+        for agent in arguments.agents
+    ]
+    for files, own_axes in configs:
+        call = (files, own_axes, arguments, sweep_dir)
+        # What one config's modules registered stays in this process, and must not decide whether the next is valid.
+        plan = in_fresh_process("".join(files), _plan_config, *call) if whole.has_user_code else _plan_config(*call)
+        whole.jobs += plan.jobs
+        whole.notices += plan.notices
+        whole.fitted |= plan.fitted
+        whole.misfits |= plan.misfits
+        whole.has_user_code |= plan.has_user_code
+    if nowhere := [reason for binding, reason in whole.misfits.items() if binding not in whole.fitted]:
+        raise InputError(f"{nowhere[0]} It fits no other run of this sweep either.")
+    # Seed by seed, so that a sweep cut short has something to say about every game and method.
+    whole.jobs = sorted(_distinct(whole.jobs, whole.notices), key=lambda job: job.seed)
+    whole.notices = list(dict.fromkeys(whole.notices))
+    return whole
+
+
+def _plan_config(names: list[str], axes: Axes, arguments: argparse.Namespace, sweep_dir: Path) -> Plan:
+    path_before = list(sys.path)
+    files = read_gin_files(names)
+    python_path = [folder for folder in sys.path if folder not in path_before]
+    plan, builds = Plan(has_user_code=bool(files.code.imports)), _TrialBuilds()
+    flags = [f"--backend={keras.backend.backend()}", *["--allow_changed_code"] * arguments.allow_changed_code]
+    for point in axes.points():
+        try:
+            config = resolve(_optional(files.bindings), _optional(point))
+            experiment, name = config[Experiment], _job_name(files, config, point)
+            request = Request(config, "+".join(files.names) or experiment.agent, sweep_dir / name, files.code)
+            weights_bytes = builds.weights_bytes(frozen(request, experiment.steps).config, point)
+            if not (request.run_dir / "checkpoints").exists():  # a run soon outgrows the policies that it starts from
+                builds.check_policies(config)
+        except InputError as error:
+            varied = [str(b.value) if b.origin != "--grid" else f"{b.name} = {b.value!r}" for b in _method(point)]
+            raise InputError(f"In {', '.join([*files.names, *varied])}: {error}") from None
+        _note_fit([*files.bindings, *point], config, plan)
+        plan.notices += game_notices([*files.bindings, *point])
+        job = Job(
+            name=name,
+            sweep_dir=sweep_dir,
+            config_name=request.name,
+            config_text=config_text(config, files.code.imports),
+            sources=files.code.sources,
+            python_path=python_path,
+            seed=experiment.seed,
+            steps=experiment.steps,
+            threads=arguments.threads,
+            actors=config.bindings().get("Apex.num_actors", 0),
+            memory_bytes=int(arguments.memory_gb * 1e9) if arguments.memory_gb else memory_bytes(config),
+            disk_bytes=replay_disk_bytes(config) + weights_bytes,
+            flags=flags,
+            state=_state_on_disk(request, arguments.allow_changed_code),
+        )
+        plan.jobs.append(job)
+    sys.path[:] = path_before
+    return plan
+
+
+def _optional(bindings: Sequence[Binding]) -> list[Binding]:
+    return [binding._replace(inherited=True) for binding in bindings]
+
+
+def _method(point: Sequence[Binding]) -> list[Binding]:
+    """The choices that tell a job from its neighbours, but for the seed."""
+    return [b for b in point if b.origin in ("--agents", "--grid") or b.name in GAME_BINDINGS]
+
+
+def _fits(binding: Binding, config: Config, effective: dict) -> bool:
+    if binding.name == "Network.torso" and not config[Game].spec().is_image:
+        return binding.value == config[Network].torso  # a convolutional one gave way to the MLP
+    return binding.name in effective
+
+
+def _note_fit(bindings: Sequence[Binding], config: Config, plan: Plan) -> None:
+    effective, user = config.bindings(), f"{config[Experiment].agent} on {config[Game].game}"
+    for binding in bindings:
+        key = (binding.origin, binding.name)
+        if binding.inherited or binding.name in GAME_BINDINGS or key in plan.fitted:
+            continue
+        if _fits(binding, config, effective):
+            plan.fitted.add(key)
+            continue
+        try:
+            refuse_unused([binding], config, user)
+            plan.misfits[key] = f"{binding.origin}: {binding.name} = {binding.value!r} would have no effect on {user}."
+        except InputError as error:
+            plan.misfits[key] = str(error)
+
+
+def _job_name(files: GinFiles, config: Config, point: Sequence[Binding]) -> str:
+    """It does not depend on the other jobs, so a sweep can grow by more games, agents, seeds or grid values."""
+    experiment, effective, game = config[Experiment], config.bindings(), config[Game].game
+    for binding in point:
+        if binding.name in GAME_BINDINGS and (parsed := parse_game(binding.value)) and parsed.protocol:
+            game = binding.value  # two ids may mean one game under two protocols
+    grid = sorted(b.name for b in point if b.origin == "--grid" and b.name not in (SEED, AGENT, *GAME_BINDINGS))
+    fields = [name.partition(".")[2] for name in grid]
+    values = [
+        f"{field if fields.count(field) == 1 else name}={effective[name]}"
+        for name, field in zip(grid, fields, strict=True)
+        if name in effective
+    ]
+    stem = "+".join(files.names)
+    agent = [] if f"_{stem}".endswith(f"_{experiment.agent}") else [experiment.agent]
+    exact = "-".join(filter(None, [stem, *agent, *values, game]))
+    safe = re.sub(r"[^A-Za-z0-9_.=+-]+", "_", exact).strip("_.-")[:_LONGEST_NAME]
+    digest = "" if safe == exact else f"-{hashlib.sha256(ascii(exact).encode()).hexdigest()[:6]}"
+    return f"{safe}{digest}-seed{experiment.seed}"
+
+
+def _state_on_disk(request: Request, allow_changed_code: bool) -> State:
+    folder = RunFolder(request.run_dir)
+    try:
+        record = folder.read_record()
+    except InputError:
+        return State.WAITING  # damage fails this run alone, with the reason in its log
+    if not record or not folder.config.exists():
+        return State.WAITING
+    try:
+        continued(request, folder, record, allow_changed_code)
+    except InputError as error:
+        reason = str(error).partition("To start a new run")[0]
+        raise InputError(f"{reason}To start anew, give another --sweep_dir, or move that run away.") from None
+    is_done = request.config[Experiment].is_finished(record["step"], record["episodes"], record["recent_score"])
+    return State.FINISHED if record["status"] == "finished" and is_done else State.WAITING
+
+
+def _distinct(jobs: list[Job], notices: list[str]) -> list[Job]:
+    """One job for each resolved config. A grid repeats one wherever its binding does not fit."""
+    by_content: dict[tuple, Job] = {}
+    by_name: dict[str, Job] = {}
+    for job in jobs:
+        first = by_content.setdefault((job.config_text, *sorted(job.sources.items())), job)
+        if first.config_name != job.config_name:
+            notices.append(f"Some runs of {job.config_name} equal those of {first.config_name}, and are made once.")
+        if first is job and by_name.setdefault(job.name.lower(), job) is not job:  # some file systems ignore case
+            raise InputError(f"Two different runs would share the folder {job.name}. Rename one of the gin files.")
+    return list(by_content.values())
+
+
+class _TrialBuilds:
+    """What only building shows, such as frames too small for the network. Each method is built once."""
+
+    def __init__(self) -> None:
+        self._bytes: dict[str, int] = {}
+        self._load_policy = functools.cache(load_policy)
+
+    def weights_bytes(self, config: Config, point: Sequence[Binding]) -> int:
+        """In all of a run's checkpoints and policies."""
+        method = [b.value for b in point if b.name not in (SEED, *GAME_BINDINGS)]
+        key = repr((method, config[Game].spec().observation_shape))
+        if key not in self._bytes:
+            agent = build_agent(config, scaling=None)
+            state = sum(math.prod(variable.shape) for group in agent.variables.values() for variable in group)
+            checkpoints = config[Experiment].checkpoints_kept + 1  # one more while it is being written
+            self._bytes[key] = 4 * (checkpoints * state + _POLICY_FILES * agent.network.count_params())
+        return self._bytes[key]
+
+    def check_policies(self, config: Config) -> None:
+        game, replay = config[Game], config.get(Replay)
+        if path := config[Transfer].policy:
+            self._load_policy(path, "Transfer.policy").check_fits(game, "Transfer.policy", same_game=False)
+        if replay and replay.warmup_policy:
+            self._load_policy(replay.warmup_policy, "Replay.warmup_policy").check_fits(game, "Replay.warmup_policy")
