@@ -3,6 +3,7 @@
 import dataclasses
 import random
 
+from agents.apex import SharedReplay
 from agents.base import Agent, Blueprint
 from agents.ddpg import DDPGAgent
 from agents.experience import Memory
@@ -28,10 +29,16 @@ class Recipe:
     head: type[Head] | None = None
     target: type[Target] | None = None
     switches: tuple[str, ...] = ()  # on, unless a config says otherwise
+    distributed: bool = False  # other processes act, on Ray
 
     @property
     def uses(self) -> tuple[type[Settings], ...]:
         return (*self.agent.uses, *filter(None, (self.head, self.target)), *self.memory.uses)
+
+    def with_actors(self, summary: str) -> "Recipe":
+        """This replay agent as the learner of Ape-X."""
+        switches = tuple(sorted({*self.switches, DUELING, PRIORITIZED} - {*self.agent.ignores}))
+        return dataclasses.replace(self, summary=summary, memory=SharedReplay, switches=switches, distributed=True)
 
     def build_agent(self, blueprint: Blueprint) -> Agent:
         # Keras seeds initializers and dropout from Python's generator, which is put back for its other users.
@@ -54,4 +61,10 @@ AGENTS = {
     "pg": Recipe("REINFORCE with a value baseline", PolicyGradientAgent, RolloutMemory),
     "ppo": Recipe("Proximal policy optimization", PPOAgent, RolloutMemory),
     "ddpg": Recipe("Deep deterministic policy gradient", DDPGAgent, ReplayMemory),
+}
+AGENTS |= {
+    "apex": AGENTS["ddqn"].with_actors("Ape-X: many actors and one learner, on Ray"),
+    "apex_qr_dqn": AGENTS["qr_dqn"].with_actors("Ape-X with quantile regression"),
+    "apex_c51": AGENTS["c51"].with_actors("Ape-X with a categorical head"),
+    "apex_ddpg": AGENTS["ddpg"].with_actors("Ape-X DPG, for continuous actions"),
 }

@@ -13,7 +13,7 @@ _EXAMPLES = """examples:
   python -m runners.train --gin_file=fast --game=breakout --agent=qr_dqn --steps=1e6
   python -m runners.train --eval --checkpoint=examples/pong_ddqn.keras"""
 _EVAL_ONLY = ("episodes", "checkpoint", "no_video", "video_minutes", "speed")
-_TRAIN_ONLY = ("fresh", "dry_run", "check")
+_TRAIN_ONLY = ("fresh", "dry_run", "check", "ray_address")
 
 
 class Parser(argparse.ArgumentParser):
@@ -68,6 +68,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--backend", help="tensorflow or jax; default: KERAS_BACKEND, else tensorflow")
     add("--threads", type=number(1, 1024), metavar="N", help="most threads to use; default: every usable core")
     add("--gpu", type=number(-1), metavar="N", help="which GPU to use; -1 for none")
+    add("--ray_address", metavar="HOST:PORT", help="the Ray cluster for Ape-X's actors; default: start a local one")
     add("--eager", action="store_true", help="compile nothing, so that a breakpoint can stop inside a loss")
     add("--allow_changed_code", action="store_true", help="continue a run although your own modules changed")
     add("--dry_run", action="store_true", help="build everything, print the plan and the config, write nothing")

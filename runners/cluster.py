@@ -23,6 +23,10 @@ _ANSWER_SECONDS = 10
 _LOCAL_TOKEN = secrets.token_hex(32)  # keeps out this machine's other users; Ray reads it once a process
 
 
+class WorkerFailed(RuntimeError):
+    """A process on Ray failed in a way that replacing it would not mend."""
+
+
 def require_ray() -> None:
     if importlib.util.find_spec("ray") is None:
         raise InputError('This needs Ray, which is not installed. In Qcade\'s folder, run: pip install ".[ray]"')

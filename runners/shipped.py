@@ -7,11 +7,11 @@ ROOT = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent  #
 CONFIG_FOLDER = ROOT / "gin"
 
 # By name, so that a user's own file in gin/ is still treated as theirs.
-_AGENTS = ("dqn", "ddqn", "qr_dqn", "pg", "c51", "rainbow", "munchausen", "pqn", "ppo", "ddpg")
+_AGENTS = ("dqn", "ddqn", "qr_dqn", "pg", "c51", "rainbow", "munchausen", "pqn", "ppo", "ddpg", "apex")
 CONFIGS = (
     *_AGENTS,
     *("prioritized_ddqn", "rainbow_data_efficient", "mspacman_dqn_110x84", "fast"),
-    *(f"pong_{agent}" for agent in ("dqn", "ddqn", "qr_dqn", "pg", "rainbow", "pqn", "ppo")),
+    *(f"pong_{agent}" for agent in ("dqn", "ddqn", "qr_dqn", "pg", "rainbow", "pqn", "ppo", "apex")),
     *("cartpole_ddqn", "cartpole_ppo", "pendulum_ddpg"),
 )
 

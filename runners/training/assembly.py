@@ -17,6 +17,7 @@ from envs.env import Env
 from envs.filters import Filters
 from envs.game import Game
 from envs.protocol import Observation, State, random_actions
+from envs.settings import InputError
 from runners.config.experiment import Experiment
 from runners.config.resolve import schedule_steps
 from runners.evaluation.play import Player
@@ -83,17 +84,26 @@ def build_memory(agent: Agent, num_envs: int) -> Memory:
     )
 
 
-def assemble(config: Config, threads: int = 1, eager: bool = False, saved: State | None = None) -> tuple[Loop, Survey]:
-    """The loop, neither started nor restored. A checkpoint stands in for the survey and for files it has outgrown."""
+def prepare(config: Config, threads: int, eager: bool, saved: State | None) -> tuple[Agent, Survey, Policy | None]:
+    """Also the policy that plays the warm-up. A checkpoint stands in for the survey and for files it has outgrown."""
     game, replay, source, expert = config[Game], config.get(Replay), None, None
     if (path := config[Transfer].policy) and not saved:
         source = load_policy(path, "Transfer.policy")
         source.check_fits(game, "Transfer.policy", same_game=False)
     if replay and replay.warmup_policy and (not saved or saved["loop"]["step"] < replay.warmup_steps):
-        policy = load_policy(replay.warmup_policy, "Replay.warmup_policy")
-        policy.check_fits(game, "Replay.warmup_policy")
-        expert = Player.of(policy)
+        expert = load_policy(replay.warmup_policy, "Replay.warmup_policy")
+        expert.check_fits(game, "Replay.warmup_policy")
     survey = Survey.from_state(saved["survey"]) if saved else take_survey(config, threads, source)
-    agent = build_agent(config, survey.scaling, source, eager)
-    env = build_env(config, game.num_envs, threads, training=True)
-    return Loop(env, agent, build_memory(agent, game.num_envs), replay.warmup_steps if replay else 0, expert), survey
+    return build_agent(config, survey.scaling, source, eager), survey, expert
+
+
+def assemble(config: Config, threads: int = 1, eager: bool = False, saved: State | None = None) -> tuple[Loop, Survey]:
+    """The single-process loop, neither started nor restored."""
+    game, replay, name = config[Game], config.get(Replay), config[Experiment].agent
+    if AGENTS[name].distributed:
+        raise InputError(
+            f"{name} needs its actors, so it can only be trained. Check or build the agent it learns with."
+        )
+    agent, survey, expert = prepare(config, threads, eager, saved)
+    env, memory = build_env(config, game.num_envs, threads, training=True), build_memory(agent, game.num_envs)
+    return Loop(env, agent, memory, replay.warmup_steps if replay else 0, Player.of(expert) if expert else None), survey

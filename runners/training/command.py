@@ -9,6 +9,7 @@ from pathlib import Path
 
 from envs.settings import InputError
 from runners import shipped
+from runners.cluster import WorkerFailed
 from runners.config.command_line import overrides
 from runners.config.gin_files import read_gin_files
 from runners.config.render import catalogue
@@ -45,10 +46,11 @@ def train_command(arguments: argparse.Namespace, threads: int) -> int:
     request = request_from(arguments)
     if arguments.check:
         return check_command(request.config)
-    options = Options(threads, arguments.fresh, arguments.dry_run, arguments.eager, arguments.allow_changed_code)
+    flags = ("fresh", "dry_run", "eager", "allow_changed_code", "ray_address")
+    options = Options(threads, **{flag: getattr(arguments, flag) for flag in flags})
     try:
         result = launch(request, options)
-    except Diverged as error:
+    except (Diverged, WorkerFailed) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
     except BrokenPipeError:

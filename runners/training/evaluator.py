@@ -1,14 +1,18 @@
 """Evaluation during training, on envs and seeds of its own."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from agents.base import Agent
 from agents.config import Config
 from envs.env import Env
 from envs.game import Game
 from runners.config.experiment import Experiment
 from runners.config.resolve import level_game
 from runners.evaluation.play import MOST_ENVS, Player, Scores, play
+from runners.storage.policies import Card, save_policy
 from runners.training.assembly import build_env
 
 MAIN_LEVEL = ""
@@ -18,10 +22,26 @@ def level_name(level: dict[str, Any]) -> str:
     return ", ".join(f"{field}={value}" for field, value in level.items())
 
 
+class Evaluation(NamedTuple):
+    levels: dict[str, Scores]
+    save_policy: Callable[[Path], None]  # of the weights that were scored
+
+
 class Evaluator:
+    """Call `begin`, then `finish` until it answers. This one plays in `finish`, so training waits for it."""
+
     def __init__(self, config: Config, threads: int) -> None:
         self._config, self._threads = config, threads
         self._envs: dict[str, Env] = {}  # built when first needed, to keep the launch short
+
+    def begin(self, agent: Agent, step: int) -> None:
+        self._agent, self._step = agent, step
+
+    def finish(self, should_stop: Callable[[], bool], wait: bool) -> Evaluation | None:
+        """None if the games are still going on elsewhere, unless told to `wait`."""
+        agent, step = self._agent, self._step
+        levels = self(Player(agent.assess, Card.of(agent, step)), step, should_stop)
+        return Evaluation(levels, functools.partial(save_policy, agent, step))
 
     def __call__(self, player: Player, step: int, should_stop: Callable[[], bool] = lambda: False) -> dict[str, Scores]:
         """Scores by level name."""

@@ -7,8 +7,10 @@ import time
 from pathlib import Path
 from typing import Any
 
+from agents.registry import AGENTS
 from envs.protocol import State
 from envs.settings import InputError
+from runners.apex import assembly as distributed
 from runners.config.experiment import Experiment
 from runners.config.render import config_text
 from runners.config.request import Request
@@ -16,9 +18,10 @@ from runners.config.user_code import SAVED_FOLDER
 from runners.storage.atomic import write_bytes
 from runners.storage.checkpoints import Checkpoints
 from runners.storage.folder import RunFolder
-from runners.training.assembly import assemble
+from runners.training.assembly import Survey, assemble
 from runners.training.continuation import continued, frozen
 from runners.training.evaluator import Evaluator
+from runners.training.loop import Loop
 from runners.training.plan import check_memory, notices, plan_lines
 from runners.training.record import exactness_changes, new_record
 from runners.training.run import Run
@@ -35,6 +38,7 @@ class Options:
     eager: bool = False
     allow_changed_code: bool = False
     quiet: bool = False
+    ray_address: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,10 +60,13 @@ class _Launch:
         self.request, self.options, self.cleanup = request, options, cleanup
         self.started = time.monotonic()
         self.folder = RunFolder(request.run_dir)
+        self.is_distributed = AGENTS[request.config[Experiment].agent].distributed
         cleanup.callback(self.folder.unlock)
 
     def run(self) -> Result:
         folder, options, experiment = self.folder, self.options, self.request.config[Experiment]
+        if options.ray_address is not None and not self.is_distributed:
+            raise InputError(f"--ray_address would have no effect: {experiment.agent} trains in one process.")
         existing = folder.read_record()
         # A run that was killed before it wrote its config holds nothing yet.
         previous = existing if existing and not options.fresh and (existing["step"] or folder.config.exists()) else None
@@ -114,13 +121,22 @@ class _Launch:
             )
         return saved
 
+    def _assemble(self, saved: State | None) -> tuple[Loop, Survey, Evaluator]:
+        config, options = self.request.config, self.options
+        if self.is_distributed:
+            return distributed.assemble(self.request, options.threads, options.eager, saved, options.ray_address)
+        return *assemble(config, options.threads, options.eager, saved), Evaluator(config, options.threads)
+
     def _build(self, saved: State | None, previous: dict[str, Any] | None) -> Run:
         request, threads = self.request, self.options.threads
-        loop, survey = assemble(request.config, threads, self.options.eager, saved)
+        loop, survey, evaluator = self._assemble(saved)
         self.cleanup.callback(loop.close)
-        evaluator = self.cleanup.enter_context(contextlib.closing(Evaluator(request.config, threads)))
+        self.cleanup.callback(evaluator.close)
         record = new_record(request, threads)
         self._say("\n".join(plan_lines(request, loop, survey, record)))
+        if self.is_distributed:
+            record["bit_exact"] = False
+            self._say(f"Actors:   {distributed.describe(request.config, self.options.ray_address)}")
         for notice in () if self.options.quiet else notices(request, loop, survey):
             self._notice(notice)
         if saved and previous:

@@ -10,11 +10,11 @@ import numpy as np
 from envs.game import Game
 from envs.protocol import Episode, State
 from runners.config.experiment import Experiment
-from runners.evaluation.play import Interrupted, Player, Scores
+from runners.evaluation.play import Interrupted, Scores
 from runners.storage.checkpoints import Checkpoints
 from runners.storage.folder import RunFolder
 from runners.storage.logs import Logs
-from runners.storage.policies import Card, save_policy, series_mark, thin_series
+from runners.storage.policies import save_policy, series_mark, thin_series
 from runners.training.assembly import Survey
 from runners.training.evaluator import MAIN_LEVEL, Evaluator
 from runners.training.loop import Loop
@@ -35,6 +35,7 @@ class Run:
         self.tally = Tally()
         self._done_at = {"log": -1, "evaluate": 0, "series": -1, "save": -1}  # the step of each duty's last turn
         self._best_score: float | None = None
+        self._evaluating: tuple[int, float] | None = None  # the step and mean Q of the weights being scored
         self._earlier_seconds = 0.0
         self._log_lengths: dict[str, int] = {}
 
@@ -83,11 +84,13 @@ class Run:
 
         if due("log", experiment.log_period_steps):
             self._log_metrics()
-        if due("evaluate", experiment.eval_period_steps):
-            try:
-                self._evaluate()
-            except Interrupted:  # it is still due, so the next launch begins with it
-                finished = False
+        try:
+            self._finish_evaluation(wait=finished)
+            if not self._evaluating and due("evaluate", experiment.eval_period_steps):
+                self._begin_evaluation()
+                self._finish_evaluation(wait=finished)
+        except Interrupted:  # it is still due, so the next launch begins with it
+            finished = False
         last = self._done_at["series"]
         if series_mark(step, experiment.steps) > series_mark(last, experiment.steps) or (finished and step != last):
             self._check_weights()
@@ -106,13 +109,9 @@ class Run:
         limit = self.experiment.max_minutes
         return bool(self._stop.signal) or (limit is not None and time.monotonic() - self._started >= 60 * limit)
 
-    def _clock(self) -> dict[str, Any]:
+    def _clock(self, step: int) -> dict[str, Any]:
         seconds = round(self._earlier_seconds + time.monotonic() - self._started, 2)
-        return {
-            "step": self.loop.step,
-            "frames": self.loop.step * self.agent.config[Game].frame_skip,
-            "seconds": seconds,
-        }
+        return {"step": step, "frames": step * self.agent.config[Game].frame_skip, "seconds": seconds}
 
     def _mean_q(self) -> float:
         self.tally.settle()  # a diverged run should stop at its cause, not log what follows
@@ -127,7 +126,7 @@ class Run:
     def _log_episodes(self, episodes: list[Episode]) -> None:
         if not episodes:
             return
-        clock = self._clock()
+        clock = self._clock(self.loop.step)
         for episode in episodes:
             self.logs.row("episodes.csv", clock | episode._asdict())
         means = {name: np.mean([getattr(episode, name) for episode in episodes]) for name in ("score", "length_steps")}
@@ -135,34 +134,40 @@ class Run:
 
     def _log_metrics(self) -> None:
         step, now, (last_step, last_time) = self.loop.step, time.monotonic(), self._logged_at
-        row = self._clock() | {"updates": self.tally.updates} | self.tally.take_means() | self.agent.scheduled(step)
+        row = self._clock(step) | {"updates": self.tally.updates} | self.tally.take_means() | self.agent.scheduled(step)
+        row |= getattr(self.loop, "take_metrics", dict)()
         speed = round((step - last_step) / max(now - last_time, 1e-9), 1)
         self.logs.metrics(row | {"mean_q": self._mean_q(), "steps_per_second": speed})
         self.logs.flush()
         self._done_at["log"], self._logged_at = step, (step, now)
 
-    def _evaluate(self) -> None:
+    def _begin_evaluation(self) -> None:
         self._check_weights()
-        step, mean_q = self.loop.step, self._mean_q()
-        levels = self.evaluator(Player(self.agent.assess, Card.of(self.agent, step)), step, self._should_stop)
-        for name, scores in levels.items():
-            self._log_evaluation(name, scores, mean_q)
-        score = levels[MAIN_LEVEL].mean_score
+        self._evaluating = self.loop.step, self._mean_q()
+        self.evaluator.begin(self.agent, self.loop.step)
+
+    def _finish_evaluation(self, wait: bool) -> None:
+        if not self._evaluating or not (evaluation := self.evaluator.finish(self._should_stop, wait)):
+            return
+        (step, mean_q), self._evaluating = self._evaluating, None
+        for name, scores in evaluation.levels.items():
+            self._log_evaluation(step, name, scores, mean_q)
+        score = evaluation.levels[MAIN_LEVEL].mean_score
         if self._best_score is None or score >= self._best_score:
-            save_policy(self.agent, step, self.folder.path / "best.keras")
+            evaluation.save_policy(self.folder.path / "best.keras")
             self._best_score = score
         self._done_at["evaluate"] = step
 
-    def _log_evaluation(self, level: str, scores: Scores, mean_q: float) -> None:
+    def _log_evaluation(self, step: int, level: str, scores: Scores, mean_q: float) -> None:
         if level == MAIN_LEVEL:
-            self.logs.row("evaluations.csv", self._clock() | scores.row() | {"mean_q": mean_q})
-            self.logs.scalars(self.loop.step, "evaluation", scores.row() | {"mean_q": mean_q})
+            self.logs.row("evaluations.csv", self._clock(step) | scores.row() | {"mean_q": mean_q})
+            self.logs.scalars(step, "evaluation", scores.row() | {"mean_q": mean_q})
         else:
-            self.logs.row("levels.csv", self._clock() | scores.row() | {"level": level})
-            self.logs.scalars(self.loop.step, "level", {level: scores.mean_score})
+            self.logs.row("levels.csv", self._clock(step) | scores.row() | {"level": level})
+            self.logs.scalars(step, "level", {level: scores.mean_score})
         self.logs.flush()
         self.progress.say(
-            f"Evaluation at step {self.loop.step:,}{level and f' on {level}'}: {scores.mean_score:.1f} "
+            f"Evaluation at step {step:,}{level and f' on {level}'}: {scores.mean_score:.1f} "
             f"+/- {scores.std_score:.1f} over {scores.episodes} games"
         )
 
@@ -175,7 +180,7 @@ class Run:
         return state
 
     def _save(self, status: str) -> None:
-        step, seconds = self.loop.step, self._clock()["seconds"]
+        step, seconds = self.loop.step, self._clock(self.loop.step)["seconds"]
         state = {
             "agent": self._check_weights(),
             "memory": self.loop.memory.state(),

@@ -1,0 +1,65 @@
+"""Builds the parts of an Ape-X run. Ray starts only when the learner does, so a dry run never starts it."""
+
+import keras
+
+from agents.apex import Apex, SharedReplay
+from agents.config import Config
+from envs.game import Game
+from envs.protocol import State
+from envs.settings import InputError
+from runners import cluster
+from runners.apex.worker import Briefing
+from runners.config.experiment import Experiment
+from runners.config.render import config_text
+from runners.config.request import Request
+from runners.machine import available_memory_bytes, show_bytes
+from runners.training.assembly import Survey, build_memory, prepare
+from runners.training.evaluator import Evaluator
+from runners.training.loop import Loop
+from runners.training.plan import memory_bytes
+
+_WORKER_BYTES = 500e6
+
+
+def describe(config: Config, ray_address: str | None) -> str:
+    where = f"the Ray cluster at {ray_address}" if ray_address else "a local Ray"
+    return f"{config[Apex].num_actors}, each with {config[Game].num_envs} envs, on {where}; this mode is not bit-exact"
+
+
+def check_local_memory(config: Config) -> None:
+    actors, spare = config[Apex].num_actors, available_memory_bytes() - memory_bytes(config)
+    if (needed := (actors + 1) * _WORKER_BYTES) > spare:
+        raise InputError(
+            f"Apex.num_actors = {actors} and an evaluator need about {show_bytes(needed)} of memory, and the learner "
+            f"leaves {show_bytes(spare)}. Lower it or Replay.capacity, or name a cluster with --ray_address."
+        )
+
+
+def assemble(
+    request: Request, threads: int, eager: bool, saved: State | None, ray_address: str | None
+) -> tuple[Loop, Survey, Evaluator]:
+    cluster.require_ray()
+    from runners.apex.evaluator import RemoteEvaluator
+    from runners.apex.learner import Learner
+
+    config = request.config
+    if ray_address is None:
+        check_local_memory(config)
+    else:
+        cluster.split_address(ray_address)
+    agent, survey, expert = prepare(config, threads, eager, saved)
+    memory = build_memory(agent, config[Game].num_envs)
+    if not (isinstance(memory, SharedReplay) and hasattr(agent, "loss") and hasattr(agent, "targets")):
+        raise InputError(
+            f"{config[Experiment].agent} cannot learn from actors: that takes a replay agent with `loss` and "
+            "`targets`, as QAgent has, and a recipe made by `Recipe.with_actors`."
+        )
+    briefing = Briefing(
+        config_text(config, request.code.imports),
+        request.code.sources,
+        keras.backend.backend(),
+        config[Apex].actor_cpus,
+        tuple(survey.scaling) if survey.scaling else None,
+        expert.path.read_bytes() if expert else None,
+    )
+    return Learner(agent, memory, briefing, ray_address), survey, RemoteEvaluator(agent, briefing)

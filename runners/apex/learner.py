@@ -1,0 +1,125 @@
+"""Ape-X's learner, in the shape of the single-process loop, so that the same Run logs, saves and stops it."""
+
+import collections
+import contextlib
+import sys
+import time
+
+from agents.apex import Apex
+from agents.base import Agent
+from agents.experience import Lesson
+from agents.memory.intake import Intake
+from agents.memory.replay import ReplayMemory
+from envs.game import Game
+from envs.protocol import Episode, State
+from runners import cluster
+from runners.apex.fleet import Fleet
+from runners.apex.roles import weights_of
+from runners.apex.worker import Briefing
+from runners.training.loop import Loop
+
+_PATIENCE_SECONDS = 120
+
+
+class Learner(Loop):
+    """It has no env. It takes a step from the actors only when it owes no update, and that holds the ratio."""
+
+    memory: ReplayMemory
+
+    def __init__(self, agent: Agent, memory: ReplayMemory, briefing: Briefing, ray_address: str | None) -> None:
+        self.agent, self.memory, self.step = agent, memory, 0
+        self._briefing, self._address = briefing, ray_address
+        self._apex, self._num_envs = agent.config[Apex], agent.config[Game].num_envs
+        self._intake = Intake(memory, self._num_envs)
+        self._cleanup = contextlib.ExitStack()
+        self._actors_replaced = 0
+        self._sums: dict[str, float] = collections.defaultdict(float)  # since the last row of metrics
+        self._summed_since = time.monotonic()
+        self._heard_at: dict[int, float] = {}
+
+    def start(self) -> None:
+        apex = self._apex
+        self._cleanup.enter_context(cluster.connect(self._address, cpus=apex.num_actors * apex.actor_cpus))
+        seed = [self.agent.blueprint.seed, self.step, *b"actors"]
+        self._fleet = Fleet(apex, self._briefing, seed, lambda: self.step)
+        self._publish()
+        self._fleet.start()
+        self._heard_at = dict.fromkeys(range(apex.num_actors), time.monotonic())
+
+    def iterate(self) -> tuple[list[Episode], list[Lesson]]:
+        """One step of one actor's envs, and the updates that are due; or nothing, after a short wait."""
+        if self._intake.is_empty:
+            self._receive()
+        if self._intake.is_empty:
+            return [], []
+        episodes, lessons = self._intake.feed(), []
+        self.step += self._num_envs
+        for batch in self.memory.due_batches(self.step):
+            lessons.append(self.agent.learn(batch, self.step))
+            self.memory.feedback(batch, lessons[-1])
+            self._sums["updates"] += lessons[-1].updates
+        return episodes, lessons
+
+    def take_metrics(self) -> dict[str, float]:
+        """Rates and means since the last call."""
+        now, sums = time.monotonic(), self._sums
+        seconds = max(now - self._summed_since, 1e-9)
+        metrics = {
+            "updates_per_second": sums["updates"] / seconds,
+            "learner_waiting_share": sums["waiting_seconds"] / seconds,
+            "actors_replaced": self._actors_replaced,
+        }
+        if sums["chunks"]:
+            metrics["actor_steps_per_second"] = sums["steps"] / max(sums["actor_seconds"], 1e-9)
+            metrics["weight_staleness_updates"] = sums["staleness"] / sums["chunks"]
+        sums.clear()
+        self._summed_since = now
+        return {name: round(value, 3) for name, value in metrics.items()}
+
+    def state(self) -> State:
+        return {"step": self.step, "intake": self._intake.state(), "actors_replaced": self._actors_replaced}
+
+    def restore(self, state: State) -> None:
+        self.step, self._actors_replaced = state["step"], state["actors_replaced"]
+        self._intake.restore(state["intake"])
+        self.start()
+
+    def close(self) -> None:
+        self._cleanup.close()  # a cluster ends the workers of a learner that has left
+
+    def _publish(self) -> None:
+        self._fleet.publish(self.memory.updates, weights_of(self.agent))
+        self._published_step = self.step
+
+    def _receive(self) -> None:
+        is_due = self.step - self._published_step >= self._apex.publish_period_steps
+        if is_due and self.memory.updates != self._fleet.version:
+            self._publish()
+        started = time.monotonic()
+        arrival = self._fleet.receive()
+        self._sums["waiting_seconds"] += time.monotonic() - started
+        if arrival is None:
+            self._mention_silent_actors()
+            return
+        self._heard_at[arrival.actor] = time.monotonic()
+        if arrival.delivery is None:
+            self._intake.close(arrival.actor)
+            self._actors_replaced += 1
+            return
+        self._intake.extend(arrival.actor, arrival.delivery.chunk.unpack(self.agent.spec))
+        self._sums["chunks"] += 1
+        self._sums["steps"] += self._apex.chunk_steps * self._num_envs
+        self._sums["actor_seconds"] += arrival.delivery.seconds
+        self._sums["staleness"] += self.memory.updates - arrival.version
+
+    def _mention_silent_actors(self) -> None:
+        silent = [actor for actor, at in self._heard_at.items() if time.monotonic() - at > _PATIENCE_SECONDS]
+        for actor in silent:
+            del self._heard_at[actor]  # once is enough
+        if silent:
+            print(
+                f"Note: {len(silent)} of {self._apex.num_actors} actors sent nothing for {_PATIENCE_SECONDS} seconds. "
+                f"On a cluster, each waits until a node has Apex.actor_cpus = {self._apex.actor_cpus} free.",
+                file=sys.stderr,
+                flush=True,
+            )

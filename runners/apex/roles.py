@@ -1,0 +1,97 @@
+"""The two jobs that a worker can have. Both are plain objects, which also run without Ray."""
+
+import dataclasses
+import itertools
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from agents.apex import Apex, compile_errors, on_rung, published_variables
+from agents.base import Agent
+from agents.config import Config
+from agents.memory.outbox import Chunk, Outbox
+from agents.memory.replay import Replay
+from agents.networks.scaling import Scaling
+from agents.target_networks import QLearning
+from envs.game import Game
+from runners.apex.worker import Briefing
+from runners.config.experiment import Experiment
+from runners.evaluation.play import Player, Scores
+from runners.storage.policies import Card, load_policy, save_policy
+from runners.training.assembly import build_agent, build_env
+from runners.training.evaluator import Evaluator
+from runners.training.loop import Loop
+
+Weights = list[np.ndarray]
+
+
+class Delivery(NamedTuple):
+    chunk: Chunk
+    seconds: float  # that the actor took over it
+
+
+def weights_of(agent: Agent) -> Weights:
+    return [np.asarray(variable.numpy()) for variable in published_variables(agent)]
+
+
+def _load(agent: Agent, weights: Weights) -> None:
+    for variable, value in zip(published_variables(agent), weights, strict=True):
+        variable.assign(value)
+
+
+class Actor:
+    """The single-process loop, on its own rung of the ladder, with an outbox for a memory."""
+
+    def __init__(self, config: Config, briefing: Briefing, index: int, seed: int) -> None:
+        apex, replay, num_envs = config[Apex], config[Replay], config[Game].num_envs
+        parts = {name: on_rung(part, apex.rung(index)) for name, part in config.parts.items()}
+        parts["Experiment"] = dataclasses.replace(config[Experiment], seed=seed)
+        # As in the paper, an actor has no older network: each load of weights is a whole target period.
+        parts["QLearning"] = dataclasses.replace(config[QLearning], target_period_steps=1, soft_target_rate=None)
+        self._loads = itertools.count(1)
+        own = Config(parts.values(), config.ignored)
+        self.agent: Any = build_agent(own, Scaling(*briefing.scaling) if briefing.scaling else None)
+        self._errors_of = compile_errors(self.agent) if replay.prioritized else None
+        self._outbox = Outbox(
+            own, self.agent.spec, num_envs, discount=self.agent.discount, chunk_steps=apex.chunk_steps
+        )
+        env = build_env(own, num_envs, briefing.threads, training=True)
+        self.loop = Loop(env, self.agent, self._outbox, replay.warmup_steps, _expert(briefing.warmup_policy))
+        self.loop.start()
+
+    def __call__(self, step: int, weights: Weights | None) -> Delivery:
+        """Plays one chunk. `step` is the learner's, which schedules and the warm-up follow."""
+        started = time.monotonic()
+        if weights is not None:
+            _load(self.agent, weights)
+            self.agent.targets.copy_if_due(next(self._loads))
+        self.loop.step = step
+        while not self._outbox.is_full:
+            self.loop.iterate()
+        return Delivery(self._outbox.take(self._errors_of), time.monotonic() - started)
+
+
+def _expert(policy_file: bytes | None) -> Player | None:
+    if policy_file is None:
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "expert.keras").write_bytes(policy_file)
+        return Player.of(load_policy(Path(folder, "expert.keras"), "Replay.warmup_policy"))
+
+
+class Judge:
+    """Scores weights, and hands back their policy file, since the learner has moved on by then."""
+
+    def __init__(self, config: Config, briefing: Briefing) -> None:
+        self.agent = build_agent(config, Scaling(*briefing.scaling) if briefing.scaling else None)
+        self._evaluator = Evaluator(config, briefing.threads)
+
+    def __call__(self, step: int, weights: Weights) -> tuple[dict[str, Scores], bytes]:
+        _load(self.agent, weights)
+        levels = self._evaluator(Player(self.agent.assess, Card.of(self.agent, step)), step)
+        with tempfile.TemporaryDirectory() as folder:
+            save_policy(self.agent, step, Path(folder, "policy.keras"))
+            return levels, Path(folder, "policy.keras").read_bytes()

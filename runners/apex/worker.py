@@ -1,0 +1,51 @@
+"""What runs in each Ray process. It imports no Keras until it has chosen the backend."""
+
+import dataclasses
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from runners import machine
+
+
+@dataclasses.dataclass(frozen=True)
+class Briefing:
+    """All that a worker knows of the run: it inherits nothing from the learner, and shares no disk with it."""
+
+    config_text: str
+    sources: dict[str, bytes]  # of the user's modules
+    backend: str
+    threads: int
+    scaling: tuple[np.ndarray, ...] | None
+    warmup_policy: bytes | None
+
+
+class Worker:
+    """Builds its role on the first call, so that a failure reaches the learner as an error, and not as a death."""
+
+    def __init__(self, briefing: Briefing, role: str, *arguments: Any) -> None:
+        self._briefing, self._role_name, self._arguments = briefing, role, arguments
+        self._role: Callable[..., Any] | None = None
+
+    def work(self, *arguments: Any) -> Any:
+        if self._role is None:
+            self._role = self._build()
+        return self._role(*arguments)
+
+    def _build(self) -> Callable[..., Any]:
+        briefing = self._briefing
+        machine.start_backend(briefing.backend, briefing.threads, gpu=-1)
+        from runners.apex import roles
+        from runners.config.gin_files import read_gin_files
+        from runners.config.resolve import resolve
+
+        with tempfile.TemporaryDirectory() as folder:
+            for name, content in (briefing.sources | {"config.gin": briefing.config_text.encode()}).items():
+                Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(folder, name).write_bytes(content)
+            bindings = read_gin_files([Path(folder, "config.gin")]).bindings
+            config = resolve([binding._replace(inherited=True) for binding in bindings])
+            return getattr(roles, self._role_name)(config, briefing, *self._arguments)
