@@ -10,6 +10,7 @@ from runners import machine
 if "keras" not in sys.modules:
     machine.start_backend(None, machine.usable_cores())
 
+from agents.apex import Apex
 from agents.base import Agent, Blueprint
 from agents.experience import Decision, Lesson, Loss, Tensor
 from agents.exploration import Exploration, OrnsteinUhlenbeck
@@ -34,16 +35,25 @@ from envs.filters import Filters
 from envs.gym import Gym
 from envs.protocol import Observation
 from envs.settings import InputError, Settings, setting
-from qcade.api import build, evaluate, register_agent, register_env, register_network, train
+from qcade.api import build, evaluate, train
+from qcade.registration import register_agent, register_env, register_network
 from runners.config.experiment import Experiment
+from runners.evaluation.play import Scores
 from runners.training.checks import check_bootstraps, check_learns, check_resumes
+from runners.training.launch import Result
 
-__all__ = [
-    "PPO", "PQN", "Agent", "Atari", "Batch", "Block", "Blueprint", "Builder", "CategoricalHead", "Decision",
-    "DoubleTarget", "Experiment", "Exploration", "Filters", "Gym", "Head", "InputError", "Lesson", "Loss", "MaxTarget",
-    "Munchausen", "Network", "Observation", "Optimizer", "OrnsteinUhlenbeck", "PolicyGradient", "PolicyGradientAgent",
-    "QAgent", "QLearning", "QuantileHead", "Recipe", "Replay", "ReplayMemory", "Rollout", "RolloutMemory", "ScalarHead",
-    "Schedule", "Settings", "Target", "Tensor", "Torso", "Transfer", "build", "check_bootstraps", "check_learns",
-    "check_resumes", "evaluate", "huber", "masked", "register_agent", "register_env", "register_network", "select",
-    "setting", "train",
+__all__ = [  # noqa: RUF022
+    # Running
+    "build", "train", "evaluate", "Result", "Scores", "InputError",
+    # Settings, by their names in gin
+    "Experiment", "Atari", "Gym", "Filters", "Network", "Optimizer", "Transfer", "Replay", "Rollout", "QLearning",
+    "Exploration", "ScalarHead", "QuantileHead", "CategoricalHead", "Munchausen", "PQN", "PolicyGradient", "PPO",
+    "OrnsteinUhlenbeck", "Apex",
+    # Registering and checking your own parts
+    "register_agent", "register_network", "register_env", "check_learns", "check_bootstraps", "check_resumes",
+    # What they are made from
+    "Settings", "setting", "Schedule", "Recipe", "Agent", "QAgent", "PolicyGradientAgent", "Head", "Target",
+    "MaxTarget", "DoubleTarget", "ReplayMemory", "RolloutMemory", "Torso", "huber", "masked", "select",
+    # What they take and return
+    "Blueprint", "Builder", "Observation", "Decision", "Batch", "Block", "Loss", "Lesson", "Tensor",
 ]  # fmt: skip

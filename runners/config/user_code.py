@@ -5,6 +5,7 @@ import hashlib
 import importlib
 import sys
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 
 from envs.settings import InputError
@@ -25,27 +26,65 @@ class UserCode:
     def load(self, module: str, gin_file: Path, origin: str) -> None:
         """Imports `module` from beside `gin_file`, or from wherever Python finds it."""
         folders = [gin_file.resolve().parent, gin_file.resolve().parent / SAVED_FOLDER]
+        _refuse_taken_name(module.partition(".")[0], folders, origin)
         sys.path[:0] = [str(folder) for folder in folders if str(folder) not in sys.path]
         importlib.invalidate_caches()
+        # No __pycache__: a refused command must change no file, and a stale one could hide an edit.
+        wrote_no_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
         try:
             importlib.import_module(module)
-        except InputError:
-            raise
+        except InputError as error:
+            raise InputError(f"{origin}: import {module}: {error}") from None
         except Exception as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            where = "" if frame.filename.startswith("<") else f" ({frame.filename}, line {frame.lineno})"
+            where = _last_line_of_theirs(error, folders)
             raise InputError(f"{origin}: import {module} fails: {type(error).__name__}: {error}{where}.") from None
+        finally:
+            sys.dont_write_bytecode = wrote_no_bytecode
         if module not in self.imports:
             self.imports.append(module)
-        self._collect([*folders, Path.cwd()])
+        self.sources |= _loaded_from(folders)
 
-    def _collect(self, folders: list[Path]) -> None:
-        """Every loaded module that was imported from one of `folders`, helpers included."""
-        for name, module in list(sys.modules.items()):
-            file = getattr(module, "__dict__", {}).get("__file__")
-            if not file or name.partition(".")[0] in _OURS:
-                continue
-            stem = name.replace(".", "/")
-            for relative in (f"{stem}.py", f"{stem}/__init__.py"):
-                if any(Path(file) == folder / relative for folder in folders):
-                    self.sources[relative] = Path(file).read_bytes()
+
+def _refuse_taken_name(name: str, folders: list[Path], origin: str) -> None:
+    """Python would hand back the module that it has already, and the user's envs.py or agents.py would never run."""
+    theirs, loaded = next(_sources_of(name, folders), None), sys.modules.get(name)
+    if theirs is None or loaded is None:
+        return
+    file = getattr(loaded, "__file__", None)
+    if not (file and Path(file).is_file() and Path(file).read_bytes() == theirs[1]):
+        raise InputError(
+            f"{origin}: import {name} cannot load your {theirs[0]}: another module has that name "
+            f"({file or 'built in'}). Rename yours."
+        )
+
+
+def _sources_of(name: str, folders: list[Path]) -> Iterator[tuple[str, bytes]]:
+    for folder in folders:
+        for relative in _relative_paths(name):
+            if (folder / relative).is_file():
+                yield relative, (folder / relative).read_bytes()
+
+
+def _relative_paths(name: str) -> tuple[str, str]:
+    stem = name.replace(".", "/")
+    return f"{stem}/__init__.py", f"{stem}.py"
+
+
+def _loaded_from(folders: list[Path]) -> dict[str, bytes]:
+    """Every loaded module that came from one of `folders` or from the working directory, helpers included."""
+    sources, roots = {}, [*folders, Path.cwd()]
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if not file or name.partition(".")[0] in _OURS or module is sys.modules["__main__"]:
+            continue
+        for relative in _relative_paths(name):
+            if any(file == str(root / relative) for root in roots) and Path(file).is_file():
+                sources[relative] = Path(file).read_bytes()
+    return sources
+
+
+def _last_line_of_theirs(error: Exception, folders: list[Path]) -> str:
+    """The deepest frame may lie in a library that the user's code only called."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__)[1:] if "importlib" not in f.filename]
+    theirs = [frame for frame in frames if Path(frame.filename).parent in folders] or frames
+    return f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from agents.config import Config
-from agents.registry import AGENTS
+from agents.registry import AGENTS, SWITCHES
+from envs.settings import choose
 from runners.config.experiment import Experiment
 from runners.config.gin_files import Binding
 from runners.config.request import Request
@@ -19,6 +20,7 @@ from runners.storage.policies import Card
 from runners.training.assembly import assemble, build_env
 from runners.training.launch import Options, launch
 from runners.training.loop import Loop
+from runners.training.tally import Diverged, Tally
 
 _DISCOUNT = 0.75
 _SMALL = {
@@ -28,9 +30,7 @@ _SMALL = {
     "Network.hidden_units": (32,),
     "Optimizer.learning_rate": ((0, 0.01), ("100%", 0.001)),
     "Exploration.epsilon": ((0, 1.0), ("50%", 0.2)),
-    "QLearning.discount": _DISCOUNT,
     "QLearning.target_period_steps": 64,
-    "PolicyGradient.discount": _DISCOUNT,
     "Replay.capacity": 400,
     "Replay.warmup_steps": 100,
     "Replay.steps_per_update": 8,
@@ -38,6 +38,11 @@ _SMALL = {
     "Rollout.length_steps": 4,
     "QuantileHead.quantiles": 8,
 }
+# These suit a config's own game and budget, so --check leaves them behind.
+_TASK_PARTS = (
+    *("Experiment", "Atari", "Gym", "Filters", "Network", "Optimizer", "Transfer"),
+    *("Replay", "Rollout", "QLearning", "Exploration"),
+)
 
 
 class CheckFailed(AssertionError):
@@ -46,39 +51,43 @@ class CheckFailed(AssertionError):
 
 def probe_config(agent: str, game: str, bindings: dict[str, Any] | None = None) -> Config:
     """Small settings for a probe task. `bindings` that this agent does not use are dropped."""
-    continuous = "discrete" not in AGENTS[agent].agent.action_spaces
+    recipe = AGENTS[choose("agent", agent, AGENTS)]
+    continuous = "discrete" not in recipe.agent.action_spaces
     values = {**_SMALL, "Experiment.agent": agent, "Gym.game": game, "Gym.kwargs": {"continuous": continuous}}
+    values |= {f"{part.__name__}.discount": _DISCOUNT for part in recipe.uses if "discount" in part.rules()}
     return resolve([Binding(name, value, inherited=True) for name, value in (values | (bindings or {})).items()])
 
 
-def trained(config: Config) -> Loop:
-    loop, _ = assemble(config)
+def trained(config: Config, eager: bool = False) -> Loop:
+    loop, tally = assemble(config, eager=eager)[0], Tally()
     loop.start()
     while loop.step < config[Experiment].steps:
-        loop.iterate()
+        tally.add(loop.step, *loop.iterate())
+    tally.settle()  # a loss that is not finite is the cause to report, not the score that follows from it
     return loop
 
 
-def check_learns(agent: str, bindings: dict[str, Any] | None = None) -> float:
+def check_learns(agent: str, bindings: dict[str, Any] | None = None, *, eager: bool = False) -> float:
     """The score on a task with a cue and a late reward, where 1 is best and chance scores 0."""
     config = probe_config(agent, "qcade/Delay-v0", bindings)
-    with contextlib.closing(trained(config)) as loop, contextlib.closing(build_env(config, 8, 1, False)) as env:
+    with contextlib.closing(trained(config, eager)) as loop, contextlib.closing(build_env(config, 8, 1, False)) as env:
         score = play(env, Player(loop.agent.assess, Card.of(loop.agent, loop.step)), 200, [0]).mean_score
     if not score >= 0.9:
         raise CheckFailed(f"{agent} scores {score:.2f} on the delayed-reward probe; 1 is best and 0.9 passes")
     return score
 
 
-def check_bootstraps(agent: str, bindings: dict[str, Any] | None = None) -> float:
+def check_bootstraps(agent: str, bindings: dict[str, Any] | None = None, *, eager: bool = False) -> float:
     """The value of an endless reward of 1 under a time limit. Treating the limit as an end would give about 2."""
-    with contextlib.closing(trained(probe_config(agent, "qcade/Forever-v0", bindings))) as loop:
-        value, expected = float(loop.agent.assess(loop.env.observation)[1][0]), 1 / (1 - _DISCOUNT)
+    with contextlib.closing(trained(probe_config(agent, "qcade/Forever-v0", bindings), eager)) as loop:
+        value, discount = float(loop.agent.assess(loop.env.observation)[1][0]), loop.agent.discount
+    expected = 1 / (1 - discount) if discount < 1 else np.nan
     if not abs(value - expected) <= 0.1 * expected:
         raise CheckFailed(f"{agent} values an endless reward at {value:.2f} under a time limit, not {expected:g}")
     return value
 
 
-def check_resumes(agent: str, bindings: dict[str, Any] | None = None) -> None:
+def check_resumes(agent: str, bindings: dict[str, Any] | None = None, *, eager: bool = False) -> None:
     """A run that stops in mid-game and mid-rollout must end with the very variables of an unbroken one."""
     endings = []
     with tempfile.TemporaryDirectory() as folder:
@@ -86,9 +95,11 @@ def check_resumes(agent: str, bindings: dict[str, Any] | None = None) -> None:
             for steps in stops:
                 limits = {"Experiment.steps": steps, "Experiment.schedule_steps": 904}
                 config = probe_config(agent, "qcade/Delay-v0", (bindings or {}) | limits)
-                launch(Request(config, name, Path(folder, name)), Options(quiet=True))
+                launch(Request(config, name, Path(folder, name)), Options(eager=eager, quiet=True))
             state = Checkpoints(Path(folder, name, "checkpoints"), 2).newest(print)
-            endings.append(state["agent"]["variables"] if state else {})
+            if state is None:
+                raise CheckFailed(f"{agent} leaves no checkpoint that can be read back")
+            endings.append(state["agent"]["variables"])
     for group, arrays in endings[0].items():
         if not all(map(np.array_equal, arrays, endings[1][group])):
             raise CheckFailed(
@@ -96,20 +107,20 @@ def check_resumes(agent: str, bindings: dict[str, Any] | None = None) -> None:
             )
 
 
-def check_command(config: Config) -> int:
-    """Keeps the config's agent, and the settings of its head, its target rule and any part of the user's own."""
-    agent, standard = (
-        config[Experiment].agent,
-        probe_config("dqn", "qcade/Delay-v0").parts.keys() | {"Atari", "Filters"},
-    )
-    own = {name: value for name, value in config.bindings().items() if name.partition(".")[0] not in standard}
-    own = {name: value for name, value in own.items() if name not in _SMALL and not name.startswith("Rollout.")}
+def check_command(config: Config, eager: bool = False) -> int:
+    """Keeps the config's agent and its switches, and the settings of its head, its target rule and the user's parts."""
+    agent = config[Experiment].agent
+    own = {
+        name: value
+        for name, value in config.bindings().items()
+        if name in SWITCHES or not (name in _SMALL or name.endswith(".discount") or name.split(".")[0] in _TASK_PARTS)
+    }
     status = 0
     for check in (check_learns, check_bootstraps, check_resumes):
         try:
-            check(agent, own)
+            check(agent, own, eager=eager)
             print(f"{check.__name__}: passed", flush=True)
-        except CheckFailed as failure:
+        except (CheckFailed, Diverged, FloatingPointError) as failure:
             print(f"{check.__name__}: FAILED: {failure}", flush=True)
             status = 1
     return status
