@@ -62,6 +62,7 @@ def _start_local(cpus: int, cleanup: contextlib.ExitStack) -> None:
         "PYTHONUSERBASE": site.getuserbase(),  # which would move with the home
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
         "RAY_AUTH_TOKEN": _LOCAL_TOKEN,
+        "RAY_worker_niceness": "0",  # at Ray's 15, any other work on this machine would starve them
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this is what binds Ray to loopback
     }

@@ -146,6 +146,7 @@ def two_nodes(head_cpus=1, worker_cpus=1):
             node.ip("address", "add", f"{ip}/30", "dev", "wire")
             node.ip("link", "set", "wire", "up")
             node.env |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token}
+            node.env |= {"RAY_worker_niceness": "0"}  # or the other tests would starve its workers
             node.env |= {"RAY_health_check_period_ms": "500", "RAY_enable_worker_prestart": "0"}  # for quick tests
             resources = [f"--num-cpus={cpus}", "--object-store-memory=200000000"]
             log = node.home / "start.log"
