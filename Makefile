@@ -16,6 +16,7 @@ test: .venv/.installed-dev
 
 bench: .venv/.installed .venv-peer/.installed
 	$(BIN)/python -m benchmarks.compare --peer_python=.venv-peer/bin/python $(ARGS)
+	$(BIN)/python -m benchmarks.parts
 
 .venv/pyvenv.cfg .venv-peer/pyvenv.cfg:
 	$(PYTHON) -m venv $(@D)

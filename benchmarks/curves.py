@@ -1,0 +1,88 @@
+"""The learning curves in benchmarks/results/: keep a run's, reproduce one, or draw the docs' figures."""
+
+import argparse
+import csv
+import json
+import shlex
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parent.parent
+RESULTS, INDEX = ROOT / "benchmarks/results", ROOT / "benchmarks/results/index.csv"
+_POINTS, _RECENT_GAMES = 100, 20
+_FROM_EVALUATIONS = ("mean_score", "predicted_q", "discounted_return")
+
+
+def read(path: Path) -> list[dict[str, str]]:
+    return list(csv.DictReader(path.read_text(encoding="utf-8").splitlines())) if path.exists() else []
+
+
+def write(path: Path, rows: Sequence[dict[str, Any]], columns: Sequence[str]) -> None:
+    path.parent.mkdir(exist_ok=True)
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, columns, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def keep(run: Path) -> None:
+    """Adds a run of a shipped config, which at most --game, --agent, --seed and a limit have changed."""
+    record, episodes = json.loads((run / "run.json").read_text()), read(run / "episodes.csv")
+    scores, evaluations = [float(row["score"]) for row in episodes], read(run / "evaluations.csv")
+    rows: dict[int, dict[str, Any]] = {}
+    for game in np.linspace(0, len(scores) - 1, _POINTS).round().astype(int).tolist():
+        recent = np.mean(scores[max(0, game + 1 - _RECENT_GAMES) : game + 1])
+        rows[int(episodes[game]["step"])] = {"recent_score": f"{recent:.4g}"}
+    for row in evaluations:
+        rows.setdefault(int(row["step"]), {}).update({k: row[k] and f"{float(row[k]):.4g}" for k in _FROM_EVALUATIONS})
+    name = "-".join(dict.fromkeys([record["name"], record["game"].replace("/", "_"), record["agent"], str(record["seed"])]))
+    columns = ("step", "recent_score", *_FROM_EVALUATIONS)
+    write(RESULTS / f"{name}.csv", [{"step": step, **row} for step, row in sorted(rows.items())], columns)
+
+    span = next(line for line in (run / "config.gin").read_text().splitlines() if "schedule_steps" in line)
+    config = next((path.relative_to(ROOT) for path in ROOT.glob(f"examples/**/{record['name']}.gin")), record["name"])
+    flags = [f"--gin_file={config}", *(f"--{key}={record[key]}" for key in ("game", "agent", "seed"))]
+    flags += [f"--steps={record['step']}", f"--gin_param={span.replace(' ', '')}"]
+    entry = {"name": name, "config": record["name"], **{key: record[key] for key in ("game", "agent", "seed", "step")}}
+    entry |= {
+        "recent_score": f"{record['recent_score']:.4g}",
+        "last_evaluation": f"{float(evaluations[-1]['mean_score']):.4g}" if evaluations else "",
+        "commit": record["code"]["commit"],
+        "hardware": f"{record['hardware']['gpu'] or record['hardware']['cpu']}, {record['backend']}",
+        "flags": shlex.join([*flags, f"--threads={record['hardware']['threads']}"]),
+    }
+    entries = {row["name"]: row for row in [*read(INDEX), entry]}
+    write(INDEX, [entries[key] for key in sorted(entries)], list(entry))
+
+
+def reproduce(name: str) -> int:
+    flags = shlex.split(next(row["flags"] for row in read(INDEX) if row["name"] == name))
+    return subprocess.call([sys.executable, "-m", "runners.train", *flags, f"--run_dir=runs/{name}"], cwd=ROOT)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("keep").add_argument("runs", nargs="+", type=Path)
+    commands.add_parser("reproduce").add_argument("name", choices=[row["name"] for row in read(INDEX)])
+    commands.add_parser("plot")
+    arguments = parser.parse_args()
+    if arguments.command == "reproduce":
+        return reproduce(arguments.name)
+    if arguments.command == "keep":
+        for run in arguments.runs:
+            keep(run)
+    else:
+        from benchmarks.figures import draw_all
+
+        draw_all()
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

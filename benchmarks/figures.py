@@ -1,0 +1,90 @@
+"""The learning curves in the README and docs, drawn from benchmarks/results/."""
+
+from collections.abc import Callable
+
+import matplotlib.pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter
+
+from benchmarks.curves import INDEX, RESULTS, ROOT, read
+
+Entry = dict[str, str]
+
+# Steps to +18 on Pong, without sticky actions, as read from each project's published plots.
+PUBLISHED_PONG = {"Lapan's DQN": 450_000, "rl_games PPO": 1_075_000, "CleanRL PQN": 1_575_000}
+
+
+def runs(keep: Callable[[Entry], bool]) -> list[Entry]:
+    return [entry for entry in read(INDEX) if keep(entry)]
+
+
+def curve(axes: Axes, entry: Entry, column: str = "recent_score", *style: str, **options: str) -> None:
+    rows = [row for row in read(RESULTS / f"{entry['name']}.csv") if row[column]]
+    axes.plot([int(row["step"]) for row in rows], [float(row[column]) for row in rows], *style, **options)
+
+
+def panels(titles: list[str], label: str = "Mean of the last 20 training games") -> list[Axes]:
+    columns = min(3, len(titles))
+    lines = -(-len(titles) // columns)
+    _, grid = plt.subplots(lines, columns, figsize=(2.6 + 2.6 * columns, 3.1 * lines), squeeze=False, layout="constrained")
+    for axes in grid.flat[len(titles) :]:
+        axes.remove()
+    for axes, title in zip(grid.flat, titles, strict=False):
+        axes.set(title=title, xlabel="Steps")
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+    for axes in grid[:, 0]:
+        axes.set_ylabel(label)
+    return list(grid.flat)
+
+
+def save(name: str) -> None:
+    for axes in plt.gcf().axes:
+        axes.legend(frameon=False, fontsize=8)
+    plt.savefig(ROOT / f"docs/images/{name}.png", dpi=100)
+    plt.close()
+
+
+def draw_pong() -> None:
+    (axes,) = panels(["pong_ddqn"])
+    axes.axhline(18, color="grey", linestyle=":")
+    for entry in runs(lambda entry: entry["config"] == "pong_ddqn"):
+        curve(axes, entry, label=f"seed {entry['seed']}")
+    save("pong_ddqn")
+
+    (axes,) = panels(["Pong, without sticky actions"])
+    plt.gcf().set_size_inches(8, 3.8)
+    axes.axhline(18, color="grey", linestyle=":")
+    for entry in runs(lambda entry: entry["game"] == "pong" and entry["seed"] == "0"):
+        curve(axes, entry, label=entry["config"])
+    for (name, steps), marker in zip(PUBLISHED_PONG.items(), "o^s", strict=True):
+        axes.plot(steps, 18, marker, color="black", label=f"{name} (published)")
+    save("pong")
+
+
+def draw_overestimation() -> None:
+    pair = [runs(lambda entry, name=name: entry["name"] == f"pong_{name}-pong-{name}-0") for name in ("dqn", "ddqn")]  # type: ignore[misc]
+    for axes, (entry,) in zip(panels(["DQN", "Double DQN"], "Mean over an evaluation's states"), pair, strict=True):
+        curve(axes, entry, "predicted_q", "o-", label="predicted Q")
+        curve(axes, entry, "discounted_return", "o--", label="discounted return that followed")
+    plt.gcf().axes[1].sharey(plt.gcf().axes[0])
+    plt.gcf().axes[0].autoscale()
+    save("overestimation")
+
+
+def draw_by_game(name: str, entries: list[Entry]) -> None:
+    games = list(dict.fromkeys(entry["game"] for entry in entries))
+    for axes, game in zip(panels(games), games, strict=False):
+        for entry in entries:
+            if entry["game"] == game:
+                curve(axes, entry, label=f"{entry['config']}, seed {entry['seed']}")
+    save(name)
+
+
+def draw_all() -> None:
+    draw_pong()
+    draw_overestimation()
+    draw_by_game("other_games", runs(lambda entry: entry["config"] == "fast"))
+    draw_by_game("control", runs(lambda entry: entry["config"].startswith(("cartpole", "pendulum"))))
+    draw_by_game("combinatorial", runs(lambda entry: "examples/" in entry["flags"]))
