@@ -13,6 +13,7 @@ from runners.config.experiment import Experiment
 from runners.config.render import config_text
 from runners.config.request import Request
 from runners.machine import available_memory_bytes, show_bytes
+from runners.storage.policies import Policy
 from runners.training.assembly import Survey, build_memory, prepare
 from runners.training.evaluator import Evaluator
 from runners.training.loop import Loop
@@ -26,13 +27,30 @@ def describe(config: Config, ray_address: str | None) -> str:
     return f"{config[Apex].num_actors}, each with {config[Game].num_envs} envs, on {where}; this mode is not bit-exact"
 
 
+def workers_bytes(config: Config) -> int:
+    """The memory that a run's actors and evaluator need, if it has any."""
+    apex = config.get(Apex)
+    return int((apex.num_actors + 1) * _WORKER_BYTES) if apex else 0
+
+
 def check_local_memory(config: Config) -> None:
     actors, spare = config[Apex].num_actors, available_memory_bytes() - memory_bytes(config)
-    if (needed := (actors + 1) * _WORKER_BYTES) > spare:
+    if (needed := workers_bytes(config)) > spare:
         raise InputError(
             f"Apex.num_actors = {actors} and an evaluator need about {show_bytes(needed)} of memory, and the learner "
             f"leaves {show_bytes(spare)}. Lower it or Replay.capacity, or name a cluster with --ray_address."
         )
+
+
+def brief(request: Request, survey: Survey, expert: Policy | None = None) -> Briefing:
+    return Briefing(
+        config_text(request.config, request.code.imports),
+        request.code.sources,
+        keras.backend.backend(),
+        request.config[Apex].actor_cpus,
+        tuple(survey.scaling) if survey.scaling else None,
+        expert.path.read_bytes() if expert else None,
+    )
 
 
 def assemble(
@@ -54,12 +72,5 @@ def assemble(
             f"{config[Experiment].agent} cannot learn from actors: that takes a replay agent with `loss` and "
             "`targets`, as QAgent has, and a recipe made by `Recipe.with_actors`."
         )
-    briefing = Briefing(
-        config_text(config, request.code.imports),
-        request.code.sources,
-        keras.backend.backend(),
-        config[Apex].actor_cpus,
-        tuple(survey.scaling) if survey.scaling else None,
-        expert.path.read_bytes() if expert else None,
-    )
+    briefing = brief(request, survey, expert)
     return Learner(agent, memory, briefing, ray_address), survey, RemoteEvaluator(agent, briefing)
