@@ -40,7 +40,9 @@ def keep(run: Path) -> None:
         rows[int(episodes[game]["step"])] = {"recent_score": f"{recent:.4g}"}
     for row in evaluations:
         rows.setdefault(int(row["step"]), {}).update({k: row[k] and f"{float(row[k]):.4g}" for k in _FROM_EVALUATIONS})
-    name = "-".join(dict.fromkeys([record["name"], record["game"].replace("/", "_"), record["agent"], str(record["seed"])]))
+    name = "-".join(
+        dict.fromkeys([record["name"], record["game"].replace("/", "_"), record["agent"], str(record["seed"])])
+    )
     columns = ("step", "recent_score", *_FROM_EVALUATIONS)
     write(RESULTS / f"{name}.csv", [{"step": step, **row} for step, row in sorted(rows.items())], columns)
 

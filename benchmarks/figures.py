@@ -26,7 +26,9 @@ def curve(axes: Axes, entry: Entry, column: str = "recent_score", *style: str, *
 def panels(titles: list[str], label: str = "Mean of the last 20 training games") -> list[Axes]:
     columns = min(3, len(titles))
     lines = -(-len(titles) // columns)
-    _, grid = plt.subplots(lines, columns, figsize=(2.6 + 2.6 * columns, 3.1 * lines), squeeze=False, layout="constrained")
+    _, grid = plt.subplots(
+        lines, columns, figsize=(2.6 + 2.6 * columns, 3.1 * lines), squeeze=False, layout="constrained"
+    )
     for axes in grid.flat[len(titles) :]:
         axes.remove()
     for axes, title in zip(grid.flat, titles, strict=False):

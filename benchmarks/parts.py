@@ -81,7 +81,9 @@ def time_replay(loop: Any) -> None:
     for _ in range(5):  # in turns, so that drift hits all alike
         for name, loop.memory in memories.items():
             times[name].append(milliseconds(loop.iterate, 12))
-    print(f"An iteration with a full replay, ms: {', '.join(f'{k} {statistics.median(v):.2f}' for k, v in times.items())}")
+    print(
+        f"An iteration with a full replay, ms: {', '.join(f'{k} {statistics.median(v):.2f}' for k, v in times.items())}"
+    )
 
     streams, process = memories["1M"].streams, psutil.Process()
     with tempfile.TemporaryDirectory() as folder:
@@ -102,7 +104,9 @@ def main() -> None:
     print(f"Importing the backend: {time.perf_counter() - started:.1f} s")
     from envs.atari import Atari
 
-    print(f"Building and seeding 16 envs: {milliseconds(lambda: Atari().build(16, (), THREADS).reset(0), 1) / 1e3:.1f} s")
+    print(
+        f"Building and seeding 16 envs: {milliseconds(lambda: Atari().build(16, (), THREADS).reset(0), 1) / 1e3:.1f} s"
+    )
     with contextlib.closing(warm_loop("dqn", EQUAL_WORK)) as loop:
         time_parts("Equal work", loop)
     with contextlib.closing(warm_loop("pong_ddqn", [], warmup_steps=16_000)) as loop:

@@ -131,13 +131,17 @@ def parse(text: str, source: str) -> list[Any]:
     parser = None
     try:
         parser = ConfigParser(io.StringIO(_COMMENT_OR_STRING.sub(_as_meant, text) + "\n"), _Delegate())
-        return list(parser)
+        statements = []
+        while statement := parser.parse_statement():  # iterating would take a file that ends too soon for a whole one
+            statements.append(statement)
+        return statements
     except (SyntaxError, tokenize.TokenError, ValueError, TypeError, RecursionError, StopIteration) as error:
         lines = text.split("\n")
         number = getattr(error, "lineno", None) or (parser.current_token.start[0] if parser else 1)
         number = min(number, len(text.rstrip().split("\n")))
-        reason = str(error.args[0]).splitlines()[0].rstrip(".") if error.args else "it ends too soon"
-        hint = " Text needs quotes, and True and False a capital." if "parse value" in reason else ""
+        reason, hint = str(error.args[0] if error.args else error).partition("\n")[0].rstrip(".") or "it ends early", ""
+        if "parse value" in reason or "malformed node" in reason:
+            reason, hint = "the value cannot be read", " Text needs quotes, and True and False a capital."
         raise InputError(f"{source}, line {number}: {reason}, in: {lines[number - 1].strip()[:200]}.{hint}") from None
 
 

@@ -32,10 +32,9 @@ def cleaned(binding: Binding) -> Any:
         if part in parts and field in parts[part].rules():
             return parts[part].clean(field, binding.value)
         names = [f"{name}.{other}" for name, kind in parts.items() for other in kind.rules()]
-        moved = [name for name in names if name.endswith(f".{field}")]
-        raise InputError(
-            f"{binding.name} is not a binding.{nearest(binding.name, moved) or nearest(binding.name, names)}"
-        )
+        moved = " or ".join(name for name in names if name.endswith(f".{field}"))
+        hint = f" Did you mean {moved}?" if moved else nearest(binding.name, names)
+        raise InputError(f"{binding.name} is not a binding.{hint}")
     except InputError as error:
         raise InputError(f"{binding.origin}: {error}" if binding.origin else str(error)) from None
 

@@ -45,7 +45,7 @@ def train_command(arguments: argparse.Namespace, threads: int) -> int:
         return 0
     request = request_from(arguments)
     if arguments.check:
-        return check_command(request.config)
+        return check_command(request.config, arguments.eager)
     flags = ("fresh", "dry_run", "eager", "allow_changed_code", "ray_address")
     options = Options(threads, **{flag: getattr(arguments, flag) for flag in flags})
     try:

@@ -134,7 +134,8 @@ class Run:
 
     def _log_metrics(self) -> None:
         step, now, (last_step, last_time) = self.loop.step, time.monotonic(), self._logged_at
-        row = self._clock(step) | {"updates": self.tally.updates} | self.tally.take_means() | self.agent.scheduled(step)
+        row = self._clock(step) | {"updates": self.tally.updates} | self.agent.scheduled(step)
+        row |= {f"loss_{name}" if name in row else name: mean for name, mean in self.tally.take_means().items()}
         row |= getattr(self.loop, "take_metrics", dict)()
         speed = round((step - last_step) / max(now - last_time, 1e-9), 1)
         self.logs.metrics(row | {"mean_q": self._mean_q(), "steps_per_second": speed})

@@ -1,0 +1,165 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import av
+import gymnasium
+import numpy as np
+import pytest
+
+from envs.gym import Gym
+from runners.evaluation.play import Player, play
+from runners.storage.policies import Card
+
+
+class Countdown(gymnasium.Env):
+    """Pays 1 a step. Its games last as long as the next of `lengths`."""
+
+    observation_space, action_space = gymnasium.spaces.Box(0, 1, (1,)), gymnasium.spaces.Discrete(2)
+    lengths = iter(())
+
+    def __init__(self):
+        self.length = next(Countdown.lengths, 1)
+
+    def reset(self, *, seed=None, options=None):
+        self.left = self.length
+        return np.zeros(1), {}
+
+    def step(self, action):
+        self.left -= 1
+        return np.zeros(1), 1, self.left == 0, False, {}
+
+
+gymnasium.register("Countdown-v0", Countdown)
+
+
+def countdown_scores(lengths, episodes, cap=1000, steps=None):
+    game = Gym(game="Countdown-v0", max_episode_steps=cap)
+    game.spec()
+    Countdown.lengths = iter(lengths)
+    card = Card("dqn", game.game, 0, "q_values", ["0", "1"], 0.5, {})
+    player = Player(lambda seen: (np.zeros((len(seen.array), 2)), np.full(len(seen.array), 8.0)), card)
+    return play(game.build(len(lengths)), player, episodes, [0], steps)
+
+
+def test_each_env_has_a_fixed_quota_so_short_games_are_not_favoured():
+    assert countdown_scores([1, 30], episodes=5).scores == [1, 1, 1, 30, 30]
+
+
+def test_a_limit_in_steps_lets_started_games_finish():
+    assert countdown_scores([2, 30], episodes=99, steps=12).scores == [2, 2, 2, 30]
+
+
+def test_predicted_q_stands_beside_the_return_that_followed():
+    scores = countdown_scores([3, 1], episodes=2)
+    assert (scores.predicted_q, scores.discounted_return) == (8, (1.75 + 1.5 + 1 + 1) / 4)
+    capped = countdown_scores([3], episodes=1, cap=2)
+    assert (capped.capped, capped.discounted_return) == (1, ((1 + 0.5 * 5) + (1 + 0.5 * 8)) / 2)
+
+
+@pytest.fixture
+def run(cli, tiny_cartpole):
+    cli(*tiny_cartpole, "--steps=48")
+    return Path("run")
+
+
+def test_the_series_is_scored_into_one_table(cli, run, read_csv):
+    cli("--run_dir=run", "--eval", "--checkpoint=all", "--episodes=2")
+    rows = read_csv(run / "policy_scores.csv")
+    assert [(row["step"], row["episodes"]) for row in rows] == [(str(step), "2") for step in (0, 16, 32, 48)]
+
+
+def test_a_policy_file_needs_nothing_else_and_the_video_has_a_limit(cli, run):
+    shutil.move(run / "best.keras", "a: b.keras" if os.name == "posix" else "a b.keras")
+    shutil.rmtree(run)
+    cli("--eval", f"--checkpoint={os.listdir()[0]}", "--video_minutes=0.002")
+    with next(Path("videos").iterdir()).open("rb") as file, av.open(file) as video:
+        assert len(list(video.decode(video=0))) == 6  # 0.12 s at CartPole's 50 pictures a second
+
+
+def with_card(path, **changes):
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile("changed.keras", "w") as new:
+        for name in old.namelist():
+            new.writestr(
+                name, json.dumps(json.loads(old.read(name)) | changes) if name == "qcade.json" else old.read(name)
+            )
+    return "--checkpoint=changed.keras"
+
+
+def test_bad_policy_files_are_refused(cli, run):
+    policy = run / "latest.keras"
+    assert "format 2" in cli("--eval", with_card(policy, format=2), status=2).err
+    assert "imports this" in cli("--eval", with_card(policy, bindings={"Gym.game": "this:Zen-v0"}), status=2).err
+    assert "does not fit pong" in cli("--eval", f"--checkpoint={policy}", "--game=pong", status=2).err
+    assert "no effect on --eval" in cli("--eval", "--run_dir=run", "--gin_param=Replay.n_step=3", status=2).err
+    assert "Did you mean best?" in cli("--eval", "--run_dir=run", "--checkpoint=bset", status=2).err
+    os.truncate(policy, policy.stat().st_size // 2)
+    assert "cut short" in cli("--eval", "--run_dir=run", status=2).err
+    assert not (run / "videos").exists()
+
+
+@pytest.mark.parametrize(("agent", "game"), [("ppo", "Taxi-v4"), ("ddpg", "Pendulum-v1"), ("pg", "Pong-ram-v4")])
+def test_every_kind_of_output_is_filmed(agent, game, cli):
+    cap = "Atari.max_episode_frames=20" if "Pong" in game else "Gym.max_episode_steps=20"
+    cli(f"--agent={agent}", f"--game={game}", "--run_dir=run", "--steps=1", f"--gin_param={cap}")
+    assert "1 hit the cap" in cli("--run_dir=run", "--eval", "--episodes=1").out
+    with av.open(str(next(Path("run/videos").iterdir()))) as video:
+        assert len(list(video.decode(video=0))) == 20
+
+
+def test_watch_follows_the_newest_policy(cli, run, monkeypatch):
+    from runners.evaluation.window import Window
+
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    shutil.copy(run / "policies/0.keras", run / "latest.keras")
+    show = Window.show
+
+    def show_while_training(self, picture, pictures_per_second):
+        assert pictures_per_second == 50 * 40
+        shutil.copy(run / "policies/48.keras", run / "latest.keras")
+        return show(self, picture, pictures_per_second)
+
+    monkeypatch.setattr(Window, "show", show_while_training)
+    first, second = cli("--run_dir=run", "--watch", "--speed=40", "--episodes=2").out.splitlines()
+    assert "step 0" in first and "step 48" in second
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
+def test_watch_says_when_there_is_no_display(cli, monkeypatch):
+    for variable in ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER", "XDG_RUNTIME_DIR"):
+        monkeypatch.delenv(variable, raising=False)
+    assert "needs a display" in cli("--watch", "--checkpoint=pong_ddqn", status=2).err
+
+
+PLAIN_KERAS = """
+import sys
+import ale_py, gymnasium, keras, numpy as np
+from PIL import Image
+
+model = keras.saving.load_model(sys.argv[1], safe_mode=True)
+env, random = gymnasium.make("PongNoFrameskip-v4", obs_type="grayscale"), np.random.default_rng(0)
+for game in range(2):
+    env.reset(seed=game)
+    screens = [env.step(0)[0] for _ in range(random.integers(1, 31))][-1:]
+    stack, score, over = np.zeros((4, 84, 84), np.uint8), 0, False
+    while not over:
+        doubled = np.max(screens[-2:], axis=0).repeat(2, axis=0).repeat(21, axis=1)  # so that each area is whole pixels
+        stack = np.concatenate([stack[1:], np.asarray(Image.fromarray(doubled).reduce((40, 5)))[None]])
+        action, screens = int(model.predict_on_batch(stack[None])[0].argmax()), []
+        for _ in range(4):
+            screen, reward, terminated, truncated, _ = env.step(action)
+            screens, score, over = [*screens, screen], score + reward, over or terminated or truncated
+    print(score)
+"""
+
+
+def test_the_shipped_policy_wins_in_plain_keras_on_gymnasiums_pong(root, tmp_path):
+    policy = root / "examples/pong_ddqn.keras"
+    script = "import sys; sys.modules.update(agents=None, envs=None, runners=None)" + PLAIN_KERAS
+    result = subprocess.run([sys.executable, "-c", script, policy], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert np.mean([float(score) for score in result.stdout.split()]) >= 17 and policy.stat().st_size < 5e6

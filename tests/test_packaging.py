@@ -1,0 +1,22 @@
+import os
+import shutil
+import subprocess
+import sys
+
+
+def test_an_installed_wheel_works_from_another_folder(root, tmp_path):
+    source, site, work = tmp_path / "source", tmp_path / "site", tmp_path / "work"
+    shutil.copytree(root, source, ignore=shutil.ignore_patterns(".*", "runs", "sweeps", "build", "*.egg-info"))
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", f"--target={site}", source], check=True)
+    packages = {path.name for path in site.iterdir() if path.suffix != ".dist-info"}
+    assert packages == {"agents", "envs", "runners", "qcade", "bin"}  # above all, no gin/
+    assert list(site.glob("runners/report/templates/*"))
+
+    work.mkdir()
+    flags = ["--gin_file=gin/pong_ddqn.gin", "--eval", "--checkpoint=examples/pong_ddqn.keras", "--episodes=1"]
+    command = [site / "bin/qcade", *flags, "--gin_param=Atari.max_episode_frames=40"]
+    result = subprocess.run(
+        command, cwd=work, env=os.environ | {"PYTHONPATH": str(site)}, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    assert str(site) in result.stdout and "Human-normalised" in result.stdout and list(work.glob("videos/*.mp4"))
