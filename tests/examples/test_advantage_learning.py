@@ -62,13 +62,13 @@ def test_the_loss_matches_a_hand_computed_one(example):
 
 
 def test_it_logs_its_scalar_and_its_run_folder_stands_alone(example, cli, spawn, forget_user_code, tmp_path):
-    cli(gin_flag(example), *SHORT, "--steps=128", "--run_dir=first")
+    cli(gin_flag(example), *SHORT, "--steps=192", "--run_dir=first")
     assert json.loads(Path("first/metrics.jsonl").read_text().splitlines()[-1])["action_gap"] > 0
     assert Path("first/modules", example.name).read_bytes() == example.read_bytes()
 
     forget_user_code()
     moved = Path("first").rename(tmp_path / "moved")
-    assert "(advantage, step 128)" in cli("--run_dir=moved", "--eval", "--episodes=1", "--no_video").out
+    assert "(advantage, step 192)" in cli("--run_dir=moved", "--eval", "--episodes=1", "--no_video").out
 
     repeat = spawn("--threads=1", f"--gin_file={moved / 'config.gin'}", "--run_dir=second")
     output = repeat.communicate()
@@ -95,7 +95,7 @@ def test_under_eager_a_breakpoint_in_the_loss_sees_real_values(copy, cli, monkey
     monkeypatch.setattr(
         sys, "breakpointhook", lambda: seen.append(np.asarray(ops.stop_gradient(sys._getframe(1).f_locals["errors"])))
     )
-    cli(gin_flag(copy), *SHORT, "--steps=128", "--eager", "--run_dir=run")
+    cli(gin_flag(copy), *SHORT, "--steps=192", "--eager", "--run_dir=run")
     logged = json.loads(Path("run/metrics.jsonl").read_text().splitlines()[-1])
     assert len(seen) == logged["updates"] > 1
     assert np.mean(np.square(seen)) == pytest.approx(logged["loss"], rel=1e-4)

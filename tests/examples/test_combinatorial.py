@@ -145,7 +145,7 @@ def test_a_short_run_learns_short_tours_with_a_policy_of_stock_layers(score, fol
     cli(f"--gin_file={folder / 'tsp.gin'}", "--steps=3200", "--run_dir=run", *(f"--gin_param={b}" for b in hurried))
     score.main(["run", "--instances=10"])
     size, _, _, gap, *_ = capsys.readouterr().out.splitlines()[-1].replace("%", "").split()
-    assert size == "all" and float(gap) < 20  # percent; a random tour is about 65% too long
+    assert size == "all" and float(gap) < 20  # percent; a random tour is about 70% too long
 
     modules = re.findall(r'"module": "(\w+)', zipfile.ZipFile("run/latest.keras").read("config.json").decode())
     assert set(modules) == {"keras"}
