@@ -15,11 +15,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from envs.settings import InputError
 from runners.machine import usable_cores
 
 _STORE_BYTES = 500_000_000  # Ray would claim 30% of the machine's memory
 _ANSWER_SECONDS = 10
+_START_ATTEMPTS = 3  # Ray's start has fixed deadlines, which a busy machine can miss
 _LOCAL_TOKEN = secrets.token_hex(32)  # keeps out this machine's other users; Ray reads it once a process
 
 
@@ -71,15 +74,28 @@ def _start_local(cpus: int, cleanup: contextlib.ExitStack) -> None:
 
         cleanup.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", True)
         ray_constants.ENABLE_RAY_CLUSTER = False  # it was read already if somebody imported Ray before us
-        _init(
-            cleanup,
-            address="local",
-            num_cpus=cpus,
-            object_store_memory=_STORE_BYTES,
-            include_dashboard=False,
-            runtime_env={"env_vars": own_homes},
-            _system_config={"enable_worker_prestart": False, "prestart_worker_first_driver": False},
-        )
+        for attempts_left in reversed(range(_START_ATTEMPTS)):
+            others = set(psutil.Process().children(recursive=True))
+            try:
+                return _init(
+                    cleanup,
+                    address="local",
+                    num_cpus=cpus,
+                    object_store_memory=_STORE_BYTES,
+                    include_dashboard=False,
+                    runtime_env={"env_vars": own_homes},
+                    _system_config={"enable_worker_prestart": False, "prestart_worker_first_driver": False},
+                )
+            except Exception as error:  # Ray gives this failure no class of its own
+                if "timed out during startup" not in str(error):
+                    raise
+                for process in set(psutil.Process().children(recursive=True)) - others:  # the half-started node
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        process.kill()
+                if not attempts_left:
+                    raise WorkerFailed(
+                        f"Ray timed out in {_START_ATTEMPTS} starts. Is this machine overloaded?"
+                    ) from error
 
 
 def _join(address: str, cleanup: contextlib.ExitStack) -> None:

@@ -149,8 +149,15 @@ def two_nodes(head_cpus=1, worker_cpus=1):
             node.env |= {"RAY_worker_niceness": "0"}  # or the other tests would starve its workers
             node.env |= {"RAY_health_check_period_ms": "500", "RAY_enable_worker_prestart": "0"}  # for quick tests
             resources = [f"--num-cpus={cpus}", "--object-store-memory=200000000"]
-            log = node.home / "start.log"
-            with log.open("w") as file:  # not a pipe, which Ray's daemons would hold open
-                arguments = ["-m", "ray.scripts.scripts", "start", f"--node-ip-address={ip}", *role, *resources]
-                assert node.start(*arguments, stdout=file, stderr=file).wait(300) == 0, log.read_text()
+            _start_node(node, f"--node-ip-address={ip}", *role, *resources)
         yield cluster
+
+
+def _start_node(node, *flags):
+    log = node.home / "start.log"
+    for _ in range(3):  # Ray's start has fixed deadlines, which a busy machine can miss
+        with log.open("w") as file:  # not a pipe, which Ray's daemons would hold open
+            if node.start("-m", "ray.scripts.scripts", "start", *flags, stdout=file, stderr=file).wait(300) == 0:
+                return
+        node.kill_all()
+    pytest.fail(log.read_text())
