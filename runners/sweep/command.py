@@ -34,7 +34,7 @@ def sweep_command(arguments: argparse.Namespace) -> int:
     plan = plan_sweep(arguments, folder.path)
     to_run = [job for job in plan.jobs if job.state is State.WAITING]
     capacity = Capacity(machine.usable_cores(), machine.available_memory_bytes(), arguments.jobs)
-    if arguments.ray_address and (distributed := [job.name for job in to_run if job.actors]):
+    if arguments.ray_address and (distributed := [job.name for job in to_run if job.actor_cores]):
         raise InputError(f"{distributed[0]} spreads over a cluster by itself: give --ray_address to runners.train.")
     if not arguments.dry_run and not arguments.ray_address:
         capacity.refuse_oversized(to_run)

@@ -28,7 +28,7 @@ class Job:
     seed: int
     steps: int
     threads: int
-    actors: int  # processes besides the learner
+    actor_cores: int  # of an Ape-X run, besides its learner's threads
     memory_bytes: int
     disk_bytes: int
     flags: list[str]  # for runners.train
@@ -38,7 +38,7 @@ class Job:
 
     @property
     def cores(self) -> int:
-        return self.threads + self.actors
+        return self.threads + self.actor_cores
 
     @property
     def run_dir(self) -> Path:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import keras
 
+from agents.apex import Apex
 from agents.config import Config
 from agents.memory.replay import Replay
 from agents.networks.builder import Network
@@ -20,6 +21,7 @@ from envs.game import Game
 from envs.games import parse_game
 from envs.settings import InputError
 from runners import shipped
+from runners.apex.assembly import workers_bytes
 from runners.config.experiment import Experiment
 from runners.config.gin_files import Binding, GinFiles, read_gin_files
 from runners.config.render import config_text
@@ -93,6 +95,7 @@ def _plan_config(names: list[str], axes: Axes, arguments: argparse.Namespace, sw
             raise InputError(f"In {', '.join([*files.names, *varied])}: {error}") from None
         _note_fit([*files.bindings, *point], config, plan)
         plan.notices += game_notices([*files.bindings, *point])
+        apex, estimate = config.get(Apex), memory_bytes(config) + workers_bytes(config)
         job = Job(
             name=name,
             sweep_dir=sweep_dir,
@@ -103,8 +106,8 @@ def _plan_config(names: list[str], axes: Axes, arguments: argparse.Namespace, sw
             seed=experiment.seed,
             steps=experiment.steps,
             threads=arguments.threads,
-            actors=config.bindings().get("Apex.num_actors", 0),
-            memory_bytes=int(arguments.memory_gb * 1e9) if arguments.memory_gb else memory_bytes(config),
+            actor_cores=apex.num_actors * apex.actor_cpus if apex else 0,
+            memory_bytes=int(arguments.memory_gb * 1e9) if arguments.memory_gb else estimate,
             disk_bytes=replay_disk_bytes(config) + weights_bytes,
             flags=flags,
             state=_state_on_disk(request, arguments.allow_changed_code),

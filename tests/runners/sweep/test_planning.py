@@ -160,3 +160,9 @@ def test_help_needs_no_backend(spawn):
     assert "--suite" in out
     assert "argparse" in imported
     assert "keras" not in imported
+
+
+def test_an_apex_run_counts_its_actors(plan):
+    alone, apex = plan(TINY, "--agents=dqn,apex", "--gin_param=Apex.num_actors=3").values()
+    assert (alone.cores, apex.cores) == (1, 4)
+    assert apex.memory_bytes > alone.memory_bytes + 1e9

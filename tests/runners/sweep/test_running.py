@@ -18,7 +18,9 @@ TINY, RUN = "--gin_file=tiny.gin", "tiny-dqn-CartPole-v1-seed0"
 posix_only = pytest.mark.skipif(os.name != "posix", reason="it sends POSIX signals")
 
 
-def test_a_failure_stops_no_other_run_and_finished_ones_are_skipped(sweep, record, tmp_path):
+def test_a_failure_stops_no_other_run_and_finished_ones_are_skipped(sweep, record, tiny, fingerprint, tmp_path):
+    (tmp_path / "sweep_user_module.py").write_text("MINE = 1")
+    tiny.write_text(f"import sweep_user_module\n{tiny.read_text()}")
     damaged = tmp_path / "sweep" / RUN
     damaged.mkdir(parents=True)
     (damaged / "run.json").write_text("{")
@@ -29,19 +31,16 @@ def test_a_failure_stops_no_other_run_and_finished_ones_are_skipped(sweep, recor
     assert "no readable run.json" in (tmp_path / out.partition("Its log: ")[2].splitlines()[0]).read_text()
     assert "2 runs: 1 finished, 1 failed" in out
     assert [path.name for path in discover([tmp_path / "sweep"]).runs.values()] == [RUN, other]
+    assert list(record(other)["modules"]) == ["sweep_user_module.py"]
 
-    def files():
-        return {
-            path: path.stat().st_mtime_ns for path in tmp_path.rglob("*") if path.is_file() and "lock" not in path.name
-        }
-
-    before = files()
+    before = fingerprint(tmp_path / "sweep" / other)
     assert "1 run: 1 finished" in sweep(TINY, "--seeds=1,").out
     assert "1 waiting" in sweep(TINY, "--seeds=1,", "--steps=128", "--dry_run").out
     refusal = sweep(TINY, "--seeds=1-2", "--gin_param=Replay.n_step=2", status=2).err
     assert "Replay.n_step was 1, now 2" in refusal
     assert "--fresh" not in refusal
-    assert files() == before
+    assert fingerprint(tmp_path / "sweep" / other) == before
+    assert (tmp_path / f"sweep/logs/{other}.log").read_text().count("--- ") == 1
 
 
 @posix_only
@@ -99,7 +98,7 @@ def test_cores_and_memory_both_limit_what_starts(sized):
     assert Capacity(cores=8, memory_bytes=9).admit([], jobs) == [first, small]
     assert Capacity(cores=3, memory_bytes=99).admit([first], jobs[1:]) == [large, small]
     assert Capacity(cores=1, memory_bytes=10, most_jobs=3).admit([], jobs) == [first, small, last]
-    wide = sized(1, 1, 1, threads=2, actors=1)
+    wide = sized(1, 1, 1, threads=2, actor_cores=1)
     assert Capacity(cores=6, memory_bytes=9).admit([], wide) == wide[:2]
     assert Capacity(cores=2, memory_bytes=9).admit([], wide) == wide[:1]
 
