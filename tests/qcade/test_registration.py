@@ -25,7 +25,7 @@ def test_the_head_network_and_env_of_the_docs_train_together(cli, listings, forg
     forget_user_code()
     for module in Path().glob("*.py"):
         module.unlink()
-    assert "Mean score: -5.00" in cli("--run_dir=runs/mine", "--eval", "--no_video").out  # straight to the exit
+    assert "Mean score: -5.00" in cli("--run_dir=runs/mine", "--eval", "--episodes=1", "--no_video").out  # no detour
 
 
 class Restless(qcade.Settings):
