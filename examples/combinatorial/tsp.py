@@ -44,7 +44,7 @@ class TSP(GraphEnv):
 
     def optimum(self) -> float:
         distances, tours = self._distances(), _tours(len(self.instance))
-        return -float(sum(distances[starts, ends] for starts, ends in itertools.pairwise(tours)).min())
+        return -float(np.min(sum(distances[starts, ends] for starts, ends in itertools.pairwise(tours))))
 
     def drawing(self) -> tuple[np.ndarray, list[tuple[int, int]]]:
         return self.instance, list(itertools.pairwise(self._route()))
