@@ -104,14 +104,13 @@ def _score_notices(runs: list[Run], options: Options) -> list[str]:
         if options.include_unfinished
         else "Not finished, so in the curves but not the scores, unless you pass --include_unfinished"
     )
+    scoreless = dict.fromkeys(run for run in runs if options.counts(run) and run.score(options.score) is None)
     cases = {
-        unfinished: [run for run in runs if not run.finished],
+        unfinished: [run for run in runs if not run.finished and run not in scoreless],
         "Finished short of the budget of steps, and scored there": [
             run for run in runs if run.finished and run.step < run.budget_steps
         ],
-        f"No score ({options.score_name}), so in the curves only": [
-            run for run in runs if options.counts(run) and run.score(options.score) is None
-        ],
+        f"No score ({options.score_name}), so in the curves only": list(scoreless),
     }
     notices = [f"{case}: {listing(run.name for run in cited)}." for case, cited in cases.items() if cited]
     if options.score == "best":

@@ -150,9 +150,9 @@ def _draw_curves(axes: Axes, curves: list[tuple[Curve, Pen]], x_unit: float, plo
         if every_seed.sum() == 1 or (plot == EVALUATION and len(mean) <= 25):
             axes.add_line(Line2D(*mean.T, color=pen.colour, linestyle="none", marker="o", markersize=2))
     if bands:
-        outlines, fills = zip(*bands, strict=True)
+        outlines, fills = map(list, zip(*bands, strict=True))  # matplotlib reads a tuple of two as (colour, alpha)
         axes.add_collection(PolyCollection(outlines, facecolors=fills, alpha=0.16, linewidths=0), autolim=False)
-    paths, colours, widths, dashes = zip(*lines, strict=True)
+    paths, colours, widths, dashes = map(list, zip(*lines, strict=True))
     styles = [(0, pattern or None) for pattern in dashes]
     axes.add_collection(LineCollection(paths, colors=colours, linewidths=widths, linestyles=styles), autolim=False)
     axes.update_datalim(np.concatenate([*paths, *(outline for outline, _ in bands)]))

@@ -1,4 +1,5 @@
 import base64
+import re
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -132,3 +133,15 @@ def test_it_imports_no_learning_framework(write_run, root, tmp_path):
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert "matplotlib" in imported
     assert not imported & {"keras", "tensorflow", "jax", "gin", "agents", "ale_py"}
+
+
+def test_each_of_two_methods_has_a_band_in_its_own_colour(write_run, root, tmp_path):
+    for agent in ("dqn", "ddqn"):
+        for seed in range(2):
+            write_run(f"{agent}{seed}", agent=agent, seed=seed, game="CartPole-v1", episodes=[seed, 2 + seed])
+    assert main([str(root), f"--out={tmp_path / 'report'}"]) == 0
+    page = Page(tmp_path / "report/index.html")
+    images = [base64.b64decode(uri.partition(",")[2]).decode() for uri in page.addresses if "base64" in uri]
+    bands = next(filter(None, (re.findall(r"fill: (#\w+); fill-opacity", svg) for svg in images)))
+    assert len(set(bands)) == len(bands) == 2
+    assert "Human-normalised" not in page.text  # no figure on this page is
