@@ -1,6 +1,7 @@
 """The learning curves in the README and docs, drawn from benchmarks/results/."""
 
 from collections.abc import Callable
+from typing import Any
 
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
@@ -18,7 +19,7 @@ def runs(keep: Callable[[Entry], bool]) -> list[Entry]:
     return [entry for entry in read(INDEX) if keep(entry)]
 
 
-def curve(axes: Axes, entry: Entry, column: str = "recent_score", *style: str, **options: str) -> None:
+def curve(axes: Axes, entry: Entry, column: str = "recent_score", *style: str, **options: Any) -> None:
     rows = [row for row in read(RESULTS / f"{entry['name']}.csv") if row[column]]
     axes.plot([int(row["step"]) for row in rows], [float(row[column]) for row in rows], *style, **options)
 

@@ -32,7 +32,8 @@ class RayPlacement:
 
     def check(self, jobs: Sequence[Job], sweep_dir: Path) -> None:
         """Refuses a job that no node can hold, and any node that could get one but does not share `sweep_dir`."""
-        nodes, used = [node for node in ray.nodes() if node["Alive"]], {}
+        nodes = [node for node in ray.nodes() if node["Alive"]]
+        used: dict[str, str] = {}
         for job in {(job.cores, job.memory_bytes): job for job in jobs}.values():
             needs = {"CPU": job.cores, "memory": job.memory_bytes, "GPU": self._gpus}
             fitting = [node for node in nodes if all(node["Resources"].get(k, 0) >= v for k, v in needs.items())]

@@ -53,7 +53,8 @@ def test_whole_numbers(text, tmp_path):
     assert [repr(found[name]) for name in ("Replay.capacity", "Experiment.steps")] == ["250000"] * 2
 
 
-CLEAN = "# café\ninclude 'fast.gin'\nN = 3\nReplay.n_step = %N\nTransfer.policy = 'runs\\new\\best.keras'\nAtari.game = 'Qbert'\n"
+CLEAN = "# café\ninclude 'fast.gin'\nN = 3\nReplay.n_step = %N\n"
+CLEAN += "Transfer.policy = 'runs\\new\\best.keras'\nAtari.game = 'Qbert'\n"
 
 
 @pytest.mark.parametrize(
