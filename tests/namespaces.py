@@ -154,6 +154,9 @@ def two_nodes(head_cpus=1, worker_cpus=1):
 
 
 def _start_node(node, *flags):
+    # Left to choose these ports, Ray's agents must report them by a deadline. Each namespace has its own to give.
+    agents = ("dashboard-agent-listen", "dashboard-agent-grpc", "runtime-env-agent", "metrics-export")
+    flags = (*flags, *(f"--{agent}-port={PORT + 10 + number}" for number, agent in enumerate(agents)))
     log = node.home / "start.log"
     for _ in range(3):  # Ray's start has fixed deadlines, which a busy machine can miss
         with log.open("w") as file:  # not a pipe, which Ray's daemons would hold open
