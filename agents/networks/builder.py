@@ -35,6 +35,7 @@ class Network(Settings):
     dueling: bool | None = setting(None, "value plus advantages; None: as the agent's recipe says")
     separate_value: bool = setting(False, "the state value gets hidden layers of its own")
     shared_bias: bool = setting(False, "one output bias for all actions, as in Double DQN")
+    output_gain: float = setting(1.0, "scales the first weights of the output layers", low=1e-6, high=100)
     noisy: bool | None = setting(None, "noisy dense layers; None: as the agent's recipe says")
     noisy_std: float = setting(0.5, "initial noise, over the root of the fan-in", low=0, when=lambda s: s.noisy)
     precision: str = setting("float32", "of hidden layers", choices=("float32", "mixed_bfloat16"))
@@ -84,7 +85,7 @@ class Builder:
         return layers.Activation(self.settings.activation, dtype=self.dtype)(x)
 
     def output(self, x: Tensor, units: int, name: str, gain: float = 1.0, use_bias: bool = True) -> Tensor:
-        initializer = keras.initializers.VarianceScaling(gain**2, "fan_avg", "uniform")
+        initializer = keras.initializers.VarianceScaling((gain * self.settings.output_gain) ** 2, "fan_avg", "uniform")
         return self._dense(units, name=HEAD + name, kernel_initializer=initializer, use_bias=use_bias)(x)
 
     def constant(self, x: Tensor, units: int, name: str) -> Tensor:

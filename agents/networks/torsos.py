@@ -45,7 +45,8 @@ def impala(x: Tensor, builder: "Builder") -> Tensor:
 
 TORSOS = {
     "nature": Torso("Mnih et al. 2015", flat, (512,), ((32, 8, 4), (64, 4, 2), (64, 3, 1)), True),
-    "small": Torso("an eighth of Nature's arithmetic", flat, (256,), ((16, 4, 4), (32, 3, 2), (32, 3, 2)), True),
+    # With a last kernel of 3, the bottom and right 8 pixels would be out of sight, and Breakout's paddle with them.
+    "small": Torso("a seventh of Nature's arithmetic", flat, (256,), ((16, 4, 4), (32, 3, 2), (32, 4, 2)), True),
     "data_efficient": Torso("van Hasselt et al. 2019", flat, (256,), ((32, 5, 5), (64, 5, 5)), True),
     "impala": Torso("the IMPALA ResNet", impala, (256,), needs_images=True),
     "mlp": Torso("dense layers only; stands in for the others on vectors", flat, (128, 128)),
