@@ -35,7 +35,9 @@ class Network(Settings):
     dueling: bool | None = setting(None, "value plus advantages; None: as the agent's recipe says")
     separate_value: bool = setting(False, "the state value gets hidden layers of its own")
     shared_bias: bool = setting(False, "one output bias for all actions, as in Double DQN")
-    output_gain: float = setting(1.0, "scales the first weights of the output layers", low=1e-6, high=100)
+    output_gain: float = setting(
+        1.0, "scales the first weights of the output layers", low=1e-6, high=100, when=lambda s: not s.noisy
+    )
     noisy: bool | None = setting(None, "noisy dense layers; None: as the agent's recipe says")
     noisy_std: float = setting(0.5, "initial noise, over the root of the fan-in", low=0, when=lambda s: s.noisy)
     precision: str = setting("float32", "of hidden layers", choices=("float32", "mixed_bfloat16"))

@@ -41,13 +41,14 @@ def read_axes(arguments: argparse.Namespace) -> Axes:
     for choices in filter(None, [*flags, *map(_grid, arguments.grid)]):
         if (other := by_subject.setdefault(_subject(choices[0]), choices)) is not choices:
             raise InputError(f"{other[0].origin} and {choices[0].origin} both set {_subject(choices[0])}. Drop one.")
-    for binding in itertools.chain(*axes, *by_subject.values()):
-        cleaned(binding)
     if arguments.suite:
-        _refuse_other_games(arguments.suite, by_subject.get(_GAME, []))
         by_subject = _suite_axes(arguments.suite) | by_subject
     if (size := max(1, len(arguments.gin_file)) * math.prod(map(len, by_subject.values()))) > MAX_RUNS:
         raise InputError(f"That makes {size:,} runs, and a sweep takes {MAX_RUNS:,} at most.")
+    for binding in itertools.chain(*axes, *by_subject.values()):
+        cleaned(binding)
+    if arguments.suite:
+        _refuse_other_games(arguments.suite, by_subject[_GAME])
     fixed = [by_subject.pop(name)[0] for name in list(by_subject) if name in fixed_names]
     return Axes(fixed, list(by_subject.values()))
 

@@ -54,6 +54,22 @@ def test_the_exported_twin_computes_what_the_training_network_does(frame_shape, 
     np.testing.assert_equal(scaling_of(twin, spec), scaling)
 
 
+@pytest.mark.parametrize("torso", ["nature", "small"])
+def test_every_corner_of_the_frame_is_in_sight(torso):
+    spec, _ = pictures()
+    stacks = np.zeros((4, *spec.observation_shape), np.uint8)
+    stacks[range(4), :, [0, 0, -1, -1], [0, -1, 0, -1]] = 255
+    outputs = np.asarray(q_network(Builder(Network(torso=torso), spec), 1)(stacks))
+    assert outputs.any(axis=(1, 2)).all()  # biases start at 0, so an unseen pixel gives exactly 0
+
+
+def test_the_output_gain_scales_the_first_q_values(make_agent):
+    observations = RANDOM.normal(size=(8, 3)).astype(np.float32)
+    full, tenth = (make_agent("dqn", {"Network.output_gain": gain}).q_values(observations) for gain in (1, 0.1))
+    np.testing.assert_allclose(tenth, full / 10, atol=1e-6)
+    assert np.abs(full).mean() > 0.01
+
+
 def test_frames_too_small_for_the_torso_are_refused():
     with pytest.raises(InputError, match="larger frame_shape"):
         q_network(Builder(Network(), pictures((20, 20))[0]), 1)

@@ -137,10 +137,10 @@ def test_watch_says_when_there_is_no_display(cli, monkeypatch):
 
 PLAIN_KERAS = """
 import sys
-import ale_py, gymnasium, keras, numpy as np
+import ale_py, gymnasium, keras, numpy as np, tensorflow as tf
 from PIL import Image
 
-model = keras.saving.load_model(sys.argv[1], safe_mode=True)
+model = tf.function(keras.saving.load_model(sys.argv[1], safe_mode=True))
 env, random = gymnasium.make("PongNoFrameskip-v4", obs_type="grayscale"), np.random.default_rng(0)
 for game in range(2):
     env.reset(seed=game)
@@ -149,7 +149,7 @@ for game in range(2):
     while not over:
         doubled = np.max(screens[-2:], axis=0).repeat(2, axis=0).repeat(21, axis=1)  # so that each area is whole pixels
         stack = np.concatenate([stack[1:], np.asarray(Image.fromarray(doubled).reduce((40, 5)))[None]])
-        action, screens = int(model.predict_on_batch(stack[None])[0].argmax()), []
+        action, screens = int(model(stack[None]).numpy().argmax()), []
         for _ in range(4):
             screen, reward, terminated, truncated, _ = env.step(action)
             screens, score, over = [*screens, screen], score + reward, over or terminated or truncated
