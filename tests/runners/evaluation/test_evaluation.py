@@ -138,8 +138,9 @@ def test_watch_says_when_there_is_no_display(cli, monkeypatch):
 PLAIN_KERAS = """
 import sys
 import ale_py, gymnasium, keras, numpy as np, tensorflow as tf
-from PIL import Image
 
+# Row i holds each screen pixel's share of the area of pixel i.
+down, across = (np.eye(size, dtype="f").repeat(84, axis=0).reshape(84, size, size).mean(axis=1) for size in (210, 160))
 model = tf.function(keras.saving.load_model(sys.argv[1], safe_mode=True))
 env, random = gymnasium.make("PongNoFrameskip-v4", obs_type="grayscale"), np.random.default_rng(0)
 for game in range(2):
@@ -147,8 +148,8 @@ for game in range(2):
     screens = [env.step(0)[0] for _ in range(random.integers(1, 31))][-1:]
     stack, score, over = np.zeros((4, 84, 84), np.uint8), 0, False
     while not over:
-        doubled = np.max(screens[-2:], axis=0).repeat(2, axis=0).repeat(21, axis=1)  # so that each area is whole pixels
-        stack = np.concatenate([stack[1:], np.asarray(Image.fromarray(doubled).reduce((40, 5)))[None]])
+        frame = np.rint(down @ np.max(screens[-2:], axis=0) @ across.T).astype(np.uint8)
+        stack = np.concatenate([stack[1:], frame[None]])
         action, screens = int(model(stack[None]).numpy().argmax()), []
         for _ in range(4):
             screen, reward, terminated, truncated, _ = env.step(action)
