@@ -3,6 +3,7 @@
 import argparse
 import csv
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -31,7 +32,7 @@ def write(path: Path, rows: Sequence[dict[str, Any]], columns: Sequence[str]) ->
 
 
 def keep(run: Path) -> None:
-    """Adds a run of a shipped config, which at most --game, --agent, --seed and a limit have changed."""
+    """Adds a run of a shipped config, which at most --game, --agent, --seed, a limit and a period have changed."""
     record, episodes = json.loads((run / "run.json").read_text()), read(run / "episodes.csv")
     scores, evaluations = [float(row["score"]) for row in episodes], read(run / "evaluations.csv")
     rows: dict[int, dict[str, Any]] = {}
@@ -43,20 +44,22 @@ def keep(run: Path) -> None:
     name = "-".join(
         dict.fromkeys([record["name"], record["game"].replace("/", "_"), record["agent"], str(record["seed"])])
     )
+    if (threads := record["hardware"]["threads"]) > 1:  # rounding differs, so it is another run of that seed
+        name += f"-{threads}threads"
     columns = ("step", "recent_score", *_FROM_EVALUATIONS)
     write(RESULTS / f"{name}.csv", [{"step": step, **row} for step, row in sorted(rows.items())], columns)
 
-    span = next(line for line in (run / "config.gin").read_text().splitlines() if "schedule_steps" in line)
+    spans = re.findall(r"^Experiment\.(?:schedule|eval_period)_steps = \w+", (run / "config.gin").read_text(), re.M)
     config = next((path.relative_to(ROOT) for path in ROOT.glob(f"examples/**/{record['name']}.gin")), record["name"])
     flags = [f"--gin_file={config}", *(f"--{key}={record[key]}" for key in ("game", "agent", "seed"))]
-    flags += [f"--steps={record['step']}", f"--gin_param={span.replace(' ', '')}"]
+    flags += [f"--steps={record['step']}", *(f"--gin_param={span.replace(' ', '')}" for span in spans)]
     entry = {"name": name, "config": record["name"], **{key: record[key] for key in ("game", "agent", "seed", "step")}}
     entry |= {
         "recent_score": f"{record['recent_score']:.4g}",
         "last_evaluation": f"{float(evaluations[-1]['mean_score']):.4g}" if evaluations else "",
         "commit": record["code"]["commit"],
         "hardware": f"{record['hardware']['gpu'] or record['hardware']['cpu']}, {record['backend']}",
-        "flags": shlex.join([*flags, f"--threads={record['hardware']['threads']}"]),
+        "flags": shlex.join([*flags, f"--threads={threads}"]),
     }
     entries = {row["name"]: row for row in [*read(INDEX), entry]}
     write(INDEX, [entries[key] for key in sorted(entries)], list(entry))
