@@ -53,13 +53,15 @@ def draw_pong() -> None:
     (axes,) = panels(["pong_ddqn"])
     axes.axhline(18, color="grey", linestyle=":")
     for entry in runs(lambda entry: entry["config"] == "pong_ddqn"):
-        curve(axes, entry, label=f"seed {entry['seed']}")
+        two_threads = entry["flags"].endswith("--threads=2")
+        label = f"seed {entry['seed']}, {'2 threads' if two_threads else '1 thread'}"
+        curve(axes, entry, "recent_score", f"C{entry['seed']}{'-' if two_threads else ':'}", label=label)
     save("pong_ddqn")
 
     (axes,) = panels(["Pong, without sticky actions"])
     plt.gcf().set_size_inches(8, 3.8)
     axes.axhline(18, color="grey", linestyle=":")
-    for entry in runs(lambda entry: entry["game"] == "pong" and entry["seed"] == "0"):
+    for entry in runs(lambda entry: entry["game"] == "pong" and entry["name"].endswith("-0")):
         curve(axes, entry, label=entry["config"])
     for (name, steps), marker in zip(PUBLISHED_PONG.items(), "o^s", strict=True):
         axes.plot(steps, 18, marker, color="black", label=f"{name} (published)")
@@ -67,7 +69,7 @@ def draw_pong() -> None:
 
 
 def draw_overestimation() -> None:
-    pair = [runs(lambda entry, name=name: entry["name"] == f"pong_{name}-pong-{name}-0") for name in ("dqn", "ddqn")]  # type: ignore[misc]
+    pair = [runs(lambda entry, name=name: entry["name"] == f"fast-ms_pacman-{name}-0") for name in ("dqn", "ddqn")]  # type: ignore[misc]
     for axes, (entry,) in zip(panels(["DQN", "Double DQN"], "Mean over an evaluation's states"), pair, strict=True):
         curve(axes, entry, "predicted_q", "o-", label="predicted Q")
         curve(axes, entry, "discounted_return", "o--", label="discounted return that followed")
@@ -81,7 +83,7 @@ def draw_by_game(name: str, entries: list[Entry]) -> None:
     for axes, game in zip(panels(games), games, strict=False):
         for entry in entries:
             if entry["game"] == game:
-                curve(axes, entry, label=f"{entry['config']}, seed {entry['seed']}")
+                curve(axes, entry, label=f"{entry['agent']}, seed {entry['seed']}")
     save(name)
 
 

@@ -134,7 +134,10 @@ def test_bad_files(content, message, cli, tmp_path):
         ("--gin_param=Replay.capacity=1000", "Replay.warmup_steps = 5,000 is more than Replay.capacity = 1,000"),
         ("--gin_param=Replay.capacity=99 --gin_param=Replay.warmup_steps=9", "need at least 160"),
         ("--gin_param=Replay.capacity=1e10", "would fit"),
-        ("--gin_param=Replay.priority_alpha=0.5", "Replay.priority_alpha would have no effect"),
+        (
+            "--gin_param=Replay.prioritized=false --gin_param=Replay.priority_alpha=0.5",
+            "Replay.priority_alpha would have no effect",
+        ),
         ("--gin_param=QuantileHead.quantiles=5", "ddqn on pong does not use QuantileHead"),
         ("--agent=pg --gin_param=Network.dueling=true", "pg on pong does not use it"),
         ("--agent=pg --gin_param=Rollout.minibatches=7", "does not divide"),
@@ -149,7 +152,8 @@ def test_bad_files(content, message, cli, tmp_path):
     ],
 )
 def test_refusals_are_one_message_and_write_nothing(flags, message, cli):
-    result = cli("--gin_file=gin/pong_ddqn.gin", *flags.split(), status=2)
+    limit = "--gin_param=Experiment.max_minutes=0.01"  # or a refusal that fails would train to the end
+    result = cli("--gin_file=gin/pong_ddqn.gin", limit, *flags.split(), status=2)
     assert message in result.err and result.err.count("\n") == 1 and not result.out
     assert not os.listdir()
 
@@ -193,4 +197,5 @@ def test_shipped_configs_fit_other_agents_and_games(agent, game):
     for config in ("fast", agent):
         found = bindings(f"--gin_file={config}", f"--agent={agent}", f"--game={game}")
         assert (found["Network.torso"] == "mlp") == (game == "CartPole-v1")
-        assert found.get("Replay.prioritized", False) == (agent == "rainbow")
+        prioritized = ["dqn", "qr_dqn", "rainbow", "munchausen"] if config == "fast" else ["rainbow"]
+        assert found.get("Replay.prioritized", False) == (agent in prioritized)
