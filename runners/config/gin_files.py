@@ -36,6 +36,7 @@ class GinFiles:
     bindings: list[Binding] = dataclasses.field(default_factory=list)
     code: UserCode = dataclasses.field(default_factory=UserCode)
     names: list[str] = dataclasses.field(default_factory=list)
+    notices: list[str] = dataclasses.field(default_factory=list)
 
 
 class _Macro(NamedTuple):
@@ -75,8 +76,10 @@ class _Reader:
         self._opened += 1
         if self._opened > MAX_FILES or path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path}: a config may have {MAX_FILES} files, of {MAX_FILE_BYTES:,} bytes each, at most.")
-        inherited = shipped.is_config(path)
-        for statement in _statements(path):
+        inherited, statements = shipped.is_config(path), _statements(path)
+        if not statements:  # most likely not saved yet
+            self.files.notices.append(f"{path} is empty, or all comments, so it changes nothing.")
+        for statement in statements:
             origin = f"{path}, line {statement.location.line_num}"
             if isinstance(statement, IncludeStatement):
                 folders = [shipped.CONFIG_FOLDER] if inherited else [path.parent]

@@ -27,7 +27,7 @@ class Request:
 def make_request(files: GinFiles, overrides: Sequence[Binding], run_dir: Path | None = None) -> Request:
     config, name = resolve(files.bindings, overrides), "+".join(files.names)
     run_dir = run_dir or Path("runs", folder_name(name, config, files.bindings, overrides))
-    return Request(config, name, run_dir, files.code, game_notices([*files.bindings, *overrides]))
+    return Request(config, name, run_dir, files.code, (*files.notices, *game_notices([*files.bindings, *overrides])))
 
 
 def game_notices(bindings: Sequence[Binding]) -> tuple[str, ...]:

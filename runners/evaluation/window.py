@@ -11,6 +11,7 @@ from envs.settings import InputError
 class Window:
     def __init__(self, title: str) -> None:
         os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
+        os.environ.setdefault("XDG_RUNTIME_DIR", "/nonexistent")  # or the search for Wayland prints an error
         try:
             pygame.display.init()
             # With no display, SDL quietly picks a driver that draws nowhere.

@@ -158,6 +158,13 @@ def test_refusals_are_one_message_and_write_nothing(flags, message, cli):
     assert not os.listdir()
 
 
+@pytest.mark.parametrize("text", ["", "\n# Experiment.steps = 5\n"])
+def test_a_file_that_sets_nothing_gets_a_notice(text, cli, tmp_path):
+    (tmp_path / "mine.gin").write_text(text)
+    result = cli("--gin_file=fast", "--gin_file=mine.gin", "--dry_run")
+    assert "mine.gin is empty" in result.out + result.err
+
+
 def test_an_id_outranks_the_files_and_a_parameter_outranks_the_id(cli):
     sticky = "Atari.sticky_probability"
     assert bindings("--gin_file=munchausen")[sticky] == 0.25

@@ -129,10 +129,12 @@ def test_watch_follows_the_newest_policy(cli, run, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
-def test_watch_says_when_there_is_no_display(cli, monkeypatch):
+def test_watch_says_when_there_is_no_display_and_nothing_else(spawn, monkeypatch):
     for variable in ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER", "XDG_RUNTIME_DIR"):
         monkeypatch.delenv(variable, raising=False)
-    assert "needs a display" in cli("--watch", "--checkpoint=pong_ddqn", status=2).err
+    process = spawn("--watch", "--checkpoint=pong_ddqn")
+    (message,) = process.communicate()[1].splitlines()
+    assert "needs a display" in message and process.returncode == 2
 
 
 PLAIN_KERAS = """
