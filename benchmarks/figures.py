@@ -25,7 +25,7 @@ def curve(axes: Axes, entry: Entry, column: str = "recent_score", *style: str, *
 
 
 def panels(titles: list[str], label: str = "Mean of the last 20 training games") -> list[Axes]:
-    columns = min(3, len(titles))
+    columns = len(titles) if len(titles) <= 3 else 2
     lines = -(-len(titles) // columns)
     _, grid = plt.subplots(
         lines, columns, figsize=(2.6 + 2.6 * columns, 3.1 * lines), squeeze=False, layout="constrained"
