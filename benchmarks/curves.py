@@ -31,8 +31,8 @@ def write(path: Path, rows: Sequence[dict[str, Any]], columns: Sequence[str]) ->
         writer.writerows(rows)
 
 
-def keep(run: Path) -> None:
-    """Adds a run of a shipped config, which at most --game, --agent, --seed, a limit and a period have changed."""
+def keep(run: Path, changes: Sequence[str]) -> None:
+    """Adds a run of a shipped config. `changes` names any binding but its game, agent, seed, limits and periods."""
     record, episodes = json.loads((run / "run.json").read_text()), read(run / "episodes.csv")
     scores, evaluations = [float(row["score"]) for row in episodes], read(run / "evaluations.csv")
     rows: dict[int, dict[str, Any]] = {}
@@ -41,9 +41,8 @@ def keep(run: Path) -> None:
         rows[int(episodes[game]["step"])] = {"recent_score": f"{recent:.4g}"}
     for row in evaluations:
         rows.setdefault(int(row["step"]), {}).update({k: row[k] and f"{float(row[k]):.4g}" for k in _FROM_EVALUATIONS})
-    name = "-".join(
-        dict.fromkeys([record["name"], record["game"].replace("/", "_"), record["agent"], str(record["seed"])])
-    )
+    words = [record["name"], record["game"].replace("/", "_"), record["agent"], str(record["seed"])]
+    name = "-".join(dict.fromkeys([*words, *(change.partition(".")[2] for change in changes)]))
     if (threads := record["hardware"]["threads"]) > 1:  # rounding differs, so it is another run of that seed
         name += f"-{threads}threads"
     columns = ("step", "recent_score", *_FROM_EVALUATIONS)
@@ -52,7 +51,7 @@ def keep(run: Path) -> None:
     spans = re.findall(r"^Experiment\.(?:schedule|eval_period)_steps = \w+", (run / "config.gin").read_text(), re.M)
     config = next((path.relative_to(ROOT) for path in ROOT.glob(f"examples/**/{record['name']}.gin")), record["name"])
     flags = [f"--gin_file={config}", *(f"--{key}={record[key]}" for key in ("game", "agent", "seed"))]
-    flags += [f"--steps={record['step']}", *(f"--gin_param={span.replace(' ', '')}" for span in spans)]
+    flags += [f"--steps={record['step']}", *(f"--gin_param={text.replace(' ', '')}" for text in (*spans, *changes))]
     entry = {"name": name, "config": record["name"], **{key: record[key] for key in ("game", "agent", "seed", "step")}}
     entry |= {
         "recent_score": f"{record['recent_score']:.4g}",
@@ -73,7 +72,9 @@ def reproduce(name: str) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("keep").add_argument("runs", nargs="+", type=Path)
+    keeping = commands.add_parser("keep")
+    keeping.add_argument("runs", nargs="+", type=Path)
+    keeping.add_argument("--gin_param", action="append", default=[], help="as the runs were given")
     commands.add_parser("reproduce").add_argument("name", choices=[row["name"] for row in read(INDEX)])
     commands.add_parser("plot")
     arguments = parser.parse_args()
@@ -81,7 +82,7 @@ def main() -> int:
         return reproduce(arguments.name)
     if arguments.command == "keep":
         for run in arguments.runs:
-            keep(run)
+            keep(run, arguments.gin_param)
     else:
         from benchmarks.figures import draw_all
 

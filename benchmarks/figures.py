@@ -69,12 +69,15 @@ def draw_pong() -> None:
 
 
 def draw_overestimation() -> None:
-    pair = [runs(lambda entry, name=name: entry["name"] == f"fast-ms_pacman-{name}-0") for name in ("dqn", "ddqn")]  # type: ignore[misc]
-    for axes, (entry,) in zip(panels(["DQN", "Double DQN"], "Mean over an evaluation's states"), pair, strict=True):
-        curve(axes, entry, "predicted_q", "o-", label="predicted Q")
-        curve(axes, entry, "discounted_return", "o--", label="discounted return that followed")
-    plt.gcf().axes[1].sharey(plt.gcf().axes[0])
-    plt.gcf().axes[0].autoscale()
+    names = {
+        f"{title}, {returns}": f"fast-ms_pacman-{agent}-0{suffix}"
+        for returns, suffix in (("5-step returns", ""), ("1-step returns", "-n_step=1"))
+        for title, agent in (("DQN", "dqn"), ("Double DQN", "ddqn"))
+    }
+    for axes, name in zip(panels(list(names), "Mean over an evaluation's states"), names.values(), strict=True):
+        curve(axes, {"name": name}, "predicted_q", "o-", label="predicted Q")
+        curve(axes, {"name": name}, "discounted_return", "o--", label="discounted return that followed")
+        axes.set_ylim(0, 13)
     save("overestimation")
 
 
@@ -90,6 +93,6 @@ def draw_by_game(name: str, entries: list[Entry]) -> None:
 def draw_all() -> None:
     draw_pong()
     draw_overestimation()
-    draw_by_game("other_games", runs(lambda entry: entry["config"] == "fast"))
+    draw_by_game("other_games", runs(lambda entry: entry["config"] == "fast" and entry["name"].endswith("-ddqn-0")))
     draw_by_game("control", runs(lambda entry: entry["config"].startswith(("cartpole", "pendulum"))))
     draw_by_game("combinatorial", runs(lambda entry: "examples/" in entry["flags"]))
