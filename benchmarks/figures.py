@@ -58,11 +58,12 @@ def draw_pong() -> None:
         curve(axes, entry, "recent_score", f"C{entry['seed']}{'-' if two_threads else ':'}", label=label)
     save("pong_ddqn")
 
-    (axes,) = panels(["Pong, without sticky actions"])
+    (axes,) = panels(["Pong, without sticky actions: seed 0"])
     plt.gcf().set_size_inches(8, 3.8)
     axes.axhline(18, color="grey", linestyle=":")
-    for entry in runs(lambda entry: entry["game"] == "pong" and entry["name"].endswith("-0")):
-        curve(axes, entry, label=entry["config"])
+    first_seeds = runs(lambda entry: entry["game"] == "pong" and entry["seed"] == "0")
+    for config, entry in {entry["config"]: entry for entry in first_seeds}.items():
+        curve(axes, entry, label=config)
     for (name, steps), marker in zip(PUBLISHED_PONG.items(), "o^s", strict=True):
         axes.plot(steps, 18, marker, color="black", label=f"{name} (published)")
     save("pong")
