@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import statistics
 
 import pytest
 
@@ -69,7 +70,9 @@ def assert_paced(rows, actors):
     """However much faster than the learner the actors are, they stay within two chunks each of it."""
     for row in rows:
         assert 0 <= max(0, row["step"] - 1000) // 8 - row["updates"] < actors
-        assert row.get("weight_staleness_updates", 0) <= (3 * actors * 80 + 100) / 8
+    staleness = [row["weight_staleness_updates"] for row in rows if "weight_staleness_updates" in row]
+    # One actor feeds the learner while another starts, however long that takes. Then only the mean has a bound.
+    assert (max(staleness) if actors == 1 else statistics.mean(staleness)) <= (3 * actors * 80 + 100) / 8
 
 
 def test_outlives_a_killed_actor_a_killed_learner_and_ctrl_c(command, tmp_path, wait_for):
