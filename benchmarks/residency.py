@@ -22,7 +22,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--gin_file=pong_ddqn", f"--run_dir={folder}", "--threads=1"]
         flags += [f"--gin_param={binding}" for binding in bindings]
-        process = subprocess.Popen([sys.executable, "-m", "runners.train", *flags], stdout=subprocess.DEVNULL)
+        command = [sys.executable, "-m", "runners.train", *flags]
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         metrics, sizes = Path(folder, "metrics.jsonl"), []
         for fills in range(1, 11):
             step = 0
