@@ -10,6 +10,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+# This pass drops edges that keep a weight's reads before its update, so a loss could see either value, by chance.
+tf.config.optimizer.set_experimental_options({"dependency_optimization": False})
+
 
 class Adam(keras.optimizers.Adam):
     """Keras's Adam through TensorFlow's fused kernel: one pass over each variable, not a dozen."""
