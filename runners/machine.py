@@ -1,6 +1,7 @@
 """What this machine really offers, container limits included."""
 
 import contextlib
+import gc
 import math
 import os
 import platform
@@ -64,7 +65,7 @@ def start_backend(name: str | None, threads: int, gpu: int | None = None) -> Non
     backend.prepare(name, threads, gpu)
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     try:
-        with _native_output_hidden():
+        with _native_output_hidden(), _collector_spared():
             found = backend.current().gpus()
     except ModuleNotFoundError as error:
         extra = 'pip install ".[jax]"' if name == "jax" else "pip install ."
@@ -85,3 +86,17 @@ def _native_output_hidden() -> Iterator[None]:
     finally:
         os.dup2(saved, 2)
         os.close(saved)
+
+
+@contextlib.contextmanager
+def _collector_spared() -> Iterator[None]:
+    """Keras's first import makes 400,000 lasting objects. Searching them for garbage nearly doubles a short command."""
+    is_first = "keras" not in sys.modules and gc.isenabled()
+    if is_first:
+        gc.disable()
+    try:
+        yield
+    finally:
+        if is_first:
+            gc.freeze()
+            gc.enable()
