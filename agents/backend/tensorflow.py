@@ -1,13 +1,11 @@
 """TensorFlow: each forward pass and each update is one tf.function."""
 
-import functools
 import os
 import platform
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 # This pass drops edges that keep a weight's reads before its update, so a loss could see either value, by chance.
@@ -44,17 +42,37 @@ def has_fast_3d_convolution() -> bool:
     return platform.machine() in ("x86_64", "AMD64") and os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1" and not gpus()
 
 
+def _compile(function: Callable[..., Any], eager: bool, any_batch_size: bool = False) -> Callable[..., Any]:
+    """A tf.function of nested arrays, without its dispatch, which takes longer than a small network's update."""
+    traces: dict[Any, Any] = {}
+    free_axes = int(any_batch_size)
+
+    def trace(arguments: Any) -> Any:
+        def flat_function(*leaves: Any) -> Any:
+            return function(*keras.tree.pack_sequence_as(arguments, leaves))
+
+        specs = [
+            None if x is None else tf.TensorSpec((None,) * free_axes + x.shape[free_axes:], x.dtype)
+            for x in keras.tree.flatten(arguments)
+        ]
+        return tf.function(flat_function, autograph=False).get_concrete_function(*specs)
+
+    def call(*arguments: Any) -> Any:
+        if eager:
+            return function(*keras.tree.map_structure(tf.constant, arguments, none_is_leaf=False))
+        arrays = {path: x for path, x in keras.tree.flatten_with_path(arguments) if x is not None}
+        key = tuple((path, x.shape[free_axes:], x.dtype) for path, x in arrays.items())
+        if key not in traces:
+            traces[key] = trace(arguments)
+        tensors = [*map(tf.constant, arrays.values()), *traces[key].captured_inputs]
+        return traces[key].inference_fn.call_preflattened(tensors)
+
+    return call
+
+
 def compile_forward(function: Callable[..., Any], variables: Sequence[Any], eager: bool = False) -> Callable[..., Any]:
-    @functools.cache
-    def compiled(*rows: tuple[tuple[int, ...], np.dtype]) -> Callable[..., Any]:
-        specs = [tf.TensorSpec((None, *shape), dtype) for shape, dtype in rows]  # one trace for every batch size
-        return function if eager else tf.function(function, autograph=False).get_concrete_function(*specs)
-
-    def forward(*arrays: np.ndarray) -> Any:
-        outputs = compiled(*((array.shape[1:], array.dtype) for array in arrays))(*map(tf.constant, arrays))
-        return tf.nest.map_structure(lambda tensor: tensor.numpy(), outputs)
-
-    return forward
+    compiled = _compile(function, eager, any_batch_size=True)
+    return lambda *arrays: tf.nest.map_structure(lambda tensor: tensor.numpy(), compiled(*arrays))
 
 
 def compile_update(
@@ -90,8 +108,4 @@ def compile_update(
         )
         return tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), stacked, rest)
 
-    if eager:
-        return lambda *arguments: update(
-            *tf.nest.map_structure(lambda x: x if x is None else tf.constant(x), arguments)
-        )
-    return tf.function(update, autograph=False)
+    return _compile(update, eager)

@@ -45,6 +45,8 @@ def test_the_checks_fail_for_a_broken_agent(monkeypatch):
 @pytest.mark.parametrize("agent", SINGLE_PROCESS)
 def test_traces_once_and_exports_a_stock_policy(agent, monkeypatch, tmp_path):
     config = checks.probe_config(agent, "qcade/Forever-v0", {"Experiment.steps": 200, "Network.center_inputs": True})
+    losses, loss = [], AGENTS[agent].agent.loss
+    monkeypatch.setattr(AGENTS[agent].agent, "loss", lambda *args, **kwargs: losses.append(1) or loss(*args, **kwargs))
     loop = checks.trained(config)
     loop.agent.assess(loop.env.observation)
     with monkeypatch.context() as patch:
@@ -53,7 +55,7 @@ def test_traces_once_and_exports_a_stock_policy(agent, monkeypatch, tmp_path):
         outputs, _ = loop.agent.assess(loop.env.observation)
         if keras.backend.backend() == "tensorflow":
             loop.agent.assess(loop.env.observation._replace(array=loop.env.observation.array[:3]))
-            assert loop.agent.update.compiled.experimental_get_tracing_count() == 1
+    assert len(losses) == 1
 
     save_policy(loop.agent, 0, tmp_path / "policy.keras")
     assert b'"module": "agents' not in zipfile.ZipFile(tmp_path / "policy.keras").read("config.json")

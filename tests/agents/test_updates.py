@@ -54,3 +54,11 @@ def test_soft_targets_move_every_update(make_agent):
     initial = agent.network.get_weights()[0]
     online, target = learn(agent, 10**6)
     np.testing.assert_allclose(target, 0.75 * initial + 0.25 * online, atol=1e-6)
+
+
+def test_scalars_reach_the_loss_under_their_own_names():
+    weights = keras.Variable(np.ones(1, np.float32))
+    update = Update(lambda batch, a=0, b=0: Loss(batch[:, 0] * weights + 10 * a + b), [weights], [], Optimizer())
+    given = [{"b": 2, "a": 1}, {"a": 3}, {"b": 3}]
+    losses = [update(np.zeros((1, 1, 1), np.float32), 0, **scalars).metrics["loss"][0] for scalars in given]
+    assert losses == [12, 30, 3]
