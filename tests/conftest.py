@@ -21,6 +21,13 @@ def root():
     return ROOT
 
 
+@pytest.fixture(autouse=True)
+def few_policies(request, monkeypatch):
+    """Saving sixteen policies takes longer than most of these runs do."""
+    if not request.node.get_closest_marker("whole_series"):
+        monkeypatch.setattr("runners.storage.policies._SERIES_LENGTH", 1)
+
+
 @pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):
     """The train command, in this process and in an empty working directory."""
@@ -59,12 +66,12 @@ def spawn(tmp_path):
 
 @pytest.fixture
 def wait_for():
-    def wait(condition, process=None, seconds=300):
+    def wait(condition, process=None, seconds=300, pause=0.1):
         deadline = time.monotonic() + seconds
         while not condition():
             assert process is None or process.poll() is None, "".join(process.communicate())
             assert time.monotonic() < deadline, "gave up waiting"
-            time.sleep(0.01)
+            time.sleep(pause)
 
     return wait
 

@@ -33,6 +33,7 @@ def without_tensorflow(tmp_path, root):
     pytest.importorskip("jax")
     (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules['tensorflow'] = None\n")
     environment = os.environ | {"PYTHONPATH": f"{tmp_path}{os.pathsep}{root}", "KERAS_BACKEND": "jax"}
+    environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # these runs are so short that compiling is most of them
 
     def run(*arguments):
         result = subprocess.run([sys.executable, *map(str, arguments)], env=environment, capture_output=True, text=True)

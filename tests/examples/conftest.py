@@ -1,1 +1,1 @@
-from tests.qcade.conftest import few_policies, forget_user_code, listings  # noqa: F401
+from tests.qcade.conftest import forget_user_code, listings  # noqa: F401

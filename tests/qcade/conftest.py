@@ -8,13 +8,6 @@ import pytest
 import qcade  # noqa: F401  (before any test registers something, so that it knows which names are built in)
 from agents.networks.torsos import TORSOS
 from agents.registry import AGENTS
-from runners.storage import policies
-
-
-@pytest.fixture(autouse=True)
-def few_policies(monkeypatch):
-    """Saving sixteen policies would take longer than these runs do."""
-    monkeypatch.setattr(policies, "_SERIES_LENGTH", 1)
 
 
 @pytest.fixture(autouse=True)

@@ -67,6 +67,7 @@ def run(cli, tiny_cartpole):
     return Path("run")
 
 
+@pytest.mark.whole_series
 def test_the_series_is_scored_into_one_table(cli, run, read_csv):
     cli("--run_dir=run", "--eval", "--checkpoint=all", "--episodes=2")
     rows = read_csv(run / "policy_scores.csv")
@@ -111,6 +112,7 @@ def test_every_kind_of_output_is_filmed(agent, game, cli):
         assert len(list(video.decode(video=0))) == 20
 
 
+@pytest.mark.whole_series
 def test_watch_follows_the_newest_policy(cli, run, monkeypatch):
     from runners.evaluation.window import Window
 
@@ -138,7 +140,8 @@ def test_watch_says_when_there_is_no_display_and_nothing_else(spawn, monkeypatch
 
 
 PLAIN_KERAS = """
-import sys
+import gc, sys
+gc.disable()  # halves the time that the imports take
 import ale_py, gymnasium, keras, numpy as np, tensorflow as tf
 
 # Row i holds each screen pixel's share of the area of pixel i.

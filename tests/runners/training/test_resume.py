@@ -48,17 +48,19 @@ def ending(read_csv):
 
 
 @posix_only
+@pytest.mark.whole_series
 def test_a_killed_and_signalled_run_ends_as_an_unbroken_one(spawn, cli, tiny_pong, wait_for, ending):
     flags = [*tiny_pong, "--steps=600", "--threads=1", "--gin_param=Replay.prioritized=true"]
     cli(*flags, "--run_dir=unbroken")
 
     process = spawn(*flags)
-    wait_for(lambda: rows_logged() >= 1, process)
+    wait_for(lambda: rows_logged() >= 1, process, pause=0.01)
     process.send_signal(signal.SIGTERM)  # during the warm-up
     assert process.wait() == 128 + signal.SIGTERM and record()["status"] == "stopped"
 
     process = spawn(*flags)
-    wait_for(lambda: rows_logged() >= 6, process)  # the replay has wrapped, and the logs are ahead of the checkpoint
+    # Until the replay has wrapped, and the logs are ahead of the checkpoint.
+    wait_for(lambda: rows_logged() >= 6, process, pause=0.01)
     process.send_signal(signal.SIGSTOP)
     assert "Another process is training" in cli(*flags, status=2).err
     assert "Mean score" in cli("--run_dir=run", "--eval", "--no_video", "--episodes=1").out
@@ -66,7 +68,7 @@ def test_a_killed_and_signalled_run_ends_as_an_unbroken_one(spawn, cli, tiny_pon
     process.wait()
 
     process = spawn(*flags)
-    wait_for(lambda: record()["step"] > 300 and list(Path("run/checkpoints").glob(".partial*")), process)
+    wait_for(lambda: record()["step"] > 300 and list(Path("run/checkpoints").glob(".partial*")), process, pause=0.01)
     process.kill()  # in the middle of a save
     process.wait()
 
@@ -108,6 +110,7 @@ def test_a_second_ctrl_c_does_not_wait_for_the_save(spawn, cli, tiny_cartpole, w
 
 
 @posix_only
+@pytest.mark.whole_series
 def test_a_failed_write_leaves_the_last_checkpoint_usable(spawn, cli, tiny_cartpole, ending):
     import resource
 
@@ -129,6 +132,7 @@ def flip_a_byte(path):
     path.write_bytes(content)
 
 
+@pytest.mark.whole_series
 def test_damage_is_named_and_the_checkpoint_before_is_used(cli, tiny_cartpole, ending):
     flags = [
         *tiny_cartpole,
@@ -163,6 +167,7 @@ def test_pauses_do_not_change_what_is_learned_but_the_seed_does(cli, tiny_cartpo
     assert ending("run")["episodes"] == ending("often")["episodes"] != ending("other")["episodes"]
 
 
+@pytest.mark.whole_series
 def test_a_finished_run_changes_only_by_extension_or_fresh(cli, tiny_cartpole, fingerprint):
     cli(*tiny_cartpole, "--steps=128")
     before = fingerprint("run")
