@@ -8,7 +8,7 @@ import sys
 from runners import machine
 
 if "keras" not in sys.modules:
-    machine.start_backend(None, machine.usable_cores())
+    machine.start_backend(None, machine.usable_cores(), own_process=False)
 
 from agents.apex import Apex
 from agents.base import Agent, Blueprint

@@ -1,7 +1,6 @@
 """What this machine really offers, container limits included."""
 
 import contextlib
-import gc
 import math
 import os
 import platform
@@ -13,8 +12,11 @@ import psutil
 
 from agents import backend
 from envs.settings import InputError, choose
+from runners import importing
 
 CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+# Keras and TensorFlow import these if they can, for helpers that Qcade never calls. That is a third of their import.
+_OPTIONAL_IMPORTS = {"jax", "matplotlib", "scipy.signal"}
 
 
 def _cgroup_folders(controller: str) -> Iterator[Path]:
@@ -59,44 +61,19 @@ def show_bytes(size: float) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{max(1, size / 1e6):.0f} MB"
 
 
-def start_backend(name: str | None, threads: int, gpu: int | None = None) -> None:
-    """Imports Keras. This must come before anything else imports it."""
+def start_backend(name: str | None, threads: int, gpu: int | None = None, own_process: bool = True) -> None:
+    """Imports Keras. This must come before anything else imports it. In a user's process, it takes no shortcuts."""
     name = choose("--backend", name or os.environ.get("KERAS_BACKEND") or "tensorflow", backend.BACKENDS)
     backend.prepare(name, threads, gpu)
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     try:
-        with _native_output_hidden(), _collector_spared():
+        with importing.native_output_hidden(), contextlib.ExitStack() as shortcuts:
+            if own_process and "keras" not in sys.modules:
+                shortcuts.enter_context(importing.collector_spared())
+                shortcuts.enter_context(importing.modules_hidden(_OPTIONAL_IMPORTS - {name}))
             found = backend.current().gpus()
     except ModuleNotFoundError as error:
         extra = 'pip install ".[jax]"' if name == "jax" else "pip install ."
         raise InputError(f"--backend={name} needs {error.name}. In Qcade's folder, run: {extra}") from None
     if gpu is not None and gpu >= 0 and not found:
         raise InputError(f"--gpu={gpu}: {name} finds no such GPU. Leave the flag out to use what there is.")
-
-
-@contextlib.contextmanager
-def _native_output_hidden() -> Iterator[None]:
-    """TensorFlow prints its first notices from C++, before it reads its own log level."""
-    sys.stderr.flush()
-    saved = os.dup(2)
-    with open(os.devnull, "wb") as nowhere:
-        os.dup2(nowhere.fileno(), 2)
-    try:
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
-
-
-@contextlib.contextmanager
-def _collector_spared() -> Iterator[None]:
-    """Keras's first import makes 400,000 lasting objects. Searching them for garbage nearly doubles a short command."""
-    is_first = "keras" not in sys.modules and gc.isenabled()
-    if is_first:
-        gc.disable()
-    try:
-        yield
-    finally:
-        if is_first:
-            gc.freeze()
-            gc.enable()

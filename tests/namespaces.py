@@ -140,7 +140,7 @@ def two_nodes(head_cpus=1, worker_cpus=1):
             pytest.skip("two Ray nodes need a veth pair between their namespaces, and none can be made")
         cluster, token = Cluster(head, worker), os.urandom(32).hex()
         for node, ip, cpus, role in (
-            (head, HEAD_IP, head_cpus, ["--head", f"--port={PORT}", "--include-dashboard=false"]),
+            (head, HEAD_IP, head_cpus, ["--head", f"--port={PORT}", "--include-dashboard=false", "--no-monitor"]),
             (worker, WORKER_IP, worker_cpus, [f"--address={cluster.address}"]),
         ):
             node.ip("address", "add", f"{ip}/30", "dev", "wire")
@@ -149,7 +149,7 @@ def two_nodes(head_cpus=1, worker_cpus=1):
             node.env |= {"RAY_worker_niceness": "0"}  # or the other tests would starve its workers
             node.env |= {"RAY_health_check_period_ms": "500", "RAY_enable_worker_prestart": "0"}  # for quick tests
             resources = [f"--num-cpus={cpus}", "--object-store-memory=200000000"]
-            _start_node(node, f"--node-ip-address={ip}", *role, *resources)
+            _start_node(node, f"--node-ip-address={ip}", *role, *resources, "--include-log-monitor=false")
         yield cluster
 
 

@@ -86,8 +86,8 @@ def test_outlives_a_killed_actor_a_killed_learner_and_ctrl_c(command, tmp_path, 
         killed_at = logged_step(run)
         wait_for(lambda: record(run)["step"] >= killed_at + 3000, learner)
         learner.kill()
-        wait_for(lambda: not box.processes())
-        assert "actor 0 was lost" in learner.communicate()[1]
+        learner.wait()
+        killed, orphans = learner, set(box.processes())  # Ray's agents take a minute to follow it
         before = Checkpoints(run / "checkpoints", 2).newest(print)
 
         learner = box.start(*words, start_new_session=True)
@@ -95,7 +95,9 @@ def test_outlives_a_killed_actor_a_killed_learner_and_ctrl_c(command, tmp_path, 
         os.killpg(learner.pid, signal.SIGINT)  # a terminal signals the whole group
         out, err = learner.communicate(timeout=120)
         assert learner.returncode == 128 + signal.SIGINT and "Traceback" not in err, err
-        assert box.processes() == []
+        assert set(box.processes()) <= orphans
+        wait_for(lambda: not box.processes())
+        assert "actor 0 was lost" in killed.communicate()[1]
 
     assert f"Continuing from step {before['loop']['step']:,}" in out
     after = Checkpoints(run / "checkpoints", 2).newest(print)
