@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Most installed files are never imported, so Python compiles each when it is first used, and must keep the result.
-PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# The tests import few of the files that they install. Python compiles those on first use, and must keep the result.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: train test bench
@@ -28,7 +28,7 @@ bench: .venv/.installed .venv-peer/.installed
 	touch $@
 
 .venv/.installed-dev: .venv/pyvenv.cfg pyproject.toml setup.py constraints.txt
-	$(PIP) --editable ".[dev,jax,ray]"
+	$(PIP) --no-compile --editable ".[dev,jax,ray]"
 	touch $@ .venv/.installed
 
 .venv-peer/.installed: .venv-peer/pyvenv.cfg benchmarks/peer-requirements.txt

@@ -6,6 +6,9 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+import qcade  # noqa: F401  (before Keras, so that the backend starts quietly)
+
+# isort: split
 import keras
 import numpy as np
 from graph_env import SIZES, GraphEnv
