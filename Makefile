@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-# The tests import few of the files that they install. Python compiles those on first use, and must keep the result.
+# uv installs in a fifth of pip's time, but cannot follow a mirror that is set in pip's configuration.
+UV := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+# It leaves Python to compile each file on first use, so Python must keep the result.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: train test bench
@@ -28,7 +30,8 @@ bench: .venv/.installed .venv-peer/.installed
 	touch $@
 
 .venv/.installed-dev: .venv/pyvenv.cfg pyproject.toml setup.py constraints.txt
-	$(PIP) --no-compile --editable ".[dev,jax,ray]"
+	$(PIP) uv
+	$(UV) --editable ".[dev,jax,ray]" || $(PIP) --editable ".[dev,jax,ray]"
 	touch $@ .venv/.installed
 
 .venv-peer/.installed: .venv-peer/pyvenv.cfg benchmarks/peer-requirements.txt
