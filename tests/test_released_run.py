@@ -36,6 +36,13 @@ def test_it_evaluates(run, cli):
     assert list(run.glob("videos/*.mp4"))
 
 
+def test_a_new_run_starts_from_its_policy(run, cli):
+    cli("--gin_file=run/config.gin", "--run_dir=new", "--steps=2", "--gin_param=Transfer.policy=run/latest.keras")
+    stacks = np.random.default_rng(0).integers(256, size=(2, 4, 36, 36), dtype=np.uint8)
+    old, new = (load_policy(f"{folder}/latest.keras").model(stacks) for folder in ("run", "new"))
+    np.testing.assert_allclose(new, old, atol=1e-6)
+
+
 def test_it_is_reported(run, tmp_path):
     assert report([str(run), f"--out={tmp_path / 'report'}"]) == 0
     assert "pong_ddqn" in (tmp_path / "report/index.html").read_text(encoding="utf-8")

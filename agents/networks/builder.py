@@ -135,9 +135,11 @@ class Builder:
         if self.scaling is None:
             return layers.Rescaling(1 / 255, dtype=self.dtype)(x) if self.spec.dtype == "uint8" else x
         mean, variance = self.scaling
-        if self.spec.is_image:
+        # Tiling is faster to compute with, but Keras takes seconds to load a saved mean with a list for each pixel.
+        if self.spec.is_image and not (self.export and mean.ndim == 2):
             mean = np.tile(np.atleast_3d(mean), self.spec.history)
-        axes = tuple(range(len(x.shape) - mean.ndim, len(x.shape)))
+        first = 1 if self.spec.is_image else len(x.shape) - mean.ndim
+        axes = tuple(range(first, first + mean.ndim))
         return layers.Normalization(axes, mean, np.full_like(mean, variance), name=SCALING_LAYER, dtype=self.dtype)(x)
 
 

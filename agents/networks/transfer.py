@@ -1,5 +1,7 @@
 """Starting a network from a saved policy."""
 
+import math
+
 import keras
 import numpy as np
 
@@ -64,5 +66,6 @@ def scaling_of(policy: keras.Model, spec: Spec) -> Scaling | None:
         return None
     mean, variance = (np.asarray(layer.get_config()[name], np.float32) for name in ("mean", "variance"))
     if spec.is_image:
-        return Scaling(mean[..., : mean.shape[-1] // spec.history].reshape(spec.frame_shape), variance[0, 0, 0])
+        channels = math.prod(spec.frame_shape[2:])  # the mean may be tiled, once for each frame of a stack
+        return Scaling(np.atleast_3d(mean)[..., :channels].reshape(spec.frame_shape), variance.flat[0])
     return Scaling(mean, variance)
