@@ -116,7 +116,8 @@ class NativeSimulator:
         return pictures
 
     def close(self) -> None:
-        """The emulator's threads end with the object."""
+        """Ends the emulator's threads. One that is still alive when Python exits prints a page of warnings."""
+        vars(self).update(_ale=None, _twin=None)
 
 
 class PythonSimulator:

@@ -1,6 +1,7 @@
 """The real emulator. These also pin the facts about ale-py that the code relies on."""
 
 import copy
+import weakref
 
 import numpy as np
 import pytest
@@ -157,3 +158,11 @@ def test_ids_that_are_not_plain_games():
     assert len(all_games()) == 104
     with pytest.raises(InputError, match="one-player"):
         Atari(game="combat")
+
+
+def test_closing_frees_the_native_emulators_at_once():
+    env = Atari().build(2, film=True)
+    emulators = [weakref.ref(emulator) for emulator in (env.simulator._ale, env.simulator._twin)]
+    env.close()
+    env.close()
+    assert [emulator() for emulator in emulators] == [None, None]
