@@ -67,5 +67,5 @@ def scaling_of(policy: keras.Model, spec: Spec) -> Scaling | None:
     mean, variance = (np.asarray(layer.get_config()[name], np.float32) for name in ("mean", "variance"))
     if spec.is_image:
         channels = math.prod(spec.frame_shape[2:])  # the mean may be tiled, once for each frame of a stack
-        return Scaling(np.atleast_3d(mean)[..., :channels].reshape(spec.frame_shape), variance.flat[0])
+        return Scaling(np.atleast_3d(mean)[..., :channels].reshape(spec.frame_shape), np.asarray(variance.flat[0]))
     return Scaling(mean, variance)
