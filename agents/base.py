@@ -14,8 +14,8 @@ from agents.experience import Decision, Lesson, Loss, Tensor
 from agents.networks.builder import Builder, Network, copy_weights, weighted_layers
 from agents.networks.scaling import Scaling
 from agents.networks.transfer import Transfer, freeze, load_matching
-from agents.schedules import Schedule
-from agents.updates import Optimizer, Update
+from agents.parts.schedules import Schedule
+from agents.parts.updates import Optimizer, Update
 from envs.protocol import Observation, Spec, State
 from envs.settings import Settings
 

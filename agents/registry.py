@@ -3,18 +3,18 @@
 import dataclasses
 import random
 
-from agents.apex import SharedReplay
+from agents.algorithms.apex import SharedReplay
+from agents.algorithms.ddpg import DDPGAgent
+from agents.algorithms.policy_gradient import PolicyGradientAgent
+from agents.algorithms.ppo import PPOAgent
+from agents.algorithms.pqn import PQNAgent
+from agents.algorithms.q_learning import QAgent
 from agents.base import Agent, Blueprint
-from agents.ddpg import DDPGAgent
 from agents.experience import Memory
-from agents.heads import CategoricalHead, Head, QuantileHead, ScalarHead
 from agents.memory.replay import ReplayMemory
 from agents.memory.rollout import RolloutMemory
-from agents.policy_gradient import PolicyGradientAgent
-from agents.ppo import PPOAgent
-from agents.pqn import PQNAgent
-from agents.q_learning import QAgent
-from agents.targets import DoubleTarget, MaxTarget, Munchausen, Target
+from agents.parts.heads import CategoricalHead, Head, QuantileHead, ScalarHead
+from agents.parts.targets import DoubleTarget, MaxTarget, Munchausen, Target
 from envs.settings import Settings
 
 DUELING, NOISY, PRIORITIZED = "Network.dueling", "Network.noisy", "Replay.prioritized"

@@ -47,7 +47,7 @@ def _cpu_seconds(processes: list[psutil.Process]) -> float:
 
 
 def measure(gin_file: str, game: str, steps_a_round: int, rounds: int) -> Meter:
-    from agents.apex import Apex, SharedReplay
+    from agents.algorithms.apex import Apex, SharedReplay
     from agents.memory.intake import Intake
     from agents.memory.replay import Replay
     from envs.game import Game

@@ -10,26 +10,26 @@ from runners import machine
 if "keras" not in sys.modules:
     machine.start_backend(None, machine.usable_cores(), own_process=False)
 
-from agents.apex import Apex
+from agents.algorithms.apex import Apex
+from agents.algorithms.policy_gradient import PolicyGradient, PolicyGradientAgent
+from agents.algorithms.ppo import PPO
+from agents.algorithms.pqn import PQN
+from agents.algorithms.q_learning import QAgent
 from agents.base import Agent, Blueprint
 from agents.experience import Decision, Lesson, Loss, Tensor
-from agents.exploration import Exploration, OrnsteinUhlenbeck
-from agents.heads import CategoricalHead, Head, QuantileHead, ScalarHead
-from agents.losses import huber, masked, select
 from agents.memory.replay import Batch, Replay, ReplayMemory
 from agents.memory.rollout import Block, Rollout, RolloutMemory
 from agents.networks.builder import Builder, Network
 from agents.networks.torsos import Torso
 from agents.networks.transfer import Transfer
-from agents.policy_gradient import PolicyGradient, PolicyGradientAgent
-from agents.ppo import PPO
-from agents.pqn import PQN
-from agents.q_learning import QAgent
+from agents.parts.exploration import Exploration, OrnsteinUhlenbeck
+from agents.parts.heads import CategoricalHead, Head, QuantileHead, ScalarHead
+from agents.parts.losses import huber, masked, select
+from agents.parts.schedules import Schedule
+from agents.parts.target_networks import QLearning
+from agents.parts.targets import DoubleTarget, MaxTarget, Munchausen, Target
+from agents.parts.updates import Optimizer
 from agents.registry import Recipe
-from agents.schedules import Schedule
-from agents.target_networks import QLearning
-from agents.targets import DoubleTarget, MaxTarget, Munchausen, Target
-from agents.updates import Optimizer
 from envs.atari import Atari
 from envs.filters import Filters
 from envs.gym import Gym

@@ -5,12 +5,12 @@ from typing import Any
 
 import gymnasium
 
+from agents.algorithms.q_learning import QActor, QAgent
 from agents.base import Agent
-from agents.heads import Head
 from agents.networks.torsos import TORSOS, Torso
-from agents.q_learning import QActor, QAgent
+from agents.parts.heads import Head
+from agents.parts.targets import Target
 from agents.registry import AGENTS, Recipe
-from agents.targets import Target
 from envs.games import parse_game
 from envs.settings import InputError, Settings
 from runners.config.resolve import known_parts

@@ -9,7 +9,7 @@ from agents.config import Config
 from agents.experience import Decision, Lesson
 from agents.memory.streams import EXTRA, Rows, Streams, to_rows
 from agents.memory.sum_tree import SumTree
-from agents.schedules import Schedule
+from agents.parts.schedules import Schedule
 from envs.protocol import Observation, Spec, State, Transition
 from envs.settings import InputError, Settings, setting
 

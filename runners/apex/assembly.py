@@ -2,7 +2,7 @@
 
 import keras
 
-from agents.apex import Apex, SharedReplay
+from agents.algorithms.apex import Apex, SharedReplay
 from agents.config import Config
 from envs.game import Game
 from envs.protocol import State

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import ray
 
-from agents.apex import Apex
+from agents.algorithms.apex import Apex
 from runners.apex.post import POLL_SECONDS, Lost, Post
 from runners.apex.roles import Delivery, Weights
 from runners.apex.worker import Briefing

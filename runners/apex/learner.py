@@ -5,7 +5,7 @@ import contextlib
 import sys
 import time
 
-from agents.apex import Apex
+from agents.algorithms.apex import Apex
 from agents.base import Agent
 from agents.experience import Lesson
 from agents.memory.intake import Intake

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from agents.apex import Apex, compile_errors, on_rung, published_variables
+from agents.algorithms.apex import Apex, compile_errors, on_rung, published_variables
 from agents.base import Agent
 from agents.config import Config
 from agents.memory.outbox import Chunk, Outbox
 from agents.memory.replay import Replay
 from agents.networks.scaling import Scaling
-from agents.target_networks import QLearning
+from agents.parts.target_networks import QLearning
 from envs.game import Game
 from runners.apex.worker import Briefing
 from runners.config.experiment import Experiment

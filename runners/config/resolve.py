@@ -6,8 +6,8 @@ from typing import Any
 
 from agents.config import Config
 from agents.networks.builder import Network
+from agents.parts.schedules import Schedule
 from agents.registry import AGENTS, SWITCHES
-from agents.schedules import Schedule
 from envs.atari import Atari
 from envs.filters import Filters, Pipeline
 from envs.game import Game

@@ -7,8 +7,8 @@ from typing import Protocol
 import numpy as np
 
 from agents import backend
-from agents.exploration import epsilon_greedy, sample_softmax
-from agents.q_learning import best_values
+from agents.algorithms.q_learning import best_values
+from agents.parts.exploration import epsilon_greedy, sample_softmax
 from envs.env import Env
 from envs.protocol import Episode, Observation, Transition
 from runners.storage.policies import Card, Policy

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from agents.config import Config
-from agents.exploration import Exploration
+from agents.parts.exploration import Exploration
 from envs.env import Env
 from envs.filters import Filters
 from envs.game import Game

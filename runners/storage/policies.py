@@ -11,7 +11,7 @@ from typing import Any
 import keras
 
 from agents.base import Agent
-from agents.exploration import Exploration
+from agents.parts.exploration import Exploration
 from envs.game import Game
 from envs.settings import InputError
 from runners import shipped

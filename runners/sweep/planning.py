@@ -12,7 +12,7 @@ from pathlib import Path
 
 import keras
 
-from agents.apex import Apex
+from agents.algorithms.apex import Apex
 from agents.config import Config
 from agents.memory.replay import Replay
 from agents.networks.builder import Network

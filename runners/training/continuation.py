@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from agents.config import Config
-from agents.updates import Optimizer
+from agents.parts.updates import Optimizer
 from envs.settings import InputError
 from runners.config.experiment import Experiment
 from runners.config.gin_files import read_gin_files

@@ -11,8 +11,8 @@ from agents.config import Config
 from agents.memory.replay import Replay
 from agents.memory.rollout import Rollout
 from agents.networks.builder import Network
+from agents.parts.updates import Optimizer
 from agents.registry import AGENTS
-from agents.updates import Optimizer
 from envs.filters import Filters
 from envs.game import Game
 from envs.settings import InputError

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from agents.exploration import Exploration, OrnsteinUhlenbeck
-from agents.schedules import Schedule
+from agents.parts.exploration import Exploration, OrnsteinUhlenbeck
+from agents.parts.schedules import Schedule
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from keras import ops
 
-from agents.heads import CategoricalHead, QuantileHead, ScalarHead
 from agents.memory.replay import Batch
-from agents.returns import lambda_returns
-from agents.targets import DoubleTarget, MaxTarget, Munchausen
+from agents.parts.heads import CategoricalHead, QuantileHead, ScalarHead
+from agents.parts.returns import lambda_returns
+from agents.parts.targets import DoubleTarget, MaxTarget, Munchausen
 
 ZEROS = np.zeros((3, 1))
 

@@ -4,7 +4,7 @@ import pytest
 
 from agents.experience import Loss
 from agents.memory.replay import Batch
-from agents.updates import Optimizer, Update
+from agents.parts.updates import Optimizer, Update
 
 
 def descend(settings, gradients, rate=0.1, eager=False):

@@ -6,10 +6,10 @@ import sys
 import numpy as np
 import pytest
 
-from agents.apex import Apex, on_rung, published_variables
-from agents.exploration import Exploration, OrnsteinUhlenbeck
+from agents.algorithms.apex import Apex, on_rung, published_variables
 from agents.memory.intake import Intake
 from agents.memory.replay import ReplayMemory
+from agents.parts.exploration import Exploration, OrnsteinUhlenbeck
 from runners import cluster
 from runners.apex import assembly
 from runners.apex.roles import Actor, weights_of

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from keras import ops
 
 from agents.experience import Tensor
-from agents.heads import Head
-from agents.losses import masked, select
 from agents.memory.replay import Batch
+from agents.parts.heads import Head
+from agents.parts.losses import masked, select
 from envs.settings import Settings, setting
 
 Outputs = Callable[[Tensor], Tensor]  # observations to [batch, action, width]

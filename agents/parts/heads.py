@@ -4,7 +4,7 @@ import numpy as np
 from keras import ops
 
 from agents.experience import Loss, Tensor
-from agents.losses import huber
+from agents.parts.losses import huber
 from envs.settings import InputError, Settings, setting
 
 

@@ -9,7 +9,7 @@ from keras import ops
 
 from agents import backend
 from agents.experience import Lesson, Loss, Tensor
-from agents.schedules import Schedule
+from agents.parts.schedules import Schedule
 from envs.settings import Settings, setting
 
 

@@ -2,13 +2,13 @@
 
 from keras import ops
 
+from agents.algorithms.q_learning import QActor, best_values
 from agents.base import Blueprint
 from agents.experience import Decision, Lesson, Loss, Tensor
-from agents.losses import select
 from agents.memory.rollout import Block, Rollout, shuffled_epochs
 from agents.networks.noisy import noise_on
-from agents.q_learning import QActor, best_values
-from agents.returns import lambda_returns
+from agents.parts.losses import select
+from agents.parts.returns import lambda_returns
 from envs.protocol import Observation
 from envs.settings import Settings, setting
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from agents.schedules import Schedule
+from agents.parts.schedules import Schedule
 from envs.protocol import best_actions
 from envs.settings import Settings, setting
 

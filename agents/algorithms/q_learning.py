@@ -6,14 +6,14 @@ from keras import ops
 
 from agents.base import Agent, Blueprint
 from agents.experience import Decision, Lesson, Loss, Tensor
-from agents.exploration import Exploration
-from agents.heads import Head
-from agents.losses import select
 from agents.memory.replay import Batch
 from agents.networks.builder import Builder, q_network
 from agents.networks.noisy import noise_on
-from agents.target_networks import QLearning, TargetNetworks
-from agents.targets import Target
+from agents.parts.exploration import Exploration
+from agents.parts.heads import Head
+from agents.parts.losses import select
+from agents.parts.target_networks import QLearning, TargetNetworks
+from agents.parts.targets import Target
 from envs.protocol import Observation
 
 

@@ -5,11 +5,11 @@ import numpy as np
 from keras import ops
 
 from agents.base import Agent, Blueprint
-from agents.distributions import Categorical, Gaussian, to_action_range
 from agents.experience import Decision, Lesson, Loss, Tensor
 from agents.memory.rollout import Block, Rollout, shuffled_epochs
 from agents.networks.builder import Builder
-from agents.returns import lambda_returns
+from agents.parts.distributions import Categorical, Gaussian, to_action_range
+from agents.parts.returns import lambda_returns
 from envs.protocol import Observation
 from envs.settings import Settings, setting
 

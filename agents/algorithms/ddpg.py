@@ -5,12 +5,12 @@ import numpy as np
 from keras import layers, ops
 
 from agents.base import Agent, Blueprint
-from agents.distributions import to_action_range, to_unit_range
 from agents.experience import Decision, Lesson, Loss, Tensor
-from agents.exploration import OrnsteinUhlenbeck
 from agents.memory.replay import Batch
 from agents.networks.builder import Builder
-from agents.target_networks import QLearning, TargetNetworks
+from agents.parts.distributions import to_action_range, to_unit_range
+from agents.parts.exploration import OrnsteinUhlenbeck
+from agents.parts.target_networks import QLearning, TargetNetworks
 from envs.protocol import Observation
 
 

@@ -6,8 +6,8 @@ import numpy as np
 from keras import ops
 
 from agents.experience import Tensor
-from agents.exploration import sample_softmax
-from agents.losses import masked, select
+from agents.parts.exploration import sample_softmax
+from agents.parts.losses import masked, select
 from envs.protocol import Spec
 
 

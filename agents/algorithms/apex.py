@@ -9,9 +9,9 @@ import numpy as np
 
 from agents.base import Agent
 from agents.config import Config
-from agents.exploration import Exploration, OrnsteinUhlenbeck
 from agents.memory.replay import Batch, Replay, ReplayMemory
-from agents.schedules import Schedule
+from agents.parts.exploration import Exploration, OrnsteinUhlenbeck
+from agents.parts.schedules import Schedule
 from envs.protocol import Spec
 from envs.settings import Settings, setting
 

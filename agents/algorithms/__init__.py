@@ -1,0 +1,1 @@
+"""One file for each algorithm: how it acts, and its loss."""
