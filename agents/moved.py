@@ -21,7 +21,7 @@ class _Forwarder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def exec_module(self, module: ModuleType) -> None:
         sys.modules[module.__name__] = importlib.import_module(
             MOVED[module.__name__]
-        )  # one module, so one of each class
+        )  # one copy of each class
 
 
 def keep_importable() -> None:
