@@ -14,6 +14,7 @@ from agents.experience import Decision, Lesson, Loss, Tensor
 from agents.networks.builder import Builder, Network, copy_weights, weighted_layers
 from agents.networks.scaling import Scaling
 from agents.networks.transfer import Transfer, freeze, load_matching
+from agents.parts.clock import Clock
 from agents.parts.schedules import Schedule
 from agents.parts.updates import Optimizer, Update
 from envs.protocol import Observation, Spec, State
@@ -46,8 +47,9 @@ class Agent:
     def __init__(self, blueprint: Blueprint) -> None:
         self.blueprint, self.config, self.spec = blueprint, blueprint.config, blueprint.spec
         self.random = np.random.default_rng([blueprint.seed, *b"agent"])
+        self.clock = Clock(self.config, blueprint.schedule_steps)
         self.builder = Builder(self.config[Network], self.spec, blueprint.scaling)
-        self.network = self.build_network(self.builder)
+        self.network = self.acting_network = self.build_network(self.builder)
         transfer = self.config[Transfer]
         freeze(self.network, transfer.frozen_layers)
         self.transfer_note = blueprint.source and load_matching(
@@ -80,7 +82,7 @@ class Agent:
         return {"learning_rate": self.learning_rate(step)}
 
     def at(self, schedule: Schedule, step: int) -> float:
-        return schedule.at(step, self.blueprint.schedule_steps)
+        return self.clock.at(schedule, step)
 
     def learning_rate(self, step: int) -> float:
         return self.at(self.config[Optimizer].learning_rate, step)
@@ -104,7 +106,7 @@ class Agent:
     def policy(self) -> keras.Model:
         """The current weights in stock layers, with noise off: a model that plain Keras can load."""
         twin, policy = self._export
-        for source, destination in zip(weighted_layers(self.network), weighted_layers(twin), strict=True):
+        for source, destination in zip(weighted_layers(self.acting_network), weighted_layers(twin), strict=True):
             copy_weights(source, destination)
         return policy
 

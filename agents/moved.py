@@ -19,9 +19,7 @@ class _Forwarder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return importlib.util.spec_from_loader(name, self) if name in MOVED else None
 
     def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = importlib.import_module(
-            MOVED[module.__name__]
-        )  # one copy of each class
+        sys.modules[module.__name__] = importlib.import_module(MOVED[module.__name__])  # one copy of each class
 
 
 def keep_importable() -> None:

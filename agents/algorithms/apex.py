@@ -1,6 +1,7 @@
 """Ape-X (Horgan et al. 2018): many actors feed one replay. This is the part that knows nothing of Ray."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -45,12 +46,16 @@ class SharedReplay(ReplayMemory):
         return ReplayMemory.size_bytes(config, spec, num_envs * config[Apex].num_actors)
 
 
+def _scaled(level: float, share: float, lowest: float) -> float:
+    return max(level * share, lowest)
+
+
 def on_rung(part: Settings, share: float) -> Settings:
     """`part` with its exploration scaled by `share`, if it has any: epsilon, a temperature or the noise's spread."""
     if not isinstance(part, (Exploration, OrnsteinUhlenbeck)):
         return part
     scaled: dict[str, Any] = {
-        name: [(at, max(level * share, rule.low)) for at, level in schedule.points]
+        name: schedule.mapped(functools.partial(_scaled, share=share, lowest=rule.low))
         for name, rule in part.rules().items()
         if isinstance(schedule := getattr(part, name), Schedule)
     }

@@ -24,7 +24,7 @@ class DDPGAgent(Agent):
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
-        self.discount = self.config[QLearning].discount
+        self.discount = self.config[QLearning].final_discount
         self.critic = self.build_critic(self.builder)
         self.target_network, self.target_critic = self.build_network(self.builder), self.build_critic(self.builder)
         self.variables["critic"] = self.critic.variables

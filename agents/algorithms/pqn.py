@@ -19,7 +19,7 @@ class PQN(Settings):
 
 class PQNAgent(QActor):
     uses = (*QActor.uses, PQN)
-    ignores = ("QLearning.target_period_steps", "QLearning.soft_target_rate")
+    ignores = ("QLearning.target_period_steps", "QLearning.soft_target_rate", "QLearning.act_with_average")
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
@@ -32,8 +32,9 @@ class PQNAgent(QActor):
 
     def learn(self, batch: Block, step: int) -> Lesson:
         next_values = batch.next_values(batch.extras["values"], lambda observation: self.assess(observation)[1])
+        discount = self.clock.discount(step, self.discount)
         returns = lambda_returns(
-            batch.rewards, next_values, batch.terminated, batch.truncated, self.discount, self.config[PQN].trace_decay
+            batch.rewards, next_values, batch.terminated, batch.truncated, discount, self.config[PQN].trace_decay
         )
         columns = {"observations": batch.observations, "actions": batch.actions, "returns": returns}
         return self.update.epochs(shuffled_epochs(self.config[Rollout], columns, self.random), self.learning_rate(step))

@@ -26,9 +26,14 @@ class QActor(Agent):
     def __init__(self, blueprint: Blueprint) -> None:
         self.head = blueprint.config[Head]
         super().__init__(blueprint)
-        self.discount = self.config[QLearning].discount
+        self.discount = self.config[QLearning].final_discount
         self.exploration = self.config[Exploration]
-        self.q_values = self.compile_forward(lambda observations: self.policy_outputs(self.network(observations)))
+        self._compile_acting()
+
+    def _compile_acting(self) -> None:
+        self.q_values = self.compile_forward(
+            lambda observations: self.policy_outputs(self.acting_network(observations))
+        )
         self.acting_q_values = self.compile_forward(self._noisy_q) if self.builder.settings.noisy else self.q_values
 
     def build_network(self, builder: Builder) -> keras.Model:
@@ -41,7 +46,9 @@ class QActor(Agent):
         return Decision(self.explore(self.acting_q_values(observation.array), observation.mask, step))
 
     def explore(self, q_values: np.ndarray, mask: np.ndarray | None, step: int) -> np.ndarray:
-        return self.exploration.choose(q_values, mask, self.at(self.exploration.schedule, step), self.random)
+        return self.exploration.choose(
+            q_values, mask, self.at(self.exploration.schedule, step), self.random, self.progress
+        )
 
     def assess(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
         q_values = self.q_values(observation.array)
@@ -51,8 +58,8 @@ class QActor(Agent):
         return {**super().scheduled(step), "exploration": self.at(self.exploration.schedule, step)}
 
     def _noisy_q(self, observations: Tensor) -> Tensor:
-        with noise_on(self.network):
-            return self.policy_outputs(self.network(observations))
+        with noise_on(self.acting_network):
+            return self.policy_outputs(self.acting_network(observations))
 
 
 class QAgent(QActor):
@@ -63,6 +70,9 @@ class QAgent(QActor):
         self.target_network = self.build_network(self.builder)
         self.variables["target"] = self.target_network.variables
         self.targets = TargetNetworks(self.config[QLearning], self.progress, (self.network, self.target_network))
+        if self.config[QLearning].soft_target_rate and self.config[QLearning].act_with_average:
+            self.acting_network = self.target_network
+            self._compile_acting()
         self.update = self.compile_update(self._noisy_loss, self.network.trainable_variables, after=self.targets.blend)
 
     def learn(self, batch: Batch, step: int) -> Lesson:

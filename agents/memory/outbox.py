@@ -11,7 +11,7 @@ import zstandard
 
 from agents.config import Config
 from agents.experience import Decision
-from agents.memory.replay import Batch, Replay, ReplayMemory
+from agents.memory.replay import Batch, Replay, ReplayMemory, reach_steps
 from agents.memory.streams import Rows, to_rows
 from envs.protocol import Episode, Observation, Spec, Transition
 
@@ -48,9 +48,16 @@ class Outbox(ReplayMemory):
 
     def __init__(self, config: Config, spec: Spec, num_envs: int, *, discount: float, chunk_steps: int) -> None:
         replay = config[Replay]
-        slots = 2 * (chunk_steps + replay.n_step) + spec.history  # any step may bring a closing row
+        slots = 2 * (chunk_steps + reach_steps(config)) + spec.history  # any step may bring a closing row
         short = dataclasses.replace(replay, capacity=num_envs * slots, warmup_steps=0, prioritized=False)
-        super().__init__(Config([short]), spec, num_envs, discount=discount, seed=0, schedule_steps=1)
+        super().__init__(
+            Config({**config.parts, "Replay": short}.values()),
+            spec,
+            num_envs,
+            discount=discount,
+            seed=0,
+            schedule_steps=1,
+        )
         self._chunk_steps, self._batch_size = chunk_steps, replay.batch_size
         self._waiting: collections.deque[tuple[list[np.ndarray], list[Episode]]] = collections.deque()
         self._sent = np.zeros(num_envs, np.int64)
@@ -66,7 +73,7 @@ class Outbox(ReplayMemory):
 
     @property
     def is_full(self) -> bool:
-        return len(self._waiting) >= self._chunk_steps + self.settings.n_step
+        return len(self._waiting) >= self._chunk_steps + self.reach_steps
 
     def take(self, errors_of: Callable[[Batch], np.ndarray] | None) -> Chunk:
         """The oldest `chunk_steps` ticks, with first priorities if `errors_of` is given."""

@@ -9,7 +9,8 @@ from agents.config import Config
 from agents.experience import Decision, Lesson
 from agents.memory.streams import EXTRA, Rows, Streams, to_rows
 from agents.memory.sum_tree import SumTree
-from agents.parts.schedules import Schedule
+from agents.parts.clock import Clock
+from agents.parts.schedules import Schedule, levels
 from envs.protocol import Observation, Spec, State, Transition
 from envs.settings import InputError, Settings, setting
 
@@ -20,9 +21,10 @@ class Replay(Settings):
     capacity: int = setting(1_000_000, "steps kept, over all envs", low=1, high=10**10)
     warmup_steps: int = setting(50_000, "steps of random play before learning starts", low=0)
     warmup_policy: str | None = setting(None, "a policy file that plays the warm-up in place of random play")
+    demonstrations: str | None = setting(None, "a folder of recorded games that the replay starts with")
     batch_size: int = setting(32, "samples an update", low=1, high=65_536)
     steps_per_update: float = setting(4, "steps, over all envs, between updates", low=1 / 64)
-    n_step: int = setting(1, "steps of reward before the bootstrap", low=1, high=1000)
+    n_step: int | Schedule = setting(1, "steps of reward before the bootstrap; a schedule is rounded", low=1, high=1000)
     prioritized: bool | None = setting(None, "sample by error; None: as the agent's recipe says")
     priority_alpha: float = setting(0.6, "exponent on priorities", low=0, high=1, when=lambda s: s.prioritized)
     priority_beta: Schedule = setting(
@@ -30,11 +32,34 @@ class Replay(Settings):
     )
     priority_floor: float = setting(1e-6, "added to every error", low=1e-12, when=lambda s: s.prioritized)
 
+    @property
+    def longest_n_step(self) -> int:
+        return round(max(levels(self.n_step)))
+
     def validate(self) -> None:
+        if fractions := [level for level in levels(self.n_step) if level != int(level)]:
+            raise InputError(f"Replay.n_step = {fractions[0]}: expected a whole number.")
         if self.warmup_steps > self.capacity:
             raise InputError(
                 f"Replay.warmup_steps = {self.warmup_steps:,} is more than Replay.capacity = {self.capacity:,} holds."
             )
+
+
+class Windows(Settings):
+    """An agent that `uses` this, or a subclass, finds what followed each sample in `Batch.window`."""
+
+    window_steps: int = setting(1, "steps in a window", low=1, high=1000)
+
+
+class Window(NamedTuple):
+    """Arrays are `[batch, time, ...]`. Time 0 is the sample's own step. Where `valid` is False, all else is 0."""
+
+    next_observations: Any  # what each step led to; 0 after a termination that ended the game
+    actions: Any
+    rewards: Any  # of each step alone, undiscounted
+    terminated: Any
+    truncated: Any
+    valid: Any  # no earlier step of the window was terminated or truncated
 
 
 class Batch(NamedTuple):
@@ -51,6 +76,17 @@ class Batch(NamedTuple):
     extras: Any = None
     indices: Any = None
 
+    @property
+    def window(self) -> Window:
+        """Only for an agent that uses `Windows`."""
+        return self.extras["window"]
+
+
+def reach_steps(config: Config) -> int:
+    """How far past its start a sample may look."""
+    windows = config.get(Windows)
+    return max(config[Replay].longest_n_step, windows.window_steps if windows else 0)
+
 
 class ReplayMemory:
     uses: ClassVar[tuple[type[Settings], ...]] = (Replay,)
@@ -64,7 +100,8 @@ class ReplayMemory:
         self.updates = 0  # handed out so far
         # An iteration's updates go to the device in one call.
         self.updates_a_call = int(np.clip(num_envs / settings.steps_per_update, 1, _MOST_UPDATES_A_CALL))
-        self._discount, self._schedule_steps = discount, schedule_steps
+        self._discount, self._clock = discount, Clock(config, schedule_steps)
+        self._windows, self.reach_steps = config.get(Windows), reach_steps(config)
         self._random = np.random.default_rng([seed, *b"replay"])
         self._tree = SumTree(num_envs * self.streams.slots) if settings.prioritized else None
         self._top_priority = 1.0
@@ -72,11 +109,11 @@ class ReplayMemory:
     @staticmethod
     def size_bytes(config: Config, spec: Spec, num_envs: int) -> int:
         settings = config[Replay]
-        smallest = num_envs * (spec.history + settings.n_step + 1)
+        smallest = num_envs * (spec.history + reach_steps(config) + 1)
         if settings.capacity < smallest:
             raise InputError(
                 f"Replay.capacity = {settings.capacity:,} is too small: {num_envs} envs with a history of "
-                f"{spec.history} and Replay.n_step = {settings.n_step} need at least {smallest:,}."
+                f"{spec.history} and Replay.n_step = {settings.longest_n_step} need at least {smallest:,}."
             )
         action_bytes = 4 * (spec.num_actions if spec.continuous else 1) + spec.masked * spec.num_actions
         return settings.capacity * (spec.frame_bytes + action_bytes + 8 + 9 * bool(settings.prioritized))
@@ -103,7 +140,7 @@ class ReplayMemory:
         return int((self.steps - self.settings.warmup_steps) / self.settings.steps_per_update) - self.updates
 
     def due_batches(self, step: int) -> Iterator[Batch]:
-        while self.updates_due >= self.updates_a_call and self.streams.counts.max() > self.settings.n_step:
+        while self.updates_due >= self.updates_a_call and self.streams.counts.max() > self.reach_steps:
             self.updates += self.updates_a_call
             yield self.sample((self.updates_a_call, self.settings.batch_size), step)
 
@@ -124,26 +161,34 @@ class ReplayMemory:
             streams, slots = np.divmod(indices, self.streams.slots)
             newest = self.streams.counts[streams] - 1
             positions = newest - (newest - slots) % self.streams.slots
-            beta = self.settings.priority_beta.at(step, self._schedule_steps)
+            beta = self._clock.at(self.settings.priority_beta, step)
             weights = self._tree.leaves[indices].reshape(shape) ** -beta
             weights = (weights / weights.max(axis=-1, keepdims=True)).astype(np.float32)
-        return self.gather(streams, positions, shape)._replace(weights=weights)
+        return self.gather(streams, positions, shape, step)._replace(weights=weights)
 
-    def gather(self, streams: np.ndarray, positions: np.ndarray, shape: tuple[int, ...] = (-1,)) -> Batch:
-        """The n-step transitions that start at these rows."""
-        store, columns, n_step = self.streams, self.streams.columns, self.settings.n_step
+    def gather(
+        self, streams: np.ndarray, positions: np.ndarray, shape: tuple[int, ...] = (-1,), step: int = 0
+    ) -> Batch:
+        """The n-step transitions that start at these rows, under the n and the discount of `step`."""
+        store, columns = self.streams, self.streams.columns
+        n_step, discount = round(self._clock.at(self.settings.n_step, step)), self._clock.discount(step, self._discount)
         rows, offsets = np.arange(len(streams)), np.arange(n_step)
         window = store.index(streams[:, None], positions[:, None] + np.arange(n_step + 1))
         terminated = columns["terminated"][window[:, :-1]]
         is_last = terminated | ~columns["is_start"][window[:, 1:]] | (offsets == n_step - 1)
         lengths = is_last.argmax(axis=1) + 1
-        rewards = np.where(offsets < lengths[:, None], columns["rewards"][window[:, :-1]], 0) @ self._discount**offsets
-        discounts = self._discount**lengths * ~terminated[rows, lengths - 1]
+        rewards = np.where(offsets < lengths[:, None], columns["rewards"][window[:, :-1]], 0) @ discount**offsets
+        discounts = discount**lengths * ~terminated[rows, lengths - 1]
         here, there = window[:, 0], window[rows, lengths]
 
         def shaped(array: np.ndarray) -> np.ndarray:
             return array.reshape(*shape, *array.shape[1:])
 
+        extras: dict[str, Any] = {
+            name[len(EXTRA) :]: shaped(columns[name][here]) for name in columns if name.startswith(EXTRA)
+        }
+        if self._windows:
+            extras["window"] = Window(*map(shaped, self.window(streams, positions, self._windows.window_steps)))
         return Batch(
             observations=shaped(store.observations(streams, positions)),
             actions=shaped(columns["actions"][here]),
@@ -152,9 +197,28 @@ class ReplayMemory:
             next_observations=shaped(store.observations(streams, positions + lengths)),
             masks=shaped(columns["masks"][here]) if store.spec.masked else None,
             next_masks=shaped(columns["masks"][there]) if store.spec.masked else None,
-            extras={name[len(EXTRA) :]: shaped(columns[name][here]) for name in columns if name.startswith(EXTRA)},
+            extras=extras,
             indices=shaped(here),
         )
+
+    def window(self, streams: np.ndarray, positions: np.ndarray, steps: int) -> Window:
+        """The `steps` steps from each of these rows on."""
+        columns, times = self.streams.columns, positions[:, None] + np.arange(steps + 1)
+        index = self.streams.index(streams[:, None], times)
+        now, terminated, truncated = (
+            index[:, :-1],
+            columns["terminated"][index[:, :-1]],
+            ~columns["is_start"][index[:, 1:]],
+        )
+        truncated &= ~terminated
+        ends = terminated | truncated
+        valid = ends.cumsum(axis=1) - ends == 0
+        following = self.streams.observations(np.repeat(streams, steps), times[:, 1:].ravel())
+        following = following.reshape(len(streams), steps, *following.shape[1:])
+        following[~valid | columns["game_over"][now]] = 0  # the next row belongs to another game
+        actions, rewards = columns["actions"][now], columns["rewards"][now]
+        actions[~valid] = rewards[~valid] = 0
+        return Window(following, actions, rewards, terminated & valid, truncated & valid, valid)
 
     def state(self) -> State:
         return {
@@ -177,7 +241,7 @@ class ReplayMemory:
         """The range of positions whose stack and n-step window both lie clear of the write head."""
         counts = self.streams.counts[streams]
         first = np.maximum(0, counts - self.streams.slots + self.streams.spec.history - 1)
-        return first, np.maximum(first, counts - self.settings.n_step)
+        return first, np.maximum(first, counts - self.reach_steps)
 
     def _draw_uniformly(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         first, stop = self._sampleable(slice(None))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from agents.parts.schedules import Schedule
-from envs.protocol import best_actions
+from envs.protocol import State, best_actions
 from envs.settings import Settings, setting
 
 
@@ -12,6 +12,28 @@ def epsilon_greedy(
 ) -> np.ndarray:
     explore = random.random((len(q_values), 1)) < epsilon
     return best_actions(np.where(explore, random.random(q_values.shape), q_values), mask)
+
+
+def held_epsilon_greedy(
+    q_values: np.ndarray,
+    mask: np.ndarray | None,
+    epsilon: float,
+    longest: int,
+    holds: State,
+    random: np.random.Generator,
+) -> np.ndarray:
+    """ez-greedy (Dabney et al. 2020): a random action is held for a zipf(2) number of steps. `holds` is its state."""
+    count = len(q_values)
+    if len(holds.get("held_actions", ())) != count:
+        holds.update(held_actions=np.zeros(count, np.int32), hold_steps_left=np.zeros(count, np.int64))
+    held, left = holds["held_actions"], holds["hold_steps_left"]
+    if mask is not None:
+        left = left * mask[np.arange(count), held]
+    begins = (left == 0) & (random.random(count) < epsilon)
+    held = np.where(begins, best_actions(random.random(q_values.shape), mask), held)
+    left = np.where(begins, np.minimum(random.zipf(2, count), longest), left)
+    holds.update(held_actions=held, hold_steps_left=np.maximum(left - 1, 0))
+    return np.where(left > 0, held, best_actions(q_values, mask))
 
 
 def sample_softmax(logits: np.ndarray, mask: np.ndarray | None, random: np.random.Generator) -> np.ndarray:
@@ -23,6 +45,9 @@ class Exploration(Settings):
     epsilon: Schedule = setting(
         ((0, 1.0), ("10%", 0.01)), "chance of a random action", low=0, high=1, when=lambda s: s.strategy != "boltzmann"
     )
+    max_hold_steps: int = setting(
+        1, "a random action is held for up to this long", low=1, high=10_000, when=lambda s: s.strategy != "boltzmann"
+    )
     temperature: Schedule = setting(
         ((0, 1.0), ("10%", 0.01)), "of the softmax over Q-values", low=1e-9, when=lambda s: s.strategy == "boltzmann"
     )
@@ -33,10 +58,18 @@ class Exploration(Settings):
         return self.temperature if self.strategy == "boltzmann" else self.epsilon
 
     def choose(
-        self, q_values: np.ndarray, mask: np.ndarray | None, level: float, random: np.random.Generator
+        self,
+        q_values: np.ndarray,
+        mask: np.ndarray | None,
+        level: float,
+        random: np.random.Generator,
+        holds: State | None = None,
     ) -> np.ndarray:
+        """Random actions are held only if there is somewhere to keep them: `holds`, which checkpoints must save."""
         if self.strategy == "boltzmann":
             return sample_softmax(q_values / level, mask, random)
+        if self.max_hold_steps > 1 and holds is not None:
+            return held_epsilon_greedy(q_values, mask, level, self.max_hold_steps, holds, random)
         return epsilon_greedy(q_values, mask, level, random)
 
 

@@ -7,28 +7,41 @@ from typing import Any
 
 import numpy as np
 
+_WORDS = ("geometric", "restarting")
+
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:
     """Straight lines between (position, value) points, level before the first and after the last.
 
     A position is a step, or a share of `Experiment.schedule_steps` such as '10%'. A lone number is a constant.
+    Words may come before the points: 'geometric' moves by a constant factor a step, and 'restarting' counts
+    positions from the last reset.
     """
 
     points: tuple[tuple[int | str, float], ...]
+    geometric: bool = False
+    restarting: bool = False
 
     expected = "a number, or (step, value) points such as [(0, 1.0), (15_000, 0.1), ('100%', 0.01)]"
 
     @classmethod
     def parse(cls, value: Any) -> "Schedule":
-        points = value if isinstance(value, (list, tuple)) else [(0, value)]
+        items = value if isinstance(value, (list, tuple)) else [(0, value)]
+        words, points = [x for x in items if isinstance(x, str)], [x for x in items if not isinstance(x, str)]
         if not points or not all(isinstance(point, (list, tuple)) and len(point) == 2 for point in points):
             raise TypeError
-        return cls(tuple((_position(position), _level(level)) for position, level in points))
+        if unknown := [word for word in words if word not in _WORDS]:
+            raise ValueError(f"a schedule knows the words {' and '.join(map(repr, _WORDS))}, not {unknown[0]!r}")
+        parsed = cls(tuple((_position(at), _level(level)) for at, level in points), *(word in words for word in _WORDS))
+        if parsed.geometric and min(parsed.levels) <= 0:
+            raise ValueError("a geometric schedule needs values above 0")
+        return parsed
 
     @property
     def literal(self) -> Any:
-        return self.points if len(self.points) > 1 else self.points[0][1]
+        words = [word for word in _WORDS if getattr(self, word)]
+        return (*words, *self.points) if len(self.points) > 1 else self.points[0][1]
 
     @property
     def levels(self) -> list[float]:
@@ -38,7 +51,17 @@ class Schedule:
         return [float(at[:-1]) / 100 * span_steps if isinstance(at, str) else at for at, _ in self.points]
 
     def at(self, step: int, span_steps: int) -> float:
+        if self.geometric:
+            return float(np.exp(np.interp(step, self.steps(span_steps), np.log(self.levels))))
         return float(np.interp(step, self.steps(span_steps), self.levels))
+
+    def mapped(self, function: Any) -> "Schedule":
+        """The same schedule with `function` applied to each value."""
+        return dataclasses.replace(self, points=tuple((at, function(level)) for at, level in self.points))
+
+
+def levels(value: float | Schedule) -> list[float]:
+    return value.levels if isinstance(value, Schedule) else [value]
 
 
 def _level(value: Any) -> float:

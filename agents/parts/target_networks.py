@@ -2,16 +2,8 @@
 
 import keras
 
+from agents.parts.clock import QLearning
 from envs.protocol import State
-from envs.settings import Settings, setting
-
-
-class QLearning(Settings):
-    discount: float = setting(0.99, "of rewards, a step", low=0, high=1)
-    target_period_steps: int = setting(
-        10_000, "steps between copies to the target network", low=1, when=lambda s: s.soft_target_rate is None
-    )
-    soft_target_rate: float | None = setting(None, "share moved every update, in place of copies", low=1e-9, high=1)
 
 
 class TargetNetworks:

@@ -1,0 +1,64 @@
+"""Where a run stands in its schedules and resets. An agent and its memory read the same clock, from the step alone."""
+
+import dataclasses
+
+from agents.config import Config
+from agents.parts.schedules import Schedule, levels
+from envs.settings import InputError, Settings, setting
+
+
+class QLearning(Settings):
+    discount: float | Schedule = setting(
+        0.99, "of rewards, a step; a geometric schedule moves 1 - discount by a constant factor", low=0, high=1
+    )
+    target_period_steps: int = setting(
+        10_000, "steps between copies to the target network", low=1, when=lambda s: s.soft_target_rate is None
+    )
+    soft_target_rate: float | None = setting(None, "share moved every update, in place of copies", low=1e-9, high=1)
+    act_with_average: bool = setting(
+        False, "the softly updated target acts, is evaluated and is exported", when=lambda s: s.soft_target_rate
+    )
+
+    def validate(self) -> None:
+        if isinstance(self.discount, Schedule) and self.discount.geometric and max(self.discount.levels) == 1:
+            raise InputError("QLearning.discount: a geometric schedule needs values below 1.")
+
+    @property
+    def final_discount(self) -> float:
+        return levels(self.discount)[-1]
+
+
+class Resets(Settings):
+    """Shrink and perturb (Ash and Adams 2020), as D'Oro et al. 2023 use it: it gives a worn network new plasticity."""
+
+    period_steps: int | None = setting(
+        None, "steps between resets; one is skipped if less than a period of Experiment.schedule_steps is left", low=1
+    )
+    kept_share: float = setting(
+        0.5, "of the encoder's weights; the rest is drawn anew", low=0, high=1, when=lambda s: s.period_steps
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Clock:
+    config: Config
+    span_steps: int
+
+    def last_reset_step(self, step: int) -> int:
+        """0 before the first reset."""
+        resets = self.config.get(Resets)
+        if resets is None or resets.period_steps is None:
+            return 0
+        return max(0, min(step, self.span_steps - resets.period_steps)) // resets.period_steps * resets.period_steps
+
+    def at(self, value: float | Schedule, step: int) -> float:
+        if not isinstance(value, Schedule):
+            return value
+        return value.at(step - value.restarting * self.last_reset_step(step), self.span_steps)
+
+    def discount(self, step: int, constant: float) -> float:
+        """QLearning.discount if it is a schedule, else the agent's `constant`."""
+        settings = self.config.get(QLearning)
+        if settings is None or not isinstance(settings.discount, Schedule):
+            return constant
+        return 1 - self.at(settings.discount.mapped(lambda discount: 1 - discount), step)
