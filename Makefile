@@ -6,7 +6,7 @@ UV := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constrai
 # It leaves Python to compile each file on first use, so Python must keep the result.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test bench
+.PHONY: train test test-oldest bench
 
 train: .venv/.installed
 	$(BIN)/python -m runners.train --gin_file=gin/pong_ddqn.gin $(ARGS)
@@ -18,11 +18,14 @@ test: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
 
+test-oldest: .venv-oldest/.installed
+	.venv-oldest/bin/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
+
 bench: .venv/.installed .venv-peer/.installed
 	$(BIN)/python -m benchmarks.compare --peer_python=.venv-peer/bin/python $(ARGS)
 	$(BIN)/python -m benchmarks.parts
 
-.venv/pyvenv.cfg .venv-peer/pyvenv.cfg:
+.venv/pyvenv.cfg .venv-oldest/pyvenv.cfg .venv-peer/pyvenv.cfg:
 	$(PYTHON) -m venv $(@D)
 
 .venv/.installed: .venv/pyvenv.cfg pyproject.toml setup.py constraints.txt
@@ -31,8 +34,14 @@ bench: .venv/.installed .venv-peer/.installed
 
 .venv/.installed-dev: .venv/pyvenv.cfg pyproject.toml setup.py constraints.txt
 	$(PIP) uv
-	$(UV) --editable ".[dev,jax,ray]" || $(PIP) --editable ".[dev,jax,ray]"
+	$(UV) --editable ".[dev]" || $(PIP) --editable ".[dev]"
 	touch $@ .venv/.installed
+
+# Each package that pyproject.toml names, at its lower bound.
+.venv-oldest/.installed: .venv-oldest/pyvenv.cfg pyproject.toml setup.py
+	.venv-oldest/bin/python -m pip install --quiet uv
+	.venv-oldest/bin/uv pip install --python .venv-oldest/bin/python --upgrade --resolution lowest-direct --editable ".[test]"
+	touch $@
 
 .venv-peer/.installed: .venv-peer/pyvenv.cfg benchmarks/peer-requirements.txt
 	.venv-peer/bin/python -m pip install --quiet --requirement benchmarks/peer-requirements.txt

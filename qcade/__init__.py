@@ -39,8 +39,8 @@ from qcade.api import build, evaluate, train
 from qcade.registration import register_agent, register_env, register_network
 from runners.config.experiment import Experiment
 from runners.evaluation.play import Scores
-from runners.training.checks import check_bootstraps, check_learns, check_resumes
-from runners.training.launch import Result
+from runners.launching.checks import check_bootstraps, check_learns, check_resumes
+from runners.launching.launch import Result
 
 __all__ = [  # noqa: RUF022
     # Running

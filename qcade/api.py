@@ -12,9 +12,9 @@ from runners.config.request import Request
 from runners.config.resolve import config_from_parts
 from runners.evaluation.play import Scores
 from runners.evaluation.saved import Trial
+from runners.launching.launch import Options, Result, launch
 from runners.storage.policies import load_policy
 from runners.training.assembly import assemble
-from runners.training.launch import Options, Result, launch
 from runners.training.loop import Loop
 from runners.training.plan import check_memory
 

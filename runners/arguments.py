@@ -2,17 +2,32 @@
 
 import argparse
 import math
+import os
+import shlex
+import subprocess
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from envs.settings import InputError, nearest
 
+COMMANDS = {
+    "train": "train an agent, or score one with --eval; the flags below, which need no command",
+    "sweep": "train over many games, seeds and settings, or search for the best",
+    "report": "compare runs on one page, with tables and figures",
+    "export": "write a policy, its ONNX copy, a video and a model card; --push uploads them",
+    "play": "play a game by keyboard, and record it",
+}
+_DESCRIPTION = (
+    "Train a deep RL agent on Atari or any Gymnasium env, or evaluate one.\n\n"
+    "commands (each has its own --help, and is also `python -m runners.COMMAND`):\n"
+    + "\n".join(f"  qcade {name:<8}{summary}" for name, summary in COMMANDS.items())
+)
 _EXAMPLES = """examples:
-  python -m runners.train --gin_file=gin/pong_ddqn.gin            train; run it again to continue
-  python -m runners.train --gin_file=gin/pong_ddqn.gin --eval     score it and record a video
-  python -m runners.train --gin_file=fast --game=breakout --agent=qr_dqn --steps=1e6
-  python -m runners.train --eval --checkpoint=examples/pong_ddqn.keras"""
-_EVAL_ONLY = ("episodes", "checkpoint", "no_video", "video_minutes", "speed")
+  qcade --gin_file=gin/pong_ddqn.gin            train; run it again to continue
+  qcade --gin_file=gin/pong_ddqn.gin --eval     score it and record a video
+  qcade --gin_file=fast --game=breakout --agent=qr_dqn --steps=1e6
+  qcade --eval --checkpoint=examples/pong_ddqn.keras"""
+_EVAL_ONLY = ("episodes", "checkpoint", "no_video", "video_minutes", "speed", "saliency", "record", "allow_imports")
 _TRAIN_ONLY = ("fresh", "dry_run", "check", "ray_address")
 
 
@@ -29,6 +44,10 @@ class Parser(argparse.ArgumentParser):
             hint = " Did you mean --gin_file?" if flag.endswith(".gin") else nearest(flag, self._option_string_actions)
             raise InputError(f"{unknown[0]} is not a flag of this command.{hint}")
         return arguments
+
+
+def shell_command(*words: object) -> str:
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([str(word) for word in words])
 
 
 def number(low: float, high: float = math.inf, whole: bool = True) -> Callable[[str], float]:
@@ -49,8 +68,9 @@ def number(low: float, high: float = math.inf, whole: bool = True) -> Callable[[
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = Parser(
-        prog="python -m runners.train",
-        description="Train a deep RL agent on Atari or any Gymnasium env, or evaluate one.",
+        prog="qcade",
+        usage="qcade [flags]  |  qcade COMMAND [flags]",
+        description=_DESCRIPTION,
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
@@ -82,7 +102,13 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--video_minutes", type=number(0.001, whole=False), metavar="M", help="longest video; default: 10")
     add("--watch", action="store_true", help="play live in a window, following a run that is still training")
     add("--speed", type=number(0.01, whole=False), metavar="X", help="of --watch; default: 1, real time")
+    add("--saliency", action="store_true", help="lay what the network attends to over the picture")
+    add("--record", metavar="FOLDER", help="keep the games, for Replay.demonstrations")
+    add("--allow_imports", action="store_true", help="let a policy file import the code that it names")
     arguments = parser.parse(argv)
+    for flag in ("run_dir", "record"):
+        if getattr(arguments, flag) == "":  # most likely a shell variable that is not set
+            raise InputError(f"--{flag} is empty: it needs a folder.")
     arguments.eval |= arguments.watch
     for flag in _TRAIN_ONLY if arguments.eval else _EVAL_ONLY:
         if getattr(arguments, flag):

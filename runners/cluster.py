@@ -1,7 +1,6 @@
 """Starts a private Ray on this machine, or joins a cluster. Ray is an optional extra, so it is imported late."""
 
 import contextlib
-import importlib.util
 import logging
 import os
 import secrets
@@ -18,7 +17,8 @@ from typing import Any
 import psutil
 
 from envs.settings import InputError
-from runners.machine import usable_cores
+from runners.hardware import usable_cores
+from runners.machine import require_extra
 
 _STORE_BYTES = 500_000_000  # Ray would claim 30% of the machine's memory
 _ANSWER_SECONDS = 10
@@ -31,8 +31,7 @@ class WorkerFailed(RuntimeError):
 
 
 def require_ray() -> None:
-    if importlib.util.find_spec("ray") is None:
-        raise InputError('This needs Ray, which is not installed. In Qcade\'s folder, run: pip install ".[ray]"')
+    require_extra("ray", "ray", "This")
 
 
 def split_address(address: str) -> tuple[str, int]:

@@ -1,18 +1,21 @@
 """The train command: `python -m runners.train --help`."""
 
 import argparse
-import os
+import runpy
 import sys
 from collections.abc import Sequence
 
-from envs.settings import InputError
-from runners.arguments import parse_arguments
-from runners.training.signals import exit_at_once_on_signals
+from envs.settings import InputError, nearest
+from runners.arguments import COMMANDS, parse_arguments
+from runners.training.signals import run_command
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
+    argv = sys.argv[1:] if argv is None else argv
     try:
+        if argv and argv[0].isalpha():
+            raise InputError(f"{argv[0]} is not a command.{nearest(argv[0], COMMANDS)} See --help.")
         return _dispatch(parse_arguments(argv))
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
@@ -29,19 +32,17 @@ def _dispatch(arguments: argparse.Namespace) -> int:
         from runners.evaluation.command import evaluate_command
 
         return evaluate_command(arguments, threads)
-    from runners.training.command import train_command
+    from runners.launching.command import train_command
 
     return train_command(arguments, threads)
 
 
 def run() -> None:
-    exit_at_once_on_signals()
-    try:
-        status = main()
-        sys.stdout.flush()
-    except BrokenPipeError:  # as in `--list | head`
-        os._exit(1)
-    sys.exit(status)
+    """`qcade NAME` is `python -m runners.NAME`, and `qcade` with flags alone trains."""
+    name = sys.argv.pop(1) if sys.argv[1:] and sys.argv[1] in COMMANDS else "train"
+    if name == "train":
+        run_command(main)
+    runpy.run_module(f"runners.{name}", run_name="__main__", alter_sys=True)
 
 
 if __name__ == "__main__":

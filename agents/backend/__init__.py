@@ -5,21 +5,31 @@
 `Adam`, `has_fast_3d_convolution()` and `gpus()` say what is fastest there, and on what device.
 """
 
+import contextlib
 import importlib
+import itertools
 import os
 from types import ModuleType
 
+from envs.settings import InputError
+
 BACKENDS = ("tensorflow", "jax")
+_VISIBLE_GPUS, _THREADS = "CUDA_VISIBLE_DEVICES", "TF_NUM_INTRAOP_THREADS"
 
 
-def prepare(name: str, threads: int, gpu: int | None = None) -> None:
-    """Sets what the libraries read once, when they are imported. A `gpu` of -1 hides them all."""
+def prepare(name: str, threads: int, gpu: int | None = None, keep_users: bool = False) -> None:
+    """Sets what the libraries read once, when they start. `gpu` counts among the visible ones; -1 hides them all."""
     os.environ["KERAS_BACKEND"] = name
     if gpu is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = str(gpu)
-    for variable in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "NPROC"):  # XLA sizes its pool by the last
-        os.environ[variable] = str(threads)
-    os.environ["TF_NUM_INTEROP_THREADS"] = str(min(threads, 2))
+        os.environ[_VISIBLE_GPUS] = _device(gpu)
+    # XLA sizes its pool by NPROC.
+    counts = dict.fromkeys((_THREADS, "OMP_NUM_THREADS", "NPROC"), threads)
+    counts["TF_NUM_INTEROP_THREADS"] = min(threads, 2)
+        "TF_NUM_INTEROP_THREADS": min(threads, 2)
+    }
+    for variable, count in counts.items():
+        if not (keep_users and variable in os.environ):
+            os.environ[variable] = str(count)
     defaults = {
         "TF_CPP_MIN_LOG_LEVEL": "3",
         "TF_ENABLE_ONEDNN_OPTS": "1",
@@ -28,6 +38,42 @@ def prepare(name: str, threads: int, gpu: int | None = None) -> None:
     }
     for variable, value in defaults.items():
         os.environ.setdefault(variable, value)
+
+
+def visible_gpus() -> list[str] | None:
+    """The devices that CUDA_VISIBLE_DEVICES names, or None if it sets no limit. CUDA stops at an invalid one."""
+    if _VISIBLE_GPUS not in os.environ:
+        return None
+    names = (name.strip() for name in os.environ[_VISIBLE_GPUS].split(","))
+    return list(itertools.takewhile(lambda name: name.isdecimal() or name.startswith(("GPU-", "MIG-")), names))
+
+
+def _device(gpu: int) -> str:
+    if gpu < 0 or (visible := visible_gpus()) is None:
+        return str(gpu)
+    if gpu >= len(visible):
+        raise InputError(
+            f"--gpu={gpu}: there is no such GPU. It counts from 0 among the {len(visible)} that "
+            f"{_VISIBLE_GPUS}={os.environ[_VISIBLE_GPUS]} allows."
+        )
+    return visible[gpu]
+
+
+def threads() -> int | None:
+    """That networks compute with, unless Keras was imported before `prepare` could say."""
+    count = os.environ.get(_THREADS, "")
+    return int(count) if count.isdecimal() else None
+
+
+def ask_for_threads(count: int) -> bool:
+    """Whether networks now compute with `count`. TensorFlow sizes its pool at its first operation, JAX on import."""
+    if count != threads() and current().__name__.endswith("tensorflow"):
+        import tensorflow as tf
+
+        with contextlib.suppress(RuntimeError):
+            tf.config.threading.set_intra_op_parallelism_threads(count)
+            os.environ[_THREADS] = str(count)
+    return count == threads()
 
 
 def current() -> ModuleType:

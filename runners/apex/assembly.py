@@ -8,7 +8,7 @@ from envs.game import Game
 from envs.protocol import State
 from envs.settings import InputError
 from runners import cluster
-from runners.apex.worker import Briefing
+from runners.apex.briefing import Briefing
 from runners.config.experiment import Experiment
 from runners.config.render import config_text
 from runners.config.request import Request

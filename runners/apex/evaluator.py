@@ -7,9 +7,9 @@ from collections.abc import Callable
 import ray
 
 from agents.base import Agent
+from runners.apex.briefing import Briefing
 from runners.apex.post import POLL_SECONDS, Lost, Post
 from runners.apex.roles import weights_of
-from runners.apex.worker import Briefing
 from runners.evaluation.play import Interrupted
 from runners.storage.atomic import write_bytes
 from runners.training.evaluator import Evaluation, Evaluator

@@ -9,9 +9,9 @@ import numpy as np
 import ray
 
 from agents.algorithms.apex import Apex
+from runners.apex.briefing import Briefing
 from runners.apex.post import POLL_SECONDS, Lost, Post
 from runners.apex.roles import Delivery, Weights
-from runners.apex.worker import Briefing
 
 ORDERS_AN_ACTOR = 2  # it plays one while the other travels
 

@@ -13,9 +13,9 @@ from agents.memory.replay import ReplayMemory
 from envs.game import Game
 from envs.protocol import Episode, State
 from runners import cluster
+from runners.apex.briefing import Briefing
 from runners.apex.fleet import Fleet
 from runners.apex.roles import weights_of
-from runners.apex.worker import Briefing
 from runners.training.loop import Loop
 
 _PATIENCE_SECONDS = 120

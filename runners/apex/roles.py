@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from agents.memory.replay import Replay
 from agents.networks.scaling import Scaling
 from agents.parts.target_networks import QLearning
 from envs.game import Game
-from runners.apex.worker import Briefing
+from runners.apex.briefing import Briefing
 from runners.config.experiment import Experiment
 from runners.evaluation.play import Player, Scores
 from runners.storage.policies import Card, load_policy, save_policy
@@ -95,3 +96,6 @@ class Judge:
         with tempfile.TemporaryDirectory() as folder:
             save_policy(self.agent, step, Path(folder, "policy.keras"))
             return levels, Path(folder, "policy.keras").read_bytes()
+
+
+ROLES: dict[str, Callable[..., Callable[..., Any]]] = {"Actor": Actor, "Judge": Judge}

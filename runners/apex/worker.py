@@ -1,26 +1,12 @@
 """What runs in each Ray process. It imports no Keras until it has chosen the backend."""
 
-import dataclasses
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from runners import machine
-
-
-@dataclasses.dataclass(frozen=True)
-class Briefing:
-    """All that a worker knows of the run: it inherits nothing from the learner, and shares no disk with it."""
-
-    config_text: str
-    sources: dict[str, bytes]  # of the user's modules
-    backend: str
-    threads: int
-    scaling: tuple[np.ndarray, ...] | None
-    warmup_policy: bytes | None
+from runners.apex.briefing import Briefing
 
 
 class Worker:
@@ -48,4 +34,4 @@ class Worker:
                 Path(folder, name).write_bytes(content)
             bindings = read_gin_files([Path(folder, "config.gin")]).bindings
             config = resolve([binding._replace(inherited=True) for binding in bindings])
-            return getattr(roles, self._role_name)(config, briefing, *self._arguments)
+            return roles.ROLES[self._role_name](config, briefing, *self._arguments)

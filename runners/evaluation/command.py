@@ -14,14 +14,13 @@ from runners.config.gin_files import Binding, read_gin_files
 from runners.config.request import game_notices
 from runners.config.resolve import GAME_BINDINGS, cleaned
 from runners.evaluation.pictures import Camera
-from runners.evaluation.play import Interrupted, Scores, play
+from runners.evaluation.play import Interrupted, Scores, level_name, play
 from runners.evaluation.saved import Trial
+from runners.requests import request_from
 from runners.storage.atomic import write_bytes
 from runners.storage.folder import RunFolder
 from runners.storage.logs import csv_line
 from runners.storage.policies import PLAY_BINDINGS, find_policy, load_policy, series
-from runners.training.command import request_from
-from runners.training.evaluator import level_name
 
 _NAMED = ("latest", "best", "all")
 

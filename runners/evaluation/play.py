@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -81,6 +81,10 @@ class Scores:
     def row(self) -> dict[str, float | None]:
         names = ("episodes", "mean_score", "std_score", "predicted_q", "discounted_return", "capped")
         return {name: getattr(self, name) for name in names}
+
+
+def level_name(level: dict[str, Any]) -> str:
+    return ", ".join(f"{field}={value}" for field, value in level.items())
 
 
 class Interrupted(Exception):

@@ -14,8 +14,8 @@ import zstandard
 from agents.memory.streams import Streams
 from envs.protocol import State
 from envs.settings import InputError
-from runners.storage.atomic import atomic
-from runners.storage.state_file import DAMAGE, read_state, write_state
+from runners.storage.atomic import atomic, writing
+from runners.storage.state_file import DAMAGE, checkpoint_paths, read_state, write_state
 
 COMPRESSION_LEVEL = 1
 
@@ -27,14 +27,15 @@ class Checkpoints:
 
     def paths(self) -> list[Path]:
         """Newest first."""
-        found = (path for path in self.folder.glob("*.zip") if path.stem.isdigit())
-        return sorted(found, key=lambda path: int(path.stem), reverse=True)
+        return checkpoint_paths(self.folder)
 
-    def save(self, step: int, state: State, streams: Streams | None) -> None:
+    @writing()
+    def save(self, step: int, state: State, streams: Streams | None, prune: bool = True) -> None:
         chunks = [] if streams is None else self._extended(streams)
         write_state(self.folder / f"{step}.zip", state | {"chunks": chunks})
         self._chunks = chunks
-        self._prune()
+        if prune:
+            self._prune()
 
     def newest(self, warn: Callable[[str], None]) -> State | None:
         """The newest checkpoint that is whole. Its `memory` is None if the replay was dropped."""
@@ -71,11 +72,13 @@ class Checkpoints:
                             raise EOFError(f"{chunk['file']} ends too soon")
                         view = view[count:]
 
+    @writing()
     def discard_after(self, step: int) -> None:
         for path in self.paths():
             if int(path.stem) > step:
                 path.unlink()
 
+    @writing()
     def drop_replay(self) -> None:
         if self._replay_folder.exists():  # renamed first: half a folder would read as damage
             shutil.rmtree(self._replay_folder.rename(self.folder / f"dropped-{uuid.uuid4().hex}"))

@@ -1,29 +1,33 @@
-"""A run folder: whose it is, who is using it, and its run.json."""
+"""A run folder: whose it is, who is using it, and the names in it."""
 
+import contextlib
 import datetime
+import hashlib
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 import filelock
 
 from envs.settings import InputError
-from runners.storage.atomic import PARTIAL, write_bytes
+from runners.config.user_code import SAVED_FOLDER
+from runners.storage.atomic import PARTIAL, write_bytes, writing
+from runners.storage.record import CONFIG, FORMAT, RECORD, DamagedRun, checked, read_bindings, read_record
+from runners.storage.record import check_format as check_format
+from runners.storage.state_file import DAMAGE, checkpoint_paths, read_state
 
-FORMAT = 1  # of run.json, checkpoints and policies
+RUN_FILES = frozenset({RECORD, CONFIG, "episodes.csv", "evaluations.csv", "metrics.jsonl"})
+RUN_SUBFOLDERS = frozenset({"checkpoints", "policies", "tensorboard"})
+MOVED_ASIDE = re.compile(r"\.old-\d")
 _LOCK = ".lock"
 _HARMLESS = (_LOCK, PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini", ".ipynb_checkpoints")
-
-
-def check_format(version: Any, path: Path) -> None:
-    if not isinstance(version, int) or version > FORMAT:
-        raise InputError(f"{path} has format {version}, and this Qcade reads up to format {FORMAT}. Upgrade Qcade.")
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.config, self.checkpoints = path / "config.gin", path / "checkpoints"
+        self.config, self.checkpoints = path / CONFIG, path / "checkpoints"
         self._lock = filelock.FileLock(path / _LOCK, blocking=False)  # the system frees it when its holder dies
 
     def read_record(self) -> dict[str, Any] | None:
@@ -33,24 +37,23 @@ class RunFolder:
         if not self.path.exists() or all(entry.name.startswith(_HARMLESS) for entry in self.path.iterdir()):
             return None
         try:
-            record = json.loads((self.path / "run.json").read_bytes())
-            check_format(record["format"], self.path / "run.json")
-            record["status"], record["step"], record["protocol"]
-        except (OSError, ValueError, TypeError, KeyError):
-            raise InputError(
-                f"{self.path} holds files, but no readable run.json of Qcade's, so it is left alone. "
-                "Choose another --run_dir."
-            ) from None
-        return dict(record)
+            return read_record(self.path)
+        except DamagedRun as damage:
+            with contextlib.suppress(DamagedRun):
+                return self._rebuilt_record() | {"damage": str(damage)}
+        raise InputError(
+            f"{self.path} holds files, but no readable run.json of Qcade's, so it is left alone. "
+            "Choose another --run_dir."
+        )
 
     def write_record(self, record: dict[str, Any]) -> None:
-        write_bytes(self.path / "run.json", json.dumps({"format": FORMAT} | record, indent=2).encode() + b"\n")
+        write_bytes(self.path / RECORD, json.dumps({"format": FORMAT} | record, indent=2).encode() + b"\n")
 
     def lock(self) -> None:
         if self._lock.is_locked:
             return
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
+            self.path.resolve().mkdir(parents=True, exist_ok=True)  # a link may point to a folder yet to be made
             self._lock.acquire()
         except filelock.Timeout:
             raise InputError(
@@ -63,12 +66,47 @@ class RunFolder:
         self._lock.release()
 
     def move_aside(self) -> Path:
-        self.unlock()  # Windows cannot rename a folder that holds an open file
+        """Moves what is in the folder. The folder stays, since a link, a lock or somebody's shell may rest on it."""
         here = self.path.resolve()
-        return here.rename(here.with_name(f"{here.name}.old-{datetime.datetime.now():%Y%m%d-%H%M%S-%f}"))
+        aside = here.with_name(f"{here.name}.old-{datetime.datetime.now():%Y%m%d-%H%M%S-%f}")
+        # run.json goes last: while it is there, the folder is known to be ours.
+        names = sorted({entry.name for entry in here.iterdir()} - {_LOCK}, key=lambda name: name == RECORD)
+        try:
+            with contextlib.ExitStack() as undo:
+                aside.mkdir()
+                undo.callback(aside.rmdir)
+                for name in names:
+                    undo.callback((here / name).rename(aside / name).rename, here / name)
+                undo.pop_all()
+        except OSError as error:
+            raise InputError(
+                f"--fresh cannot move the run in {self.path} to {aside}: {error.strerror}. Choose another --run_dir."
+            ) from None
+        return aside
 
+    @writing()
     def remove_partial_files(self) -> None:
         """What a killed save left. videos/ is --eval's, which may be writing there now."""
         for folder in ("", "policies", "checkpoints", "checkpoints/replay"):
             for path in (self.path / folder).glob(f"{PARTIAL}*"):
                 path.unlink()
+
+    def _rebuilt_record(self) -> dict[str, Any]:
+        """What config.gin and the newest whole checkpoint say: enough to continue, or to move the run aside."""
+        bindings, modules = read_bindings(self.path), self.path / SAVED_FOLDER
+        sources = {path.relative_to(modules).as_posix(): path.read_bytes() for path in modules.rglob("*.py")}
+        record = {name: bindings.get(f"Experiment.{name}") for name in ("steps", "seed", "agent")} | {
+            "status": "stopped",
+            "name": self.path.resolve().name,
+            "game": bindings.get("Atari.game") or bindings.get("Gym.game"),
+            "protocol": {},
+            "modules": {name: hashlib.sha256(source).hexdigest() for name, source in sorted(sources.items())},
+        }
+        for path in checkpoint_paths(self.checkpoints):
+            with contextlib.suppress(*DAMAGE, TypeError):
+                state = read_state(path, arrays=False)
+                recent = state["tally"]["recent"]
+                progress = {"step": state["loop"]["step"], "episodes": state["tally"]["episodes"]}
+                progress |= {"seconds": state["seconds"], "recent_score": sum(recent) / len(recent) if recent else None}
+                return checked(record | progress)
+        raise DamagedRun("it has no whole checkpoint")

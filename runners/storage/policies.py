@@ -18,10 +18,10 @@ from runners import shipped
 from runners.config.experiment import Experiment
 from runners.storage.atomic import atomic, write_bytes
 from runners.storage.folder import FORMAT, check_format
+from runners.storage.series import series, series_mark, thin_series  # noqa: F401  (released here)
 from runners.storage.state_file import DAMAGE
 
 _CARD = "qcade.json"
-_SERIES_LENGTH = 16  # a multiple of 8, so that it holds 1/8, 1/4 and 1/2 of a run
 PLAY_BINDINGS = ("Atari.", "Gym.", "Filters.", "Exploration.eval_epsilon", "Experiment.eval_levels", "Experiment.seed")
 
 
@@ -99,22 +99,3 @@ def load_policy(name: str | Path, binding: str = "--checkpoint") -> Policy:
     except (*DAMAGE, TypeError) as error:
         reason = str(error).splitlines()[0][:200]
         raise InputError(f"{binding}: {path} is cut short, damaged, or no Qcade policy ({reason}).") from None
-
-
-def series(folder: Path) -> dict[int, Path]:
-    found = {int(path.stem): path for path in (folder / "policies").glob("*.keras") if path.stem.isdigit()}
-    return dict(sorted(found.items()))
-
-
-def series_mark(step: int, budget_steps: int) -> int:
-    return min(step, budget_steps) * _SERIES_LENGTH // budget_steps
-
-
-def thin_series(folder: Path, step: int, budget_steps: int) -> None:
-    """Keeps the first policy at or past each mark, and none past `step`. An extended run has new, wider marks."""
-    marks = set()
-    for saved_step, path in series(folder).items():
-        mark = series_mark(saved_step, budget_steps)
-        if saved_step > step or (mark in marks and saved_step != step):
-            path.unlink()
-        marks.add(mark)

@@ -10,7 +10,7 @@ import numpy as np
 
 from envs.protocol import State
 from runners.storage.atomic import atomic
-from runners.storage.folder import FORMAT, check_format
+from runners.storage.record import FORMAT, check_format
 
 _STRUCTURE, _ARRAY = "state.json", "__array__"
 
@@ -48,3 +48,9 @@ def read_state(path: Path, arrays: bool = True) -> State:
         if arrays and (damaged := archive.testzip()):
             raise zipfile.BadZipFile(f"the checksum of {damaged} is wrong")
         return dict(json.loads(structure, object_hook=load if arrays else None))
+
+
+def checkpoint_paths(folder: Path) -> list[Path]:
+    """Newest first."""
+    found = (path for path in folder.glob("*.zip") if path.stem.isdecimal())
+    return sorted(found, key=lambda path: int(path.stem), reverse=True)

@@ -1,1 +1,1 @@
-"""A training run, from its plan to its last checkpoint."""
+"""The loop, its parts, and what happens between its iterations."""

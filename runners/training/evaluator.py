@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from agents.base import Agent
 from agents.config import Config
@@ -11,15 +11,11 @@ from envs.env import Env
 from envs.game import Game
 from runners.config.experiment import Experiment
 from runners.config.resolve import level_game
-from runners.evaluation.play import MOST_ENVS, Player, Scores, play
+from runners.evaluation.play import MOST_ENVS, Player, Scores, level_name, play
 from runners.storage.policies import Card, save_policy
 from runners.training.assembly import build_env
 
 MAIN_LEVEL = ""
-
-
-def level_name(level: dict[str, Any]) -> str:
-    return ", ".join(f"{field}={value}" for field, value in level.items())
 
 
 class Evaluation(NamedTuple):

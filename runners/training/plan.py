@@ -1,12 +1,12 @@
 """What a run will need and do, worked out before it starts."""
 
-import shutil
+import math
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import zstandard
 
+from agents.base import Agent
 from agents.config import Config
 from agents.memory.replay import Replay
 from agents.memory.rollout import Rollout
@@ -19,7 +19,7 @@ from envs.settings import InputError
 from runners.config.experiment import Experiment
 from runners.config.request import Request
 from runners.config.resolve import schedule_steps
-from runners.machine import available_memory_bytes, show_bytes
+from runners.hardware import available_memory_bytes, free_disk_bytes, show_bytes
 from runners.storage.checkpoints import COMPRESSION_LEVEL
 from runners.training.assembly import Survey
 from runners.training.loop import Loop
@@ -72,13 +72,18 @@ def replay_disk_bytes(config: Config) -> int:
     return experience_bytes(config) * min(experiment.steps, replay.capacity + overlap) // replay.capacity
 
 
+def weights_disk_bytes(agent: Agent) -> int:
+    """In all of a run's checkpoints and policies."""
+    state = sum(math.prod(variable.shape) for group in agent.variables.values() for variable in group)
+    checkpoints = agent.config[Experiment].checkpoints_kept + 1  # one more while it is being written
+    return 4 * (checkpoints * state + _POLICY_FILES * agent.network.count_params())
+
+
 def disk_bytes(loop: Loop, survey: Survey) -> int:
     agent, frames = loop.agent, survey.held_out.array.tobytes()
     # Stacks repeat their frames as replay does not, and skilled play varies more than random play.
     ratio = min(1, 2 * len(zstandard.compress(frames, COMPRESSION_LEVEL)) / len(frames))
-    state = 4 * sum(int(np.prod(variable.shape)) for group in agent.variables.values() for variable in group)
-    checkpoints = (agent.config[Experiment].checkpoints_kept + 1) * state
-    return int(ratio * replay_disk_bytes(agent.config) + checkpoints + 4 * _POLICY_FILES * agent.network.count_params())
+    return int(ratio * replay_disk_bytes(agent.config)) + weights_disk_bytes(agent)
 
 
 def plan_lines(request: Request, loop: Loop, survey: Survey, record: dict[str, Any]) -> Iterator[str]:
@@ -116,6 +121,5 @@ def notices(request: Request, loop: Loop, survey: Survey) -> Iterator[str]:
     rate, span = config[Optimizer].learning_rate, schedule_steps(config)
     if rate.levels[-1] == 0 and rate.steps(span)[-1] < experiment.steps:
         yield f"Optimizer.learning_rate is 0 from step {int(rate.steps(span)[-1]):,} on, short of {budget}."
-    free = shutil.disk_usage(next(p for p in (request.run_dir, *request.run_dir.absolute().parents) if p.exists())).free
-    if free < disk_bytes(loop, survey):
+    if (free := free_disk_bytes(request.run_dir)) < disk_bytes(loop, survey):
         yield f"Only {show_bytes(free)} of disk is free, which may not be enough."

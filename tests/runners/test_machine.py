@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from runners import machine
+from runners import hardware, machine
 
 VERSION_2 = {"own": "0::/job/task", "job/memory.max": "5000", "job/memory.stat": "anon 1000\nfile 3000"}
 VERSION_2 |= {"job/task/memory.max": "max", "job/task/cpu.max": "max 100000", "job/cpu.max": "250000 100000"}
@@ -19,8 +19,8 @@ def test_cgroup_limits_and_affinity_are_respected(files, tmp_path, monkeypatch):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(machine, "CGROUPS", tmp_path)
-    monkeypatch.setattr(machine, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(hardware, "CGROUPS", tmp_path)
+    monkeypatch.setattr(hardware, "OWN_CGROUPS", tmp_path / "own")
     assert machine.available_memory_bytes() == 4000
     for affinity, cores in ((64, 3), (2, 2)):
         monkeypatch.setattr(os, "sched_getaffinity", lambda _, count=affinity: range(count), raising=False)

@@ -14,8 +14,8 @@ from runners import cluster
 from runners.apex import assembly
 from runners.apex.roles import Actor, weights_of
 from runners.apex.worker import Briefing
+from runners.launching.checks import probe_config
 from runners.training.assembly import build_agent, build_memory
-from runners.training.checks import probe_config
 
 BRIEFING = Briefing("", {}, "", 1, None, None)
 ENVS, CHUNK = 3, 7

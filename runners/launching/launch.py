@@ -15,15 +15,15 @@ from runners.config.experiment import Experiment
 from runners.config.render import config_text
 from runners.config.request import Request
 from runners.config.user_code import SAVED_FOLDER
+from runners.launching.continuation import continued, frozen
+from runners.launching.record import exactness_changes, new_record
 from runners.storage.atomic import write_bytes
 from runners.storage.checkpoints import Checkpoints
 from runners.storage.folder import RunFolder
 from runners.training.assembly import Survey, assemble
-from runners.training.continuation import continued, frozen
 from runners.training.evaluator import Evaluator
 from runners.training.loop import Loop
 from runners.training.plan import check_memory, notices, plan_lines
-from runners.training.record import exactness_changes, new_record
 from runners.training.run import Run
 from runners.training.signals import stop_on_signals
 

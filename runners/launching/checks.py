@@ -15,10 +15,10 @@ from runners.config.gin_files import Binding
 from runners.config.request import Request
 from runners.config.resolve import resolve
 from runners.evaluation.play import Player, play
+from runners.launching.launch import Options, launch
 from runners.storage.checkpoints import Checkpoints
 from runners.storage.policies import Card
 from runners.training.assembly import assemble, build_env
-from runners.training.launch import Options, launch
 from runners.training.loop import Loop
 from runners.training.tally import Diverged, Tally
 

@@ -2,40 +2,18 @@
 
 import argparse
 import os
-import shlex
-import subprocess
 import sys
 from pathlib import Path
 
-from envs.settings import InputError
-from runners import shipped
+from runners.arguments import shell_command
 from runners.cluster import WorkerFailed
-from runners.config.command_line import overrides
 from runners.config.gin_files import read_gin_files
 from runners.config.render import catalogue
-from runners.config.request import Request, make_request
-from runners.storage.folder import RunFolder
-from runners.training.checks import check_command
-from runners.training.launch import Options, Result, launch
+from runners.launching.checks import check_command
+from runners.launching.launch import Options, Result, launch
+from runners.requests import request_from
+from runners.storage.atomic import WriteFailed
 from runners.training.tally import Diverged
-
-
-def shell_command(*words: object) -> str:
-    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([str(word) for word in words])
-
-
-def request_from(arguments: argparse.Namespace) -> Request:
-    run_dir = Path(arguments.run_dir).expanduser() if arguments.run_dir else None
-    if arguments.gin_file:
-        files = read_gin_files(arguments.gin_file)
-    elif run_dir and (record := RunFolder(run_dir).read_record()):
-        files = read_gin_files([RunFolder(run_dir).config])
-        files.names = [record["name"]]
-    elif arguments.agent:  # its paper's settings; a misspelt name is refused with the bindings
-        files = read_gin_files([arguments.agent] if arguments.agent in shipped.CONFIGS else [])
-    else:
-        raise InputError("Say what to train, as in --gin_file=gin/pong_ddqn.gin. --list shows the shipped configs.")
-    return make_request(files, overrides(arguments), run_dir)
 
 
 def train_command(arguments: argparse.Namespace, threads: int) -> int:
@@ -53,9 +31,7 @@ def train_command(arguments: argparse.Namespace, threads: int) -> int:
     except (Diverged, WorkerFailed) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
-    except BrokenPipeError:
-        raise
-    except OSError as error:
+    except WriteFailed as error:
         print(
             f"Error: writing to {request.run_dir} failed: {error}. The last checkpoint is whole. "
             "Mend the cause, then run the same command to continue.",

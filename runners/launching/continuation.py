@@ -5,6 +5,7 @@ from typing import Any
 
 from agents.config import Config
 from agents.parts.updates import Optimizer
+from envs.game import Game
 from envs.settings import InputError
 from runners.config.experiment import Experiment
 from runners.config.gin_files import read_gin_files
@@ -13,6 +14,17 @@ from runners.config.resolve import resolve, schedule_steps, with_schedule_steps
 from runners.storage.folder import RunFolder
 
 _NEW_RUN = "To start a new run, give another --run_dir, or add --fresh, which moves this one aside."
+
+
+def is_past_budget(config: Config, step: int) -> bool:
+    """A run ends at the first multiple of its envs that reaches its budget. Only a larger one takes it further."""
+    return step >= config[Experiment].steps + config[Game].num_envs
+
+
+def is_done(config: Config, record: dict[str, Any]) -> bool:
+    """Whether a launch with `config` has nothing to add to the run that `record` describes."""
+    has_ended = config[Experiment].is_finished(record["step"], record["episodes"], record["recent_score"])
+    return (has_ended and record["status"] == "finished") or is_past_budget(config, record["step"])
 
 
 def frozen(request: Request, default_steps: int) -> Request:
