@@ -25,8 +25,6 @@ def prepare(name: str, threads: int, gpu: int | None = None, keep_users: bool = 
     # XLA sizes its pool by NPROC.
     counts = dict.fromkeys((_THREADS, "OMP_NUM_THREADS", "NPROC"), threads)
     counts["TF_NUM_INTEROP_THREADS"] = min(threads, 2)
-        "TF_NUM_INTEROP_THREADS": min(threads, 2)
-    }
     for variable, count in counts.items():
         if not (keep_users and variable in os.environ):
             os.environ[variable] = str(count)
