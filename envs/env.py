@@ -2,11 +2,15 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
+from envs.errors import EnvError
 from envs.protocol import Episode, Observation, Outcome, Simulator, Spec, State, Transition, random_actions
+from envs.settings import InputError
 
 FrameFilter = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
@@ -21,6 +25,14 @@ class Rules:
     random_start_steps: int = 0
     fire_action: int | None = None
     frame_filter: FrameFilter | None = None
+
+
+class Mismatch(NamedTuple):
+    """Games that a restore could not bring back, and that were replaced by new ones."""
+
+    reason: str
+    cut: np.ndarray  # [env], True where such a game had taken a step
+    observation: Observation  # of every env, as it was saved
 
 
 class Env:
@@ -43,6 +55,7 @@ class Env:
         self._seeds = [0] * num_envs
         self._actions: list[list[int | list[float]]] = [[] for _ in range(num_envs)]
         self._restarts: list[list[int]] = [[] for _ in range(num_envs)]
+        self._checksums = [0] * num_envs  # of each game's raw frames and rewards so far
 
     def reset(self, *seed: int) -> None:
         """Starts new games. `seed` is hashed, so that neighbouring seeds share none."""
@@ -76,6 +89,7 @@ class Env:
             on_step()
         for log, action in zip(self._actions, actions.tolist(), strict=True):
             log.append(action)
+        self._note(range(self.num_envs), outcome)
         self.scores += outcome.rewards
         self._lengths += 1
         capped = outcome.truncated | (self._lengths >= self.rules.max_episode_steps)
@@ -118,34 +132,71 @@ class Env:
             "random": self._random.bit_generator.state,
             "seeds": self._seeds,
             "restarts": self._restarts,
+            "checksums": list(self._checksums),
             "actions": [np.array(log, dtype) for log in self._actions],
         }
 
-    def restore(self, state: State) -> None:
-        """Plays each env's log again. The emulator cannot step one env alone, so the logs are aligned at their ends."""
+    def restore(self, state: State) -> Mismatch | None:
+        """Plays each env's log again, and starts a new game in each env that then differs from what was saved."""
         self._random.bit_generator.state = state["random"]
         self._seeds, self._restarts = list(state["seeds"]), [list(marks) for marks in state["restarts"]]
         self._actions = [log.tolist() for log in state["actions"]]
-        longest = max(map(len, self._actions))
-        starts = np.array([longest - len(log) for log in self._actions])
+        for name in self._ARRAYS:
+            setattr(self, name, None if state[name] is None else state[name].copy())
+        saved = self._publish()
+        try:
+            differs, frames = self._replay(state["actions"])
+        except (EnvError, InputError) as error:
+            differs, cause = np.ones(self.num_envs, bool), f"failed when played again ({str(error).rstrip('.')})"
+        else:
+            cause = "went otherwise when played again: the env has state or randomness that its seed does not decide"
+            if "checksums" in state:
+                differs |= np.not_equal(self._checksums, state["checksums"])
+            elif self.rules.frame_filter is None:  # older checkpoints hold only the stacks
+                differs |= (frames != self._stacks[:, -1]).reshape(self.num_envs, -1).any(axis=1)
+        if not differs.any():
+            return None
+        cut = differs & (self._lengths > 0)
+        self._restart(np.flatnonzero(differs), reseed=True)
+        return Mismatch(f"{differs.sum()} of {self.num_envs} games start anew, since they {cause}", cut, saved)
+
+    def _replay(self, logs: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Which games ended too early, and the last frames.
+
+        The emulator cannot step one env alone, so the logs are aligned at their ends.
+        """
+        longest = max(map(len, logs))
+        starts = np.array([longest - len(log) for log in logs])
         action_shape = (self.spec.num_actions,) if self.spec.continuous else ()
-        actions = np.zeros((longest, self.num_envs, *action_shape), state["actions"][0].dtype)
+        actions = np.zeros((longest, self.num_envs, *action_shape), logs[0].dtype)
         resets: dict[int, dict[int, int | None]] = collections.defaultdict(dict)
         resets[0] = dict.fromkeys(range(self.num_envs))  # the emulator wants a full reset before any partial one
         for env, start in enumerate(starts.tolist()):
-            actions[start:, env] = state["actions"][env].reshape(-1, *action_shape)
+            actions[start:, env] = logs[env].reshape(-1, *action_shape)
             resets[start][env] = self._seeds[env]
             for taken in self._restarts[env]:
                 resets[start + taken][env] = None
+        ended, frames = np.zeros(self.num_envs, bool), None
         for tick in range(longest + 1):
             if tick in resets:
-                self.simulator.reset(resets[tick])
+                outcome, envs = self.simulator.reset(resets[tick]), list(resets[tick])
+                frames = outcome.frames.copy() if frames is None else frames
+                ended[envs], frames[envs] = False, outcome.frames[envs]
+                self._note(envs, outcome, is_start=True)
             if tick < longest:
-                self.simulator.send(actions[tick], active=starts <= tick)
-                self.simulator.receive()
-        for name in self._ARRAYS:
-            setattr(self, name, None if state[name] is None else state[name].copy())
-        self._publish()
+                active = (starts <= tick) & ~ended
+                self.simulator.send(actions[tick], active)
+                outcome = self.simulator.receive()
+                ended |= active & (outcome.terminated | outcome.truncated)
+                frames = outcome.frames.copy()
+                self._note(np.flatnonzero(active).tolist(), outcome)
+        assert frames is not None
+        return ended, frames
+
+    def _note(self, envs: Iterable[int], outcome: Outcome, is_start: bool = False) -> None:
+        for env in envs:
+            before = 0 if is_start else zlib.crc32(outcome.rewards[env].tobytes(), self._checksums[env])
+            self._checksums[env] = zlib.crc32(outcome.frames[env].tobytes(), before)
 
     def _checked(self, actions: np.ndarray) -> np.ndarray:
         """A copy that the simulator can take: the native one hangs on an action out of range."""
@@ -169,6 +220,7 @@ class Env:
         self._begin(envs, self.simulator.reset(seeds))
 
     def _begin(self, envs: np.ndarray, outcome: Outcome) -> None:
+        self._note(envs.tolist(), outcome, is_start=True)
         self._stacks = self._stacks.copy()  # published observations never change
         self._stacks[envs] = 0
         self._stacks[envs, -1] = self._filtered(outcome.frames[envs])

@@ -51,10 +51,14 @@ class Resize(Filter):
     """Averages over areas, as the native emulator does."""
 
     def apply(self, frame: np.ndarray, frame_shape: tuple[int, int], random: np.random.Generator) -> np.ndarray:
-        if frame.shape[:2] == frame_shape:
-            return frame
-        rows, columns = (_area_weights(old, new) for old, new in zip(frame.shape, frame_shape, strict=False))
-        return _to_pixels((columns @ (rows @ frame.T.swapaxes(-1, -2)).swapaxes(-1, -2)).T)
+        return resized(frame, frame_shape)
+
+
+def resized(frame: np.ndarray, frame_shape: tuple[int, ...]) -> np.ndarray:
+    if frame.shape[:2] == frame_shape:
+        return frame
+    rows, columns = (_area_weights(old, new) for old, new in zip(frame.shape, frame_shape, strict=False))
+    return _to_pixels((columns @ (rows @ frame.T.swapaxes(-1, -2)).swapaxes(-1, -2)).T)
 
 
 @functools.cache

@@ -22,6 +22,9 @@ class Game(Settings):
     def spec(self) -> Spec:
         raise NotImplementedError
 
+    def check(self) -> None:
+        """Tries the game before a new run, and refuses one that breaks its interface."""
+
     def screen_shape(self) -> tuple[int, ...]:
         """The shape of the frames that filters get."""
         raise NotImplementedError

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from ale_py import ALEInterface, roms
 
 _ID = re.compile(r"(?:ale/)?(.+?)(-?ram)?(noframeskip|deterministic)?-v(0|4|5)", re.IGNORECASE)
+_EMULATOR_MODULE = re.compile(r"^\s*(ale[_-]py|shimmy|gymnasium|gym)[\w.]*:", re.IGNORECASE)  # as in ale_py:Pong-v4
 
 
 class GameName(NamedTuple):
@@ -36,6 +37,7 @@ def all_games() -> list[str]:
 
 def parse_game(name: str) -> GameName | None:
     """The ROM and protocol that `name` means, or None if it is no Atari game."""
+    name = _EMULATOR_MODULE.sub("", name)
     if rom := _roms().get(_squeeze(name).removeprefix("ale/")):
         return GameName(rom, {})
     match = _ID.fullmatch(name.strip())

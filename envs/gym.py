@@ -3,46 +3,80 @@
 import contextlib
 import functools
 import importlib
+import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
+import numpy as np
 from gymnasium import spaces
 
+from envs import contract
+from envs.actions import actions_for, has_parts
 from envs.env import Env, Rules
+from envs.errors import BrokenContract, EnvError, blamed_on
 from envs.filters import Filter, Pipeline
 from envs.game import MAX_ENVS, MAX_FRAME_SIDE, MAX_HISTORY, Game
 from envs.games import all_games
-from envs.gym_simulator import GymSimulator, is_picture
-from envs.protocol import Spec
+from envs.gym_simulator import GymSimulator
+from envs.observations import LAYOUTS, Reader
+from envs.protocol import Spec, random_actions
 from envs.settings import InputError, nearest, setting
+from envs.wrappers import Wrappers, wrap
 
 # Packages that register their ids only when they are imported, by the start of those ids.
-_PROVIDERS = {"SuperMarioBros": "gym_super_mario_bros", "MiniGrid-": "minigrid", "qcade/": "envs.probes"}
+_PROVIDERS = {
+    "SuperMarioBros": "gym_super_mario_bros",
+    "MiniGrid-": "minigrid",
+    "BabyAI-": "minigrid",
+    "MinAtar/": "minatar.gym",
+    "qcade/": "envs.probes",
+}
+_BAD_CALL = re.compile(r"__init__\(\) (got|missing|takes)|unexpected keyword|takes no arguments|must inherit")
+
+
+class _Sample(NamedTuple):
+    observations: spaces.Space
+    actions: spaces.Space
+    has_mask: bool
+    can_render: bool
 
 
 class Gym(Game):
     game: str = setting("CartPole-v1", "a Gymnasium id")
     kwargs: dict[str, Any] | None = setting(None, "arguments for gymnasium.make")
+    wrappers: Wrappers = setting((), "innermost first, such as ['my.Wrapper', ('my.Shaping', {'bonus': 0.1})]")
     num_envs: int = setting(8, "games played at once", low=1, high=MAX_ENVS)
+    layout: str = setting("auto", "which arrays are pictures", choices=LAYOUTS, when=lambda s: s.layout_matters)
     frame_shape: tuple[int, int] = setting(
         (84, 84),
-        "height and width that pictures are resized to",
+        "height and width that screens are resized to",
         low=1,
         high=MAX_FRAME_SIDE,
         when=lambda s: s.pictorial,
     )
-    grayscale: bool = setting(True, "turn colour pictures grey", when=lambda s: s.pictorial)
+    grayscale: bool = setting(True, "turn colour screens grey", when=lambda s: s.pictorial)
     frame_skip: int = setting(1, "times that each action repeats", low=1, high=60)
-    history: int | None = setting(None, "frames in an observation; 4 pictures or 1 vector", low=1, high=MAX_HISTORY)
+    history: int | None = setting(None, "frames in an observation; 4 of a screen, else 1", low=1, high=MAX_HISTORY)
+    joint_actions: bool | None = setting(
+        None,
+        "each combination of an action's parts is one choice; None: if the agent needs that",
+        when=lambda s: s.has_action_parts,
+    )
     max_episode_steps: int = setting(27_000, "cuts a game short if its own limit has not", low=1, high=10**9)
     clip_rewards: bool = setting(False, "the learner sees rewards clipped to [-1, 1]")
+    normalize_observations: bool = setting(False, "by their running mean and spread, inside the network")
+    normalize_rewards: bool = setting(False, "the learner sees rewards over the running spread of returns")
 
     def make(self, render: bool = False) -> gymnasium.Env:
+        with blamed_on(self.game):
+            return wrap(self._unwrapped(render), self.wrappers)
+
+    def _unwrapped(self, render: bool) -> gymnasium.Env:
         try:
             for prefix, module in _PROVIDERS.items():
-                if self.game.startswith(prefix):
-                    importlib.import_module(module)
+                if self.game.startswith(prefix) and self.game not in gymnasium.registry:
+                    getattr(importlib.import_module(module), "register_envs", lambda: None)()
             if self.game not in gymnasium.registry and ":" not in self.game:  # "module:id" registers on import
                 known = [*all_games(), *(name for name in gymnasium.registry if not name.startswith("ALE/"))]
                 raise InputError(
@@ -51,58 +85,107 @@ class Gym(Game):
             options: dict[str, Any] = {"render_mode": "rgb_array"} if render else {}
             return gymnasium.make(self.game, disable_env_checker=True, **(self.kwargs or {}) | options)
         except (gymnasium.error.Error, ImportError, TypeError) as error:
+            if "pygame" in str(error) or (isinstance(error, TypeError) and not _BAD_CALL.search(str(error))):
+                raise
             raise InputError(f"Gym.game = {self.game!r} with Gym.kwargs = {self.kwargs} fails: {error}") from None
 
     @functools.cached_property
-    def _sample(self) -> tuple[spaces.Space, spaces.Space, bool, bool]:
-        """The two spaces, whether actions are masked, and whether the env can draw itself."""
-        with contextlib.closing(self.make()) as env:
-            _, info = env.reset(seed=0)
-            masked = "action_mask" in info and isinstance(env.action_space, spaces.Discrete)
-            return env.observation_space, env.action_space, masked, "rgb_array" in env.metadata.get("render_modes", ())
+    def _sample(self) -> _Sample:
+        with blamed_on(self.game), contextlib.closing(self.make()) as env:
+            for name in ("observation_space", "action_space"):
+                if not isinstance(space := getattr(env, name, None), spaces.Space):
+                    raise BrokenContract(f"{name} must be one of gymnasium.spaces, and is {space!r}")
+            contract.watch(env)
+            _, info = contract.from_reset(env.reset(seed=0))
+            can_render = "rgb_array" in env.metadata.get("render_modes", ())
+            return _Sample(env.observation_space, env.action_space, "action_mask" in info, can_render)
+
+    @functools.cached_property
+    def _reader(self) -> Reader:
+        return self._reader_for(self.layout)
+
+    def _reader_for(self, layout: str) -> Reader:
+        return Reader(self._sample.observations, layout, self.grayscale, self.frame_shape)
 
     @property
     def pictorial(self) -> bool:
-        return is_picture(self._sample[0])
+        return any(part.is_screen for part in self._reader.parts)
+
+    @property
+    def layout_matters(self) -> bool:
+        if self.layout in ("auto", "byte_screens"):
+            return self._reader_for("auto").parts != self._reader_for("byte_screens").parts
+        return any(len(part.space.shape) > 1 for part in self._reader.parts)
+
+    @property
+    def has_action_parts(self) -> bool:
+        return has_parts(self._sample.actions)
 
     def screen_shape(self) -> tuple[int, ...]:
-        shape = self._sample[0].shape or ()
-        return shape if shape[2:] == (3,) and not self.grayscale else shape[:2]
+        return self._reader.shape
 
     def spec(self) -> Spec:
-        observations, actions, masked, _ = self._sample
-        if self.pictorial:
-            shape, dtype = (*self.frame_shape, *self.screen_shape()[2:]), "uint8"
-        elif isinstance(observations, spaces.Discrete):
-            shape, dtype = (int(observations.n),), "float32"
-        elif isinstance(observations, (spaces.Box, spaces.MultiBinary)):
-            shape, dtype = observations.shape or (1,), "float32"
-        else:
-            raise self._unsupported("observation", observations, "Box, Discrete or MultiBinary")
-        common = (shape, dtype, self.history or (4 if self.pictorial else 1), self.pictorial)
-        if isinstance(actions, spaces.Discrete):
-            return Spec(*common, tuple(str(actions.start + index) for index in range(actions.n)), masked=masked)
-        if isinstance(actions, spaces.Box) and actions.is_bounded():
-            low, high = tuple(actions.low.ravel().tolist()), tuple(actions.high.ravel().tolist())
-            return Spec(*common, tuple(f"action {index}" for index in range(len(low))), low, high)
-        raise self._unsupported("action", actions, "Discrete or a bounded Box")
+        reader, actions = self._reader, actions_for(self._sample.actions, bool(self.joint_actions))
+        return Spec(
+            (*self.frame_shape, *reader.shape[2:]) if reader.is_screen else reader.shape,
+            reader.dtype,
+            self.history or (4 if reader.is_screen else 1),
+            reader.is_screen,
+            actions.names,
+            actions.low,
+            actions.high,
+            masked=self._sample.has_mask and actions.can_be_masked,
+            picture=reader.picture,
+            action_parts=actions.parts,
+            normalized=self.normalize_observations,
+        )
 
-    def _unsupported(self, role: str, space: spaces.Space, supported: str) -> InputError:
-        return InputError(f"Gym.game = {self.game!r} has the {role} space {space}. Qcade supports {supported}.")
+    def check(self) -> None:
+        env, random = self.make(), np.random.default_rng(0)
+        contract.watch(env)
+        with contextlib.closing(self._assemble([env], ())) as played:
+            played.reset(0)
+            played.step(random_actions(played.spec, played.observation, random))
+        if not self._sample.can_render or type(env.unwrapped).__module__.startswith("gymnasium."):
+            return
+        picture = None
+        # Training needs no pictures, so an env may fail to draw here, as on a node with no display.
+        with contextlib.suppress(EnvError, InputError), blamed_on(self.game), self.make(render=True) as env:
+            env.reset(seed=0)
+            picture = env.render()
+        if picture is not None:
+            with blamed_on(self.game):
+                contract.check_render(picture)
 
     def build(self, num_envs: int, filters: Sequence[Filter] = (), threads: int = 1, film: bool = False) -> Env:
+        envs = [self.make(render=film and index == 0 and self._sample.can_render) for index in range(num_envs)]
+        return self._assemble(envs, filters)
+
+    def _assemble(self, envs: list[gymnasium.Env], filters: Sequence[Filter]) -> Env:
         spec = self.spec()
-        envs = [self.make(render=film and index == 0 and self._sample[3]) for index in range(num_envs)]
-        frame_shape = self.screen_shape() if spec.is_image else spec.frame_shape
         rules = Rules(
             max_episode_steps=self.max_episode_steps,
             clip_rewards=self.clip_rewards,
             frame_filter=Pipeline(filters, self.frame_shape) if spec.is_image else None,
         )
-        return Env(GymSimulator(envs, spec, frame_shape, self.frame_skip), spec, rules, num_envs)
+        simulator = GymSimulator(envs, spec, self._reader.shape, self.frame_skip, self._reader)
+        return Env(simulator, spec, rules, len(envs))
 
     def describe(self) -> str:
-        spec = self.spec()
-        kind = "continuous" if spec.continuous else "masked" if spec.masked else "discrete"
+        spec, space = self.spec(), self._sample.actions
+        actions = f"{spec.num_actions} {'masked' if spec.masked else spec.action_kind} actions"
+        if spec.action_parts:
+            actions = f"{'masked ' * spec.masked}actions in parts of {', '.join(map(str, spec.action_parts))} choices"
+        elif has_parts(space):
+            actions += ", rounded to whole numbers" if spec.continuous else f", the combinations of {space}"
         shape = "x".join(map(str, spec.observation_shape))
-        return f"{self.game}{self.kwargs or ''}: observations of {shape}, {spec.num_actions} {kind} actions"
+        facts = [
+            f"observations of {shape} (from {self._reader.describe()})",
+            self.pictorial and f"{'grey' if self.grayscale else 'colour'} screens",
+            spec.history > 1 and f"{spec.history} frames stacked",
+            actions,
+            self.normalize_observations and "normalised observations",
+            self.normalize_rewards and "normalised rewards",
+            self.wrappers and f"wrapped in {', '.join(w if isinstance(w, str) else w[0] for w in self.wrappers)}",
+        ]
+        return f"{self.game}{self.kwargs or ''}: {', '.join(str(fact) for fact in facts if fact)}"

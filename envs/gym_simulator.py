@@ -7,73 +7,82 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from envs import contract
+from envs.actions import actions_for
+from envs.errors import blamed_on
+from envs.observations import Reader
 from envs.protocol import Outcome, Spec
-
-_LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
-_SMALLEST_PICTURE_SIDE = 32  # anything smaller is a board, which resizing would ruin
 
 
 def is_picture(space: spaces.Space) -> bool:
-    if not isinstance(space, spaces.Box) or space.dtype != np.uint8 or len(space.shape) < 2:
-        return False
-    return space.shape[2:] in ((), (1,), (3,)) and min(space.shape[:2]) >= _SMALLEST_PICTURE_SIDE
+    """Whether Gym makes it grey, resizes it and stacks it."""
+    return isinstance(space, spaces.Box) and Reader(space).is_screen
 
 
 class GymSimulator:
     reseed_after_steps = 0  # seeding is cheap, so every game gets a seed
 
-    def __init__(self, envs: list[gymnasium.Env], spec: Spec, frame_shape: tuple[int, ...], frame_skip: int) -> None:
-        self._envs, self._spec, self._frame_skip = envs, spec, frame_skip
-        self.pictures_per_second = envs[0].metadata.get("render_fps", 30) / frame_skip
-        self._observation_space, self._action_space = envs[0].observation_space, envs[0].action_space
+    def __init__(
+        self,
+        envs: list[gymnasium.Env],
+        spec: Spec,
+        frame_shape: tuple[int, ...],
+        frame_skip: int,
+        reader: Reader | None = None,
+    ) -> None:
+        first = envs[0]
+        self._envs, self._frame_skip, self._name = envs, frame_skip, str(getattr(first.unwrapped.spec, "id", first))
+        self._reader = reader or Reader(first.observation_space, grayscale=len(frame_shape) == 2)
+        self._actions = actions_for(first.action_space, joint=not spec.continuous)
+        self.pictures_per_second = (first.metadata.get("render_fps") or 30) / frame_skip
         self._frames = np.zeros((len(envs), *frame_shape), spec.dtype)
         self._mask = np.ones((len(envs), spec.num_actions), bool) if spec.masked else None
         self._sent: dict[int, Any] = {}
 
     def reset(self, seeds: dict[int, int | None]) -> Outcome:
-        for env, seed in seeds.items():
-            self._see(env, *self._envs[env].reset(seed=seed))
+        with blamed_on(self._name):
+            for env, seed in seeds.items():
+                self._see(env, *contract.from_reset(self._envs[env].reset(seed=seed)))
         return self._outcome(np.zeros(len(self._envs)), *np.zeros((2, len(self._envs)), bool))
 
     def send(self, actions: np.ndarray, active: np.ndarray | None = None) -> None:
-        space = self._action_space
-        if isinstance(space, spaces.Discrete):
-            native = (actions + space.start).tolist()
-        else:
-            native = actions.reshape(len(actions), *(space.shape or ())).astype(space.dtype)
-        self._sent = {env: action for env, action in enumerate(native) if active is None or active[env]}
+        self._sent = {
+            env: self._actions(action, None if self._mask is None else self._mask[env])
+            for env, action in enumerate(actions)
+            if active is None or active[env]
+        }
 
     def receive(self) -> Outcome:
         rewards = np.zeros(len(self._envs))
         terminated, truncated = np.zeros((2, len(self._envs)), bool)
-        for env, action in self._sent.items():
-            for _ in range(self._frame_skip):
-                observation, reward, terminated[env], truncated[env], info = self._envs[env].step(action)
-                rewards[env] += float(reward)
-                if terminated[env] or truncated[env]:
-                    break
-            self._see(env, observation, info)
+        sent, self._sent = self._sent, {}
+        with blamed_on(self._name):
+            for env, action in sent.items():
+                for _ in range(self._frame_skip):
+                    result = contract.from_step(self._envs[env].step(action))
+                    observation, reward, terminated[env], truncated[env], info = result
+                    rewards[env] += reward
+                    if terminated[env] or truncated[env]:
+                        break
+                self._see(env, observation, info)
         return self._outcome(rewards, terminated, truncated)
 
     def pictures(self) -> Sequence[np.ndarray]:
-        if self._envs[0].render_mode == "rgb_array":
-            return [np.asarray(self._envs[0].render())]
-        return [np.zeros((210, 160, 3), np.uint8)]  # the panel beside it still shows the observation
+        if self._envs[0].render_mode != "rgb_array":
+            return [np.zeros((210, 160, 3), np.uint8)]  # the panel beside it still shows the observation
+        with blamed_on(self._name):
+            return [contract.from_render(self._envs[0].render())]
 
     def close(self) -> None:
-        for env in self._envs:
-            env.close()
+        with blamed_on(self._name):
+            for env in self._envs:
+                env.close()
 
     def _see(self, env: int, observation: Any, info: dict[str, Any]) -> None:
-        frame = self._frames[env]
-        if isinstance(self._observation_space, spaces.Discrete):
-            observation = spaces.flatten(self._observation_space, observation)
-        elif self._spec.is_image and np.size(observation) == 3 * frame.size:
-            observation = np.rint(observation @ _LUMINANCE)
-        frame[...] = np.reshape(observation, frame.shape)
+        self._frames[env] = self._reader(observation)
         if self._mask is not None:
-            allowed = np.asarray(info.get("action_mask", True), bool)
-            self._mask[env] = allowed if allowed.any() else True  # a finished game allows nothing; maxima need one
+            mask = info.get("action_mask")
+            self._mask[env] = True if mask is None else self._actions.allowed(mask)
 
     def _outcome(self, rewards: np.ndarray, terminated: np.ndarray, truncated: np.ndarray) -> Outcome:
         mask = None if self._mask is None else self._mask.copy()

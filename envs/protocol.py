@@ -1,6 +1,7 @@
 """What envs, memories and agents hand to each other."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -11,17 +12,55 @@ State = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
+class Picture:
+    """The part of a frame that convolutions read, where it is no plain screen. Any numbers follow it."""
+
+    shape: tuple[int, ...]  # as the frame holds it; of four axes, the first is a stack
+    channels_first: bool = False
+    top: float = 1.0  # the network divides by it
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        """The axes of `shape`: height, width, then those that count as channels."""
+        height = 0 if len(self.shape) == 2 else len(self.shape) - 3 + self.channels_first
+        return (height, height + 1, *(axis for axis in range(len(self.shape)) if axis not in (height, height + 1)))
+
+    @property
+    def sides(self) -> tuple[int, int, int]:
+        """Height, width and channels."""
+        height, width = (self.shape[axis] for axis in self.axes[:2])
+        return height, width, self.size // (height * width)
+
+    def channels_last(self, frame: np.ndarray) -> np.ndarray:
+        return frame.ravel()[: self.size].reshape(self.shape).transpose(self.axes).reshape(self.sides)
+
+    def drawn(self, frame: np.ndarray) -> np.ndarray:
+        """RGB bytes for people to look at, with a hue for each channel."""
+        planes = self.channels_last(frame).astype(np.float32)
+        hues = np.arange(self.sides[2])[:, None] / self.sides[2] - np.arange(3) / 3
+        colours = (planes - planes.min()) @ (1 + np.cos(2 * np.pi * hues) * (self.sides[2] > 1))
+        return (255 * colours / max(colours.max(), 1e-9)).astype(np.uint8)
+
+
+@dataclasses.dataclass(frozen=True)
 class Spec:
     """The shapes of one env's observations and actions."""
 
     frame_shape: tuple[int, ...]
     dtype: str
     history: int
-    is_image: bool
+    is_image: bool  # a screen: grey or RGB bytes
     action_names: tuple[str, ...]
     action_low: tuple[float, ...] | None = None  # None for discrete actions
     action_high: tuple[float, ...] | None = None
     masked: bool = False
+    picture: Picture | None = None
+    action_parts: tuple[int, ...] = ()  # choices in each part of a multi-discrete action, which is a vector of them all
+    normalized: bool = False  # the network standardises observations by running statistics
 
     @property
     def observation_shape(self) -> tuple[int, ...]:
@@ -36,6 +75,10 @@ class Spec:
     @property
     def continuous(self) -> bool:
         return self.action_low is not None
+
+    @property
+    def action_kind(self) -> str:
+        return "multi-discrete" if self.action_parts else "continuous" if self.continuous else "discrete"
 
     @property
     def frame_bytes(self) -> int:

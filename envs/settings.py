@@ -2,9 +2,11 @@
 
 import dataclasses
 import difflib
+import functools
 import math
 import numbers
 import os
+import re
 import types
 import typing
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -20,8 +22,16 @@ class InputError(Exception):
 def nearest(name: str, choices: Iterable[str]) -> str:
     """A sentence that suggests the choice closest to `name`, or nothing."""
     by_lower_case = {choice.lower(): choice for choice in choices}
-    matches = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5)
+    matches = difflib.get_close_matches(name[:200].lower(), by_lower_case, n=1, cutoff=0.5)
     return f" Did you mean {by_lower_case[matches[0]]}?" if matches else ""
+
+
+def number_hint(text: str) -> str:
+    """A sentence on how to write the number in `text`, if it has a comma or a space in it, or nothing."""
+    if found := re.search(r"(?<![\w.])[1-9]\d{0,2}([,\s]\d{3})+(?![\d.])", text[:200]):
+        return f" Write {found[0]} as {re.sub(r'[^0-9]', '_', found[0])}."
+    found = re.fullmatch(r"\s*(-?\d+),(\d+(e-?\d+)?)\s*", text[:200])
+    return f" Write {found[0].strip()} as {found[1]}.{found[2]}, or a list in brackets." if found else ""
 
 
 def choose(what: str, name: str, choices: Collection[str]) -> str:
@@ -80,11 +90,12 @@ class Settings:
     @classmethod
     def clean(cls, name: str, value: Any) -> Any:
         """`value` as field `name` stores it, or an InputError that names the binding."""
-        binding, rule, kind = f"{cls.__name__}.{name}", cls.rules()[name], typing.get_type_hints(cls)[name]
+        binding, rule, kind = f"{cls.__name__}.{name}", cls.rules()[name], _kinds(cls)[name]
         try:
             cleaned = _convert(value, kind)
         except TypeError:
-            raise InputError(f"{binding} = {value!r}: expected {_describe(kind)}.") from None
+            hint = number_hint(value) if isinstance(value, str) else ""
+            raise InputError(f"{binding} = {value!r:.200}: expected {_describe(kind)}.{hint}") from None
         except ValueError as error:
             raise InputError(f"{binding} = {value!r}: {error}.") from None
         if rule.choices is not None and isinstance(cleaned, str):
@@ -99,6 +110,9 @@ class Settings:
         """The fields as plain values that gin and JSON can hold, and that the constructor takes back."""
         values = {name: getattr(self, name) for name in self.rules()}
         return {name: value.literal if hasattr(value, "literal") else value for name, value in values.items()}
+
+
+_kinds = functools.cache(typing.get_type_hints)
 
 
 def _convert(value: Any, kind: Any) -> Any:
@@ -135,6 +149,8 @@ def _describe(kind: Any) -> str:
     if origin in (types.UnionType, typing.Union):
         return ", or ".join(map(_describe, arguments))
     if origin is tuple:
+        if len(set(arguments) - {...}) > 1:
+            return f"a pair of {' and '.join(map(_describe, arguments))}"
         length = "" if arguments[-1] is ... else f" of {len(arguments)}"
         return f"a list{length} in which each item is {_describe(arguments[0])}"
     if origin is dict:

@@ -1,5 +1,7 @@
 """REINFORCE (Williams 1992) with a learned value baseline and an entropy bonus, on rollouts."""
 
+from typing import Any
+
 import keras
 import numpy as np
 from keras import ops
@@ -8,7 +10,7 @@ from agents.base import Agent, Blueprint
 from agents.experience import Decision, Lesson, Loss, Tensor
 from agents.memory.rollout import Block, Rollout, shuffled_epochs
 from agents.networks.builder import Builder
-from agents.parts.distributions import Categorical, Gaussian, to_action_range
+from agents.parts.distributions import Categorical, Gaussian, MultiCategorical, to_action_range
 from agents.parts.returns import lambda_returns
 from envs.protocol import Observation
 from envs.settings import Settings, setting
@@ -25,13 +27,15 @@ class PolicyGradient(Settings):
 class PolicyGradientAgent(Agent):
     uses = (*Agent.uses, PolicyGradient)
     ignores = ("Network.dueling", "Network.shared_bias", "Network.noisy", "Network.noisy_std")
-    action_spaces = ("discrete", "continuous")
+    action_spaces = ("discrete", "multi-discrete", "continuous")
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
         self.settings = self.config[PolicyGradient]
         self.discount = self.settings.discount
-        self.distribution = Gaussian if self.spec.continuous else Categorical
+        self.distribution: Any = Gaussian if self.spec.continuous else Categorical
+        if self.spec.action_parts:
+            self.distribution = MultiCategorical(self.spec.action_parts)
         self.output_kind = "actions" if self.spec.continuous else "logits"
         self.forward = self.compile_forward(self._forward)
         self.update = self.compile_update(self.loss, self.network.trainable_variables)
@@ -41,19 +45,21 @@ class PolicyGradientAgent(Agent):
         hidden = builder.hidden(features)
         parameters = builder.per_action(hidden, 1, "policy", gain=0.01)  # starts out nearly uniform
         value = builder.output(builder.value_features(features, hidden), 1, "state_value")[:, 0]
-        if self.spec.continuous:
+        if self.spec.action_kind == "continuous":
             log_std = builder.constant(parameters[:, 0], self.spec.num_actions, "log_std")
             parameters = ops.concatenate([parameters, ops.expand_dims(log_std, -1)], axis=-1)
         return keras.Model(inputs, [parameters, value])
 
     def policy_outputs(self, outputs: list[Tensor]) -> Tensor:
         first = outputs[0][..., 0]
+        if self.spec.action_parts:
+            return self.distribution.probabilities(first)
         return to_action_range(ops.clip(first, -1, 1), self.spec) if self.spec.continuous else first
 
     def act(self, observation: Observation, step: int) -> Decision:
         parameters, values, _ = self.forward(observation.array)
         draws, log_probabilities = self.distribution.sample(parameters, observation.mask, self.random)
-        actions = to_action_range(draws, self.spec) if self.spec.continuous else draws
+        actions = to_action_range(draws, self.spec) if self.spec.action_kind == "continuous" else draws
         return Decision(actions, {"draws": draws, "log_probabilities": log_probabilities, "values": values})
 
     def assess(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:

@@ -4,11 +4,12 @@ import dataclasses
 from typing import Any
 
 import keras
-import numpy as np
 from keras import layers, ops
 
 from agents import backend
 from agents.experience import Tensor
+from agents.networks.inputs import SCALING_LAYER as SCALING_LAYER
+from agents.networks.inputs import torso_inputs
 from agents.networks.noisy import NoisyDense
 from agents.networks.scaling import Scaling
 from agents.networks.stack_convolution import StackConvolution
@@ -17,7 +18,6 @@ from envs.protocol import Spec
 from envs.settings import InputError, Settings, setting
 
 HEAD = "head_"  # starts the name of every output layer
-SCALING_LAYER = "centre"
 
 
 class Network(Settings):
@@ -43,7 +43,10 @@ class Network(Settings):
     precision: str = setting("float32", "of hidden layers", choices=("float32", "mixed_bfloat16"))
 
     def torso_for(self, spec: Spec) -> str:
-        return "mlp" if TORSOS[self.torso].needs_images and not spec.is_image else self.torso
+        torso = TORSOS[self.torso]
+        if not torso.needs_images or spec.is_image:
+            return self.torso
+        return "mlp" if spec.picture is None else self.torso if torso.fits(min(spec.picture.sides[:2])) else "board"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,10 +66,12 @@ class Builder:
         """A new input, and the torso's features of it."""
         inputs = keras.Input(self.spec.observation_shape, dtype=self.spec.dtype, name="observations")
         torso = TORSOS[self.settings.torso_for(self.spec)]
-        x = inputs if torso.convolutions else self._scaled(inputs)
+        wants_picture = torso.needs_images or bool(torso.convolutions)
+        x, numbers = torso_inputs(inputs, self.spec, self.scaling, self.dtype, self.export, wants_picture)
         for number, convolution in enumerate(torso.convolutions, 1):
             x = self._convolve(x, number, *convolution)
-        return inputs, torso.build(x, self)
+        x = torso.build(x, self)
+        return inputs, x if numbers is None else layers.Concatenate(dtype=self.dtype)([x, numbers])
 
     def hidden(self, x: Tensor, name: str = "hidden") -> Tensor:
         units = self.settings.hidden_units

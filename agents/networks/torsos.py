@@ -26,6 +26,12 @@ class Torso:
     convolutions: tuple[tuple[int, int, int], ...] = ()  # (filters, size, stride) of each, before `build`
     needs_images: bool = False
 
+    def fits(self, side: int) -> bool:
+        """Whether the convolutions leave anything of a picture with this shorter side."""
+        for _, size, stride in self.convolutions:
+            side = (side - size) // stride + 1
+        return side > 0
+
 
 def impala(x: Tensor, builder: "Builder") -> Tensor:
     """The deep ResNet of Espeholt et al. 2018."""
@@ -48,6 +54,7 @@ TORSOS = {
     # With a last kernel of 3, the bottom and right 8 pixels would be out of sight, and Breakout's paddle with them.
     "small": Torso("a seventh of Nature's arithmetic", flat, (256,), ((16, 4, 4), (32, 3, 2), (32, 4, 2)), True),
     "data_efficient": Torso("van Hasselt et al. 2019", flat, (256,), ((32, 5, 5), (64, 5, 5)), True),
+    "board": Torso("Young and Tian 2019; stands in on small pictures", flat, (128,), ((16, 3, 1),), True),
     "impala": Torso("the IMPALA ResNet", impala, (256,), needs_images=True),
     "mlp": Torso("dense layers only; stands in for the others on vectors", flat, (128, 128)),
 }

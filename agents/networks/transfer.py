@@ -5,7 +5,8 @@ import math
 import keras
 import numpy as np
 
-from agents.networks.builder import HEAD, SCALING_LAYER, copy_weights, weighted_layers
+from agents.networks.builder import HEAD, copy_weights, weighted_layers
+from agents.networks.inputs import SCALING_LAYER, STATISTICS_LAYER
 from agents.networks.scaling import Scaling
 from envs.protocol import Spec
 from envs.settings import InputError, Settings, setting
@@ -45,11 +46,11 @@ def load_matching(source: keras.Model, model: keras.Model, settings: Transfer, n
             loaded.append(layer.name)
         else:
             fresh.append(layer.name)
-    if not loaded:
+    if not set(loaded) - {STATISTICS_LAYER}:
         raise InputError(
             f"Transfer.policy = {settings.policy!r} has no layer that fits this network: see Network.torso."
         )
-    frozen = [layer.name for layer in weighted_layers(model) if not layer.trainable]
+    frozen = [layer.name for layer in weighted_layers(model) if not layer.trainable and layer.name != STATISTICS_LAYER]
     if stuck := [name for name in frozen if name in fresh]:
         raise InputError(
             f"Transfer.frozen_layers = {settings.frozen_layers} would freeze {', '.join(stuck)} at random weights: "

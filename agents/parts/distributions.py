@@ -1,5 +1,6 @@
 """Action distributions for policy gradients. Parameters are `[batch, action, width]`."""
 
+import itertools
 import math
 
 import numpy as np
@@ -38,6 +39,31 @@ class Categorical:
     def log_probability_and_entropy(parameters: Tensor, mask: Tensor | None, draws: Tensor) -> tuple[Tensor, Tensor]:
         log_probabilities = ops.log_softmax(masked(parameters[..., 0], mask))
         return select(log_probabilities, draws), -ops.sum(ops.exp(log_probabilities) * log_probabilities, axis=-1)
+
+
+class MultiCategorical:
+    """A Categorical for each part of an action, side by side. A draw is one-hot in each part."""
+
+    def __init__(self, parts: tuple[int, ...]) -> None:
+        self._parts = list(itertools.starmap(slice, itertools.pairwise(itertools.accumulate(parts, initial=0))))
+
+    def sample(
+        self, parameters: np.ndarray, mask: np.ndarray | None, random: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        draws, total = np.zeros(parameters.shape[:2], np.float32), np.zeros(len(parameters), np.float32)
+        for part in self._parts:
+            choices, logs = Categorical.sample(parameters[:, part], None if mask is None else mask[:, part], random)
+            draws[np.arange(len(draws)), part.start + choices] = 1
+            total += logs
+        return draws, total
+
+    def log_probability_and_entropy(self, parameters: Tensor, mask: Tensor | None, draws: Tensor) -> tuple[Tensor, Tensor]:
+        logits = masked(parameters[..., 0], mask)
+        logs = ops.concatenate([ops.log_softmax(logits[:, part]) for part in self._parts], axis=-1)
+        return ops.sum(draws * logs, axis=-1), -ops.sum(ops.exp(logs) * logs, axis=-1)
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return ops.concatenate([ops.softmax(logits[:, part.start : part.stop]) for part in self._parts], axis=-1)
 
 
 class Gaussian:

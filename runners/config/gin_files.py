@@ -4,22 +4,23 @@ Nothing is registered with gin, so there is no global state, and a process can h
 """
 
 import dataclasses
-import io
-import re
-import tokenize
+import numbers
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gin.config_parser import BindingStatement, ConfigParser, ImportStatement, IncludeStatement, ParserDelegate
+from gin.config_parser import BindingStatement, ImportStatement, IncludeStatement
 
 from envs.settings import InputError, nearest
 from runners import shipped
+from runners.config.gin_text import Macro, parse
+from runners.config.other_names import binding_hint
 from runners.config.user_code import UserCode
 
 MAX_FILE_BYTES = 1_000_000
 MAX_FILES = 200
-_COMMENT_OR_STRING = re.compile(r"""#.*|(\w*)(['"])(.*?)\2""")
+MAX_TOTAL_BYTES = 2_000_000  # a file counts each time that it is included
+MAX_VALUES = 1_000_000  # with macros written out; text counts by its characters
 
 
 class Binding(NamedTuple):
@@ -37,18 +38,8 @@ class GinFiles:
     code: UserCode = dataclasses.field(default_factory=UserCode)
     names: list[str] = dataclasses.field(default_factory=list)
     notices: list[str] = dataclasses.field(default_factory=list)
-
-
-class _Macro(NamedTuple):
-    name: str
-
-
-class _Delegate(ParserDelegate):
-    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> Any:
-        raise ValueError(f"@{scoped_configurable_name}: Qcade takes plain values, such as names in quotes")
-
-    def macro(self, macro_name: str) -> _Macro:
-        return _Macro(macro_name)
+    recipes: list[str] = dataclasses.field(default_factory=list)  # shipped configs that the user named or included
+    paths: list[Path] = dataclasses.field(default_factory=list)  # of the user's own files
 
 
 def read_gin_files(names: Iterable[str | Path], run_imports: bool = True) -> GinFiles:
@@ -59,7 +50,8 @@ def read_gin_files(names: Iterable[str | Path], run_imports: bool = True) -> Gin
         reader.read(path, ())
     reader.files.bindings = [b._replace(value=reader.expand(b.value, b.origin)) for b in reader.files.bindings]
     for name, origin in reader.unused_macros.items():  # most likely a binding that lacks its part
-        raise InputError(f"{origin}: nothing uses %{name}. A binding names its part, as in Experiment.steps = 1e6.")
+        hint = binding_hint(name) or " A binding names its part, as in Experiment.steps = 1e6."
+        raise InputError(f"{origin}: nothing uses %{name}.{hint}")
     return reader.files
 
 
@@ -68,7 +60,7 @@ class _Reader:
         self.files, self._run_imports = GinFiles(), run_imports
         self._macros: dict[str, Any] = {}
         self.unused_macros: dict[str, str] = {}  # where each was defined
-        self._opened = 0
+        self._opened = self._bytes = self._values = 0
 
     def read(self, path: Path, including: tuple[Path, ...]) -> None:
         if any(path.samefile(earlier) for earlier in including):
@@ -76,7 +68,14 @@ class _Reader:
         self._opened += 1
         if self._opened > MAX_FILES or path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path}: a config may have {MAX_FILES} files, of {MAX_FILE_BYTES:,} bytes each, at most.")
-        inherited, statements = shipped.is_config(path), _statements(path)
+        self._bytes += path.stat().st_size
+        if self._bytes > MAX_TOTAL_BYTES:
+            raise InputError(f"{path}: a config's files may have {MAX_TOTAL_BYTES:,} bytes in all, at most.")
+        inherited, statements, imported = shipped.is_config(path), _statements(path), set()
+        if not inherited:
+            self.files.paths.append(path)
+        elif not (including and shipped.is_config(including[-1])):
+            self.files.recipes.append(path.stem)
         if not statements:  # most likely not saved yet
             self.files.notices.append(f"{path} is empty, or all comments, so it changes nothing.")
         for statement in statements:
@@ -85,7 +84,10 @@ class _Reader:
                 folders = [shipped.CONFIG_FOLDER] if inherited else [path.parent]
                 self.read(_find(statement.filename, folders, f"{origin}: include"), (*including, path))
             elif isinstance(statement, ImportStatement) and self._run_imports:
-                self.files.code.load(statement.partial_path() if statement.is_from else statement.module, path, origin)
+                module = statement.partial_path() if statement.is_from else statement.module
+                if module not in imported:
+                    imported.add(module)
+                    self.files.code.load(module, path, origin)
             elif isinstance(statement, BindingStatement):
                 name = "/".join(filter(None, (statement.scope, statement.selector)))
                 if statement.arg_name:
@@ -96,14 +98,34 @@ class _Reader:
                     self._macros[name], self.unused_macros[name] = self.expand(statement.value, origin), origin
 
     def expand(self, value: Any, origin: str) -> Any:
-        if isinstance(value, _Macro):
-            if value.name not in self._macros:
-                raise InputError(f"{origin}: %{value.name} is not defined.{nearest(value.name, self._macros)}")
-            self.unused_macros.pop(value.name, None)
-            return self._macros[value.name]
+        try:
+            return self._expanded(value, origin)
+        except RecursionError:
+            raise InputError(f"{origin}: this value is nested too deeply.") from None
+        except TypeError:
+            raise InputError(f"{origin}: the key of a dict cannot be a list or a dict.") from None
+
+    def _expanded(self, value: Any, origin: str) -> Any:
+        """Counts as it copies: macros that each use the last one twice would soon fill any memory."""
+        self._values += 1 + (len(value) if isinstance(value, (str, bytes)) else 0)
+        if self._values > MAX_VALUES:
+            raise InputError(f"{origin}: with its macros written out, a config may hold {MAX_VALUES:,} values at most.")
+        if isinstance(value, Macro):
+            return self._expanded(self._macro(value, origin), origin)
         if isinstance(value, dict):
-            return {key: self.expand(item, origin) for key, item in value.items()}
-        return type(value)(self.expand(item, origin) for item in value) if isinstance(value, (list, tuple)) else value
+            return {self._expanded(key, origin): self._expanded(item, origin) for key, item in value.items()}
+        if isinstance(value, (list, tuple)):
+            return type(value)(self._expanded(item, origin) for item in value)
+        return value
+
+    def _macro(self, macro: Macro, origin: str) -> Any:
+        if macro.name not in self._macros:
+            raise InputError(f"{origin}: %{macro.name} is not defined.{nearest(macro.name, self._macros)}")
+        self.unused_macros.pop(macro.name, None)
+        value = self._macros[macro.name]
+        if macro.negated and (isinstance(value, bool) or not isinstance(value, numbers.Real)):
+            raise InputError(f"{origin}: -%{macro.name} needs a number, and %{macro.name} is {value!r:.100}.")
+        return -value if macro.negated else value
 
 
 def _find(name: str, folders: list[Path], asked_by: str) -> Path:
@@ -123,34 +145,3 @@ def _statements(path: Path) -> list[Any]:
         return parse(path.read_text(encoding="utf-8-sig", errors="replace"), str(path))
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-
-
-def parse(text: str, source: str) -> list[Any]:
-    if "\0" in text:
-        raise InputError(f"{source} is not UTF-8 text. Save it as UTF-8.")
-    # Gin reads indentation only inside `Part:` blocks, but Python's tokenizer would insist on it everywhere.
-    if not re.search(r"^\s*[\w.]+\s*:\s*(#.*)?$", text, re.MULTILINE):
-        text = re.sub(r"^[ \t]+", "", text, flags=re.MULTILINE)
-    parser = None
-    try:
-        parser = ConfigParser(io.StringIO(_COMMENT_OR_STRING.sub(_as_meant, text) + "\n"), _Delegate())
-        statements = []
-        while statement := parser.parse_statement():  # iterating would take a file that ends too soon for a whole one
-            statements.append(statement)
-        return statements
-    except (SyntaxError, tokenize.TokenError, ValueError, TypeError, RecursionError, StopIteration) as error:
-        lines = text.split("\n")
-        number = getattr(error, "lineno", None) or (parser.current_token.start[0] if parser else 1)
-        number = min(number, len(text.rstrip().split("\n")))
-        reason, hint = str(error.args[0] if error.args else error).partition("\n")[0].rstrip(".") or "it ends early", ""
-        if "parse value" in reason or "malformed node" in reason:
-            reason, hint = "the value cannot be read", " Text needs quotes, and True and False a capital."
-        raise InputError(f"{source}, line {number}: {reason}, in: {lines[number - 1].strip()[:200]}.{hint}") from None
-
-
-def _as_meant(match: re.Match[str]) -> str:
-    """A lone backslash belongs to a Windows path: as an escape, it would silently become a control character."""
-    if match[2] and "\ufffd" in match[3]:
-        raise ValueError("a value is not UTF-8 text; save the file as UTF-8")
-    is_path = match[2] and not match[1] and "\\" in match[3].replace("\\\\", "")
-    return repr(match[3]) if is_path else match[0]

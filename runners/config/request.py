@@ -1,18 +1,16 @@
 """What one command asks for: a config, the user's code, and the folder that the run belongs in."""
 
 import dataclasses
-import hashlib
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from agents.config import Config
 from envs.games import parse_game
+from envs.wrappers import wrapper_modules
 from runners.config.gin_files import Binding, GinFiles
 from runners.config.resolve import GAME_BINDINGS, cleaned, known_parts, layered, resolve
 from runners.config.user_code import UserCode
-
-_LONGEST_NAME = 100
+from runners.storage.names import run_name
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,17 +20,29 @@ class Request:
     run_dir: Path
     code: UserCode = dataclasses.field(default_factory=UserCode)
     notices: tuple[str, ...] = ()
+    # The bindings of each shipped config, as run.json keeps them.
+    recipes: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
 
 
 def make_request(files: GinFiles, overrides: Sequence[Binding], run_dir: Path | None = None) -> Request:
+    load_wrappers(files, overrides)
     config, name = resolve(files.bindings, overrides), "+".join(files.names)
     run_dir = run_dir or Path("runs", folder_name(name, config, files.bindings, overrides))
     return Request(config, name, run_dir, files.code, (*files.notices, *game_notices([*files.bindings, *overrides])))
 
 
+def load_wrappers(files: GinFiles, overrides: Sequence[Binding]) -> None:
+    """Gym.wrappers needs no import for a module beside a gin file, or in the working directory."""
+    if binding := next((b for b in reversed([*files.bindings, *overrides]) if b.name == "Gym.wrappers"), None):
+        for module in wrapper_modules(cleaned(binding)):
+            files.code.load_if_theirs(module, [*files.paths, Path("--gin_param")], binding.origin)
+
+
 def game_notices(bindings: Sequence[Binding]) -> tuple[str, ...]:
-    game = next((b.value for b in reversed(bindings) if b.name in GAME_BINDINGS), "")
+    name, game = next((b[:2] for b in reversed(bindings) if b.name in GAME_BINDINGS), ("", ""))
     parsed = parse_game(game)
+    if parsed and name == "Gym.game":
+        return (f"Gym.game plays {game} as any other env, without Atari's protocol. Atari.game would apply that.",)
     if not parsed or not parsed.protocol:
         return ()
     implied = ", ".join(f"Atari.{field} = {value!r}" for field, value in parsed.protocol.items())
@@ -49,9 +59,5 @@ def folder_name(name: str, config: Config, files: Sequence[Binding], overrides: 
         if (key in GAME_BINDINGS and key not in before) or cleaned(after[key]) != cleaned(before.get(key, default)):
             changes[key] = values[key] if field in ("game", "agent") else f"{field}={values[key]}"
     exact = "-".join([name, *map(str, changes.values())])
-    safe = re.sub(r"[^\w.=+-]+", "_", exact).strip("_")
     fields = [binding.partition(".")[2] for binding in values]
-    if safe == exact and len(safe) <= _LONGEST_NAME and all(fields.count(k.partition(".")[2]) == 1 for k in changes):
-        return safe
-    digest = hashlib.sha256(repr((name, changes)).encode()).hexdigest()[:6]  # tells apart what the name no longer can
-    return f"{safe[:_LONGEST_NAME]}-{digest}" if changes else safe
+    return run_name(exact, name, changes, ambiguous=any(fields.count(key.partition(".")[2]) > 1 for key in changes))

@@ -16,6 +16,8 @@ from envs.gym import Gym
 from envs.settings import InputError, Settings, choose, nearest
 from runners.config.experiment import Experiment
 from runners.config.gin_files import Binding
+from runners.config.other_names import binding_hint
+from runners.config.released import implied_by_age
 
 GAME_BINDINGS = ("Atari.game", "Gym.game")
 
@@ -33,7 +35,7 @@ def cleaned(binding: Binding) -> Any:
             return parts[part].clean(field, binding.value)
         names = [f"{name}.{other}" for name, kind in parts.items() for other in kind.rules()]
         moved = " or ".join(name for name in names if name.endswith(f".{field}"))
-        hint = f" Did you mean {moved}?" if moved else nearest(binding.name, names)
+        hint = f" Did you mean {moved}?" if moved else binding_hint(field) or nearest(binding.name, names)
         raise InputError(f"{binding.name} is not a binding.{hint}")
     except InputError as error:
         raise InputError(f"{binding.origin}: {error}" if binding.origin else str(error)) from None
@@ -42,7 +44,7 @@ def cleaned(binding: Binding) -> Any:
 def layered(files: Sequence[Binding], overrides: Sequence[Binding]) -> dict[str, Binding]:
     """The binding that wins for each name: overrides, then what a game id implies, then the files."""
     game = next((b for b in reversed([*files, *overrides]) if b.name in GAME_BINDINGS), Binding("Atari.game", "pong"))
-    implied = []
+    implied = implied_by_age(files) if game.name == "Gym.game" else []
     if game.name == "Atari.game" and (parsed := parse_game(cleaned(game))):
         implied = [Binding(f"Atari.{field}", value, game.origin) for field, value in parsed.protocol.items()]
         game = game._replace(value=parsed.rom)
@@ -68,13 +70,16 @@ def build_game(bindings: dict[str, Binding]) -> tuple[Game, Filters | None]:
 
 
 def resolve(files: Sequence[Binding], overrides: Sequence[Binding] = ()) -> Config:
-    for binding in (*files, *overrides):
+    for binding in {(b.name, repr(b.value)): b for b in (*files, *overrides)}.values():
         cleaned(binding)
     bindings = layered(files, overrides)
     experiment: Experiment = build_part(Experiment, bindings)
     recipe = AGENTS[experiment.agent]
     game, filters = build_game(bindings)
-    kind = "continuous" if game.spec().continuous else "discrete"
+    if isinstance(game, Gym) and game.has_action_parts and game.joint_actions is None:
+        kinds = recipe.agent.action_spaces
+        game = dataclasses.replace(game, joint_actions=game.spec().action_kind not in kinds and "discrete" in kinds)
+    kind = game.spec().action_kind
     if kind not in recipe.agent.action_spaces:
         fitting = ", ".join(name for name, other in AGENTS.items() if kind in other.agent.action_spaces)
         raise InputError(
@@ -135,11 +140,8 @@ def level_game(game: Game, level: dict[str, Any]) -> Game:
         choose("A key of Experiment.eval_levels", field, type(game).rules())
     changed = dataclasses.replace(game, **level)
     ours, theirs = game.spec(), changed.spec()
-    if (ours.observation_shape, ours.num_actions, ours.continuous) != (
-        theirs.observation_shape,
-        theirs.num_actions,
-        theirs.continuous,
-    ):
+    shared = ("observation_shape", "dtype", "picture", "num_actions", "continuous", "action_parts")
+    if any(getattr(ours, name) != getattr(theirs, name) for name in shared):
         raise InputError(f"Experiment.eval_levels: {level} has other observations or actions than {game.game}.")
     return changed
 
@@ -149,12 +151,18 @@ def _check_together(config: Config, bindings: dict[str, Binding]) -> None:
     AGENTS[experiment.agent].memory.size_bytes(config, game.spec(), game.num_envs)
     for level in experiment.eval_levels:
         level_game(game, level)
-    if network and network.torso_for(game.spec()) != network.torso:
+    if network and (torso := network.torso_for(game.spec())) != network.torso:
         if "Network.torso" in bindings and not bindings["Network.torso"].inherited:
-            raise InputError(
-                f"Network.torso = {network.torso!r} needs pictures, and {game.game} gives none. Use 'mlp'."
-            )
-        config.parts["Network"] = dataclasses.replace(network, torso="mlp")
+            lack = f"pictures, and {game.game} gives none" if torso == "mlp" else f"larger pictures than {game.game}'s"
+            raise InputError(f"Network.torso = {network.torso!r} needs {lack}. Use {torso!r}.")
+        config.parts["Network"] = dataclasses.replace(network, torso=torso)
+    if AGENTS[experiment.agent].distributed and isinstance(game, Gym):
+        for name in ("normalize_observations", "normalize_rewards"):
+            if getattr(game, name):
+                raise InputError(
+                    f"Gym.{name} needs an agent that trains in one process, and {experiment.agent} has actors. "
+                    "Network.center_inputs and Gym.clip_rewards work with them."
+                )
 
 
 def _check_schedules(config: Config) -> None:

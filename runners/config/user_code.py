@@ -5,7 +5,7 @@ import hashlib
 import importlib
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from envs.settings import InputError
@@ -36,6 +36,10 @@ class UserCode:
         except InputError as error:
             raise InputError(f"{origin}: import {module}: {error}") from None
         except Exception as error:
+            if module.partition(".")[0] == "dopamine":
+                raise InputError(
+                    f"{origin}: this is a config for Dopamine. Delete its imports; docs/configs.md gives our names."
+                ) from None
             where = _last_line_of_theirs(error, folders)
             raise InputError(f"{origin}: import {module} fails: {type(error).__name__}: {error}{where}.") from None
         finally:
@@ -43,6 +47,12 @@ class UserCode:
         if module not in self.imports:
             self.imports.append(module)
         self.sources |= _loaded_from(folders)
+
+    def load_if_theirs(self, module: str, gin_files: Iterable[Path], origin: str) -> None:
+        """For a module that a value names: one beside a gin file is the user's, so the run keeps a copy of it."""
+        for gin_file in () if module in self.imports else gin_files:
+            if all(map(str.isidentifier, module.split("."))) and any(_sources_of(module, [gin_file.resolve().parent])):
+                return self.load(module, gin_file, origin)
 
 
 def _refuse_taken_name(name: str, folders: list[Path], origin: str) -> None:

@@ -4,6 +4,8 @@ import numpy as np
 
 from agents.base import Agent
 from agents.experience import Decision, Lesson, Memory
+from agents.memory.cutting import cut_games
+from agents.parts.normalization import Normalizer
 from envs.env import Env
 from envs.protocol import Episode, Observation, State, random_actions
 from runners.evaluation.play import Player
@@ -15,6 +17,7 @@ class Loop:
         self.step = 0
         self._warmup_steps, self._expert = warmup_steps, expert
         self._random = np.random.default_rng([agent.blueprint.seed, *b"warm-up"])
+        self._normalizer = Normalizer(agent, env.num_envs)
 
     def start(self) -> None:
         self.env.reset(self.agent.blueprint.seed, *b"train")
@@ -28,19 +31,36 @@ class Loop:
         self.env.send(decision.actions)  # the emulator runs while the agent learns
         lessons = []
         for batch in self.memory.due_batches(self.step):
-            lessons.append(self.agent.learn(batch, self.step))
+            lessons.append(self.agent.learn(self._normalizer.scaled(batch), self.step))
             self.memory.feedback(batch, lessons[-1])
         transition = self.env.receive()
         self.memory.add(observation, decision, transition)
+        self._normalizer.add(observation, transition, learned=bool(lessons))
         self.step += self.env.num_envs
         return transition.episodes, lessons
 
-    def state(self) -> State:
-        return {"step": self.step, "env": self.env.state(), "random": self._random.bit_generator.state}
+    def take_metrics(self) -> dict[str, float]:
+        """Figures of the loop itself since the last call; Ape-X's learner has some."""
+        return {}
 
-    def restore(self, state: State) -> None:
+    def state(self) -> State:
+        return {
+            "step": self.step,
+            "env": self.env.state(),
+            "random": self._random.bit_generator.state,
+            "normalizer": self._normalizer.state(),
+        }
+
+    def restore(self, state: State) -> str | None:
+        """Restore the memory first. If any game could not be brought back, this says why."""
         self.step, self._random.bit_generator.state = state["step"], state["random"]
-        self.env.restore(state["env"])
+        if "normalizer" in state:
+            self._normalizer.restore(state["normalizer"])
+        if (mismatch := self.env.restore(state["env"])) is None:
+            return None
+        cut_games(self.memory, mismatch.cut, mismatch.observation)
+        self._normalizer.forget_games(mismatch.cut)
+        return mismatch.reason
 
     def close(self) -> None:
         self.env.close()

@@ -1,0 +1,142 @@
+"""How an agent's actions become those of any action space."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from envs.errors import BrokenContract
+from envs.settings import InputError
+
+MAX_JOINT_ACTIONS = 4096
+
+
+def has_parts(space: spaces.Space) -> bool:
+    """Whether an action is several whole numbers."""
+    if isinstance(space, spaces.Tuple):
+        return all(isinstance(part, spaces.Discrete) for part in space)
+    if isinstance(space, spaces.Box):
+        return space.is_bounded() and np.dtype(space.dtype).kind in "biu"
+    return isinstance(space, (spaces.MultiDiscrete, spaces.MultiBinary))
+
+
+class Actions:
+    """The fields of a Spec, and a call that takes one env's action to the env's own form."""
+
+    names: tuple[str, ...]
+    low: tuple[float, ...] | None = None
+    high: tuple[float, ...] | None = None
+    parts: tuple[int, ...] = ()
+
+    def __call__(self, action: Any, mask: np.ndarray | None) -> Any:
+        raise NotImplementedError
+
+    def allowed(self, mask: Any) -> np.ndarray:
+        """`info["action_mask"]` as one flag for each of `names`."""
+        return _flags(mask, [len(self.names)])[0]
+
+    @property
+    def can_be_masked(self) -> bool:
+        return self.low is None or bool(self.parts)
+
+
+class _Discrete(Actions):
+    def __init__(self, space: spaces.Discrete) -> None:
+        self._start = int(space.start)
+        self.names = tuple(str(self._start + index) for index in range(space.n))
+
+    def __call__(self, action: Any, mask: np.ndarray | None) -> Any:
+        return int(action) + self._start
+
+
+class _Continuous(Actions):
+    def __init__(self, space: spaces.Box) -> None:
+        self._space, self._is_whole = space, has_parts(space)
+        self.low, self.high = (tuple(bound.ravel().astype(float).tolist()) for bound in (space.low, space.high))
+        self.names = tuple(f"action {index}" for index in range(space.low.size))
+
+    def __call__(self, action: Any, mask: np.ndarray | None) -> Any:
+        return (np.rint(action) if self._is_whole else action).reshape(self._space.shape).astype(self._space.dtype)
+
+
+class _Parts(Actions):
+    def __init__(self, space: Any) -> None:
+        self._space = space
+        if isinstance(space, spaces.Tuple):
+            firsts, counts = zip(*((part.start, part.n) for part in space), strict=True)
+        elif isinstance(space, spaces.MultiDiscrete):
+            firsts, counts = space.start.ravel(), space.nvec.ravel()
+        elif isinstance(space, spaces.MultiBinary):
+            firsts, counts = zip(*[(0, 2)] * math.prod(space.shape), strict=True)
+        else:
+            firsts = space.low.ravel().astype(np.int64)
+            counts = space.high.ravel().astype(np.int64) - firsts + 1
+        self._counts = [int(count) for count in counts]
+        self._values = [range(first, first + count) for first, count in zip(map(int, firsts), self._counts, strict=True)]
+
+    def _native(self, choices: Any) -> Any:
+        values = tuple(values[choice] for values, choice in zip(self._values, choices, strict=True))
+        is_tuple = isinstance(self._space, spaces.Tuple)
+        return values if is_tuple else np.array(values, self._space.dtype).reshape(self._space.shape)
+
+
+class _Joint(_Parts):
+    """Every combination is one discrete action."""
+
+    def __init__(self, space: Any) -> None:
+        super().__init__(space)
+        if math.prod(self._counts) > MAX_JOINT_ACTIONS:
+            raise InputError(
+                f"The action space {space} has more than {MAX_JOINT_ACTIONS:,} combinations, which is too many for "
+                "Gym.joint_actions. The agents ppo and pg choose each part by itself."
+            )
+        self.names = tuple(",".join(map(str, values)) for values in itertools.product(*self._values))
+
+    def __call__(self, action: Any, mask: np.ndarray | None) -> Any:
+        return self._native(np.unravel_index(action, self._counts))
+
+    def allowed(self, mask: Any) -> np.ndarray:
+        return np.all(np.meshgrid(*_flags(mask, self._counts), indexing="ij"), axis=0).ravel()
+
+
+class _Separate(_Parts):
+    """An action has a number from 0 to 1 for each choice of each part. In each part, the largest wins."""
+
+    def __init__(self, space: Any) -> None:
+        super().__init__(space)
+        self.names = tuple(f"part {part}: {value}" for part, values in enumerate(self._values) for value in values)
+        self.low, self.high, self.parts = (0.0,) * len(self.names), (1.0,) * len(self.names), tuple(self._counts)
+        self._cuts = np.cumsum(self._counts)[:-1]
+
+    def __call__(self, action: Any, mask: np.ndarray | None) -> Any:
+        preferences = action if mask is None else np.where(mask, action, -1)
+        return self._native([part.argmax() for part in np.split(preferences, self._cuts)])
+
+    def allowed(self, mask: Any) -> np.ndarray:
+        return np.concatenate(_flags(mask, self._counts))
+
+
+def actions_for(space: spaces.Space, joint: bool) -> Actions:
+    if isinstance(space, spaces.Discrete):
+        return _Discrete(space)
+    if joint and has_parts(space):
+        return _Joint(space)
+    if isinstance(space, spaces.Box) and space.is_bounded():
+        return _Continuous(space)
+    if has_parts(space):
+        return _Separate(space)
+    raise InputError(
+        f"Qcade cannot act in the action space {space}. It takes Discrete, MultiDiscrete, MultiBinary, a Tuple of "
+        "Discrete, or a bounded Box. One of Gym.wrappers can convert it."
+    )
+
+
+def _flags(mask: Any, counts: list[int]) -> list[np.ndarray]:
+    """An array for each part, from one long mask or from a mask for each."""
+    flags = np.concatenate([np.ravel(piece) for piece in mask]) if isinstance(mask, (list, tuple)) else np.ravel(mask)
+    if flags.size != sum(counts):
+        raise BrokenContract(f'info["action_mask"] has {flags.size} flags, and action_space has {sum(counts)} choices')
+    # A finished game allows nothing, and maxima need one.
+    return [part if part.any() else ~part for part in np.split(flags.astype(bool), np.cumsum(counts)[:-1])]

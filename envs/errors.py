@@ -1,0 +1,30 @@
+"""Telling the faults of a user's env from Qcade's own."""
+
+import contextlib
+from collections.abc import Iterator
+
+import gymnasium
+
+from envs.settings import InputError
+
+
+class EnvError(Exception):
+    """The env's own code raised `__cause__`. As an OSError, it would pass for trouble with the run's files."""
+
+
+class BrokenContract(InputError):
+    """The env gave something that Gymnasium's interface does not allow."""
+
+
+@contextlib.contextmanager
+def blamed_on(game: str) -> Iterator[None]:
+    try:
+        yield
+    except BrokenContract as error:
+        raise InputError(f"The env {game} breaks Gymnasium's interface: {error}.") from None
+    except (InputError, EnvError):
+        raise
+    except Exception as error:
+        if isinstance(error, (gymnasium.error.DependencyNotInstalled, ImportError)) and "pygame" in str(error):
+            raise InputError(f'{game} draws with pygame, which is missing: pip install ".[play]"') from None
+        raise EnvError(f"The env {game} raised {type(error).__name__}: {error}") from error

@@ -1,0 +1,209 @@
+"""How any observation space becomes one array: a screen, another picture, numbers, or a picture and numbers."""
+
+import dataclasses
+import functools
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from envs.errors import BrokenContract
+from envs.filters import resized
+from envs.protocol import Picture
+from envs.settings import InputError
+
+LAYOUTS = ("auto", "channels_first", "channels_last", "numbers", "byte_screens")
+_LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
+_SMALLEST_SCREEN_SIDE = 32  # anything smaller is a board, which resizing would ruin
+_SMALLEST_BOARD_SIDE = 5
+_ARRAYS = (spaces.Box, spaces.MultiBinary)
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """A leaf of the observation space."""
+
+    keys: tuple[str | int, ...]
+    space: Any
+    picture: Picture | None
+    is_screen: bool  # large, grey or RGB, and of a known range: it gets Atari's preprocessing
+
+    @property
+    def name(self) -> str:
+        return "observation" + "".join(f"[{key!r}]" for key in self.keys)
+
+    def take(self, observation: Any) -> np.ndarray:
+        """This part of `observation`, checked. Discrete values are one-hot."""
+        try:
+            value = np.asarray(functools.reduce(operator.getitem, self.keys, observation))
+        except (LookupError, TypeError, ValueError):
+            raise BrokenContract(f"{self.name} is missing or ragged in {observation!r:.80}") from None
+        shape = self.space.shape
+        if value.dtype.kind not in "biuf":
+            raise BrokenContract(f"{self.name} should hold numbers, and is {value.tolist()!r:.80}")
+        if value.shape != shape:
+            if value.squeeze().shape != tuple(side for side in shape if side != 1):
+                raise BrokenContract(f"{self.name} has the shape {value.shape}, and observation_space says {shape}")
+            value = value.reshape(shape)
+        if value.dtype.kind == "f" and not np.isfinite(value).all():
+            raise BrokenContract(f"{self.name} holds {'NaN' if np.isnan(value).any() else 'an infinity'}")
+        if not isinstance(self.space, _ARRAYS):
+            if (whole := value.astype(self.space.dtype)) not in self.space or (whole != value).any():
+                raise BrokenContract(f"{self.name} is {value.tolist()}, which is not in {self.space}")
+            return np.asarray(spaces.flatten(self.space, whole))
+        if self.is_screen or (self.picture and _holds_bytes(self.space)):
+            self._check_bytes(value)
+        return value
+
+    def _check_bytes(self, value: np.ndarray) -> None:
+        """Kept as bytes, values of another range than was declared would silently be lost."""
+        if value.dtype in (np.uint8, bool) and _holds_bytes(self.space):
+            return
+        assert self.picture
+        low, high, top = value.min(), value.max(), self.picture.top
+        if low < -0.01 * top or high > 1.01 * top or (top > 1 >= high and (value % 1).any()):
+            raise BrokenContract(f"{self.name} runs from {low:g} to {high:g}, and observation_space says 0 to {top:g}")
+
+    def describe(self) -> str:
+        label = ".".join(map(str, self.keys)) + ": " * bool(self.keys)
+        if not isinstance(self.space, _ARRAYS):
+            return f"{label}one-hot of {spaces.flatdim(self.space)}"
+        shape = "x".join(map(str, self.space.shape or (1,)))
+        if not self.picture:
+            return f"{label}{shape} numbers"
+        order = "" if len(self.space.shape) == 2 else f", channels {'first' if self.picture.channels_first else 'last'}"
+        return f"{label}a {shape} {self.space.dtype} picture{order}"
+
+
+class Reader:
+    """Call it on an observation for an array of `shape` and `dtype`. A lone screen keeps its size, for filters."""
+
+    def __init__(self, space: spaces.Space, layout: str = "auto", grayscale: bool = True, frame_shape: tuple[int, int] = (84, 84)) -> None:
+        self._grayscale, self._frame_shape = grayscale, frame_shape
+        leaves = list(_leaves(space))
+        self.left_out = [keys for keys, leaf in leaves if keys and _is_text(leaf)]
+        self.parts = [_part(keys, leaf, layout) for keys, leaf in leaves if keys not in self.left_out]
+        if not self.parts:
+            raise InputError(f"The observation space {space} holds no numbers.")
+        first, self.dtype = self.parts[0], "float32"
+        self.is_screen = len(self.parts) == 1 and first.is_screen
+        self.picture: Picture | None = None
+        self.shape: tuple[int, ...]
+        if self.is_screen:
+            height, width, channels = self._sides(first)
+            self.shape, self.dtype = (height, width) if channels == 1 else (height, width, channels), "uint8"
+        elif len(self.parts) == 1:
+            self.shape = (first.space.shape or (1,)) if isinstance(first.space, _ARRAYS) else (_size(first),)
+            self.picture = first.picture
+            self.dtype = "uint8" if first.picture and _holds_bytes(first.space) else "float32"
+        else:
+            self._join()
+
+    def __call__(self, observation: Any) -> np.ndarray:
+        if self.is_screen:
+            return self._screen(self.parts[0], observation).reshape(self.shape)
+        if len(self.parts) == 1:
+            return self.parts[0].take(observation).reshape(self.shape)
+        planes = [self._planes(part, observation) for part in self.parts if part.picture]
+        numbers = [part.take(observation).ravel() for part in self.parts if not part.picture]
+        return np.concatenate([*([np.concatenate(planes, -1).ravel()] if planes else []), *numbers])
+
+    def describe(self) -> str:
+        texts = [part.describe() for part in self.parts]
+        return "; ".join(texts + [f"{'.'.join(map(str, keys))}: text, left out" for keys in self.left_out])
+
+    def _join(self) -> None:
+        """Pictures of the largest size share their channels. Smaller ones join the numbers that follow."""
+        sides = {part.keys: self._sides(part) for part in self.parts if part.picture}
+        largest = max((shape[:2] for shape in sides.values()), key=math.prod, default=())
+        sides = {keys: shape for keys, shape in sides.items() if shape[:2] == largest}
+        self.parts = [p if p.keys in sides else Part(p.keys, p.space, None, False) for p in self.parts]
+        if sides:
+            self.picture = Picture((*largest, sum(shape[2] for shape in sides.values())))
+        numbers = sum(_size(part) for part in self.parts if not part.picture)
+        self.shape = (numbers + (self.picture.size if self.picture else 0),)
+
+    def _sides(self, part: Part) -> tuple[int, int, int]:
+        assert part.picture
+        height, width, channels = part.picture.sides
+        if part.is_screen and not self.is_screen and height * width > math.prod(self._frame_shape):
+            height, width = self._frame_shape
+        return height, width, 1 if part.is_screen and self._grayscale else channels
+
+    def _screen(self, part: Part, observation: Any) -> np.ndarray:
+        assert part.picture
+        pixels = part.picture.channels_last(part.take(observation))
+        if self._grayscale and pixels.shape[-1] == 3:
+            pixels = (pixels @ _LUMINANCE)[..., None]
+        return pixels if pixels.dtype == np.uint8 else np.rint(pixels * (255 / part.picture.top)).clip(0, 255)
+
+    def _planes(self, part: Part, observation: Any) -> np.ndarray:
+        assert part.picture
+        if part.is_screen:
+            return resized(self._screen(part, observation), self._sides(part)[:2]) / np.float32(255)
+        return part.picture.channels_last(part.take(observation)) / np.float32(part.picture.top)
+
+
+def _leaves(space: spaces.Space, keys: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple[str | int, ...], Any]]:
+    if isinstance(space, (spaces.Dict, spaces.Tuple)):
+        for key, inner in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _leaves(inner, (*keys, key))
+    else:
+        yield keys, space
+
+
+def _is_text(space: spaces.Space) -> bool:
+    return space.dtype is not None and space.dtype.kind == "U"
+
+
+def _holds_bytes(space: Any) -> bool:
+    return isinstance(space, spaces.MultiBinary) or space.dtype in (np.uint8, bool)
+
+
+def _size(part: Part) -> int:
+    return int(spaces.flatdim(part.space))
+
+
+def _part(keys: tuple[str | int, ...], space: Any, layout: str) -> Part:
+    if not isinstance(space, (*_ARRAYS, spaces.Discrete, spaces.MultiDiscrete)):
+        raise InputError(
+            f"Qcade cannot read the observation space {space}. It reads Box, Discrete, MultiDiscrete and MultiBinary, "
+            "alone or in a Dict or Tuple. One of Gym.wrappers can convert it."
+        )
+    picture = _picture(space, layout) if isinstance(space, _ARRAYS) else None
+    if picture is None:
+        return Part(keys, space, None, False)
+    is_screen = len(space.shape) < 4 and picture.sides[2] in (1, 3) and min(picture.sides[:2]) >= _SMALLEST_SCREEN_SIDE
+    if layout == "byte_screens":
+        is_screen = is_screen and space.dtype == np.uint8 and not picture.channels_first
+        return Part(keys, space, dataclasses.replace(picture, top=255) if is_screen else None, is_screen)
+    if is_screen and space.dtype == np.uint8:
+        return Part(keys, space, dataclasses.replace(picture, top=255), True)
+    return Part(keys, space, picture, is_screen and not _holds_bytes(space) and _range(space) in ((0, 1), (0, 255)))
+
+
+def _range(space: Any) -> tuple[float, float]:
+    return (0, 1) if isinstance(space, spaces.MultiBinary) else (float(space.low.min()), float(space.high.max()))
+
+
+def _picture(space: Any, layout: str) -> Picture | None:
+    shape, (low, high) = space.shape, _range(space)
+    if layout == "numbers" or len(shape) not in (2, 3, 4):
+        return None
+    first, middle, last = (shape if len(shape) > 2 else (*shape, 1))[-3:]
+    # Pictures are square more often than not, and otherwise have fewer channels than columns.
+    guess = first != middle and (middle == last or first < last)
+    channels_first = len(shape) > 2 and {"channels_first": True, "channels_last": False}.get(layout, guess)
+    top = max(-low, high)
+    picture = Picture(shape, channels_first, top if 0 < top <= 2**16 else 1.0)
+    if layout.startswith("channels"):
+        return picture
+    side = min(picture.sides[:2])
+    if len(shape) == 2 and not _holds_bytes(space):  # as likely a table, with a row for each thing
+        one_range = top <= 2**16 and (space.low == low).all() and (space.high == high).all()
+        if not (one_range and (first == middle or side >= _SMALLEST_SCREEN_SIDE)):
+            return None
+    return picture if side >= _SMALLEST_BOARD_SIDE else None

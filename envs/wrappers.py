@@ -1,0 +1,55 @@
+"""Gym.wrappers: Gymnasium wrappers by name, innermost first."""
+
+import importlib
+import inspect
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import gymnasium
+
+from envs.settings import InputError, nearest
+
+Wrappers = tuple[str | tuple[str, dict[str, Any]], ...]
+
+
+def wrapper_modules(wrappers: Iterable[Any]) -> list[str]:
+    """What `wrap` would import."""
+    return [module for module, _, _ in _entries(wrappers)]
+
+
+def wrap(env: gymnasium.Env, wrappers: Wrappers) -> gymnasium.Env:
+    for module, name, options in _entries(wrappers):
+        kind = _find(module, name)
+        try:
+            inspect.signature(kind).bind(env, **options)
+        except TypeError as error:
+            raise InputError(f"Gym.wrappers: {module}.{name} cannot take {options}: {error}.") from None
+        env = kind(env, **{key: _with_tuples(value) for key, value in options.items()})
+    return env
+
+
+def _entries(wrappers: Iterable[Any]) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    for entry in wrappers:
+        path, options = (entry, {}) if isinstance(entry, str) else entry
+        module, _, name = path.replace(":", ".").rpartition(".")
+        yield module or "gymnasium.wrappers", name, options
+
+
+def _find(module: str, name: str) -> type[gymnasium.Wrapper]:
+    if not all(word.isidentifier() for word in (*module.split("."), name)):
+        raise InputError(f"Gym.wrappers: expected a name such as 'my_module.Shaping', and got '{module}.{name}'.")
+    try:
+        source = importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(f"Gym.wrappers: {module} cannot be imported: {error}.") from None
+    kind = getattr(source, name, None)
+    if kind is None:
+        raise InputError(f"Gym.wrappers: {module} has no {name}.{nearest(name, dir(source))}")
+    if not (isinstance(kind, type) and issubclass(kind, gymnasium.Wrapper)):
+        raise InputError(f"Gym.wrappers: {module}.{name} is not a subclass of gymnasium.Wrapper.")
+    return kind
+
+
+def _with_tuples(value: Any) -> Any:
+    """Wrappers insist on tuples for shapes, and a policy's JSON holds only lists."""
+    return tuple(map(_with_tuples, value)) if isinstance(value, (list, tuple)) else value
