@@ -74,7 +74,9 @@ class _Parts(Actions):
             firsts = space.low.ravel().astype(np.int64)
             counts = space.high.ravel().astype(np.int64) - firsts + 1
         self._counts = [int(count) for count in counts]
-        self._values = [range(first, first + count) for first, count in zip(map(int, firsts), self._counts, strict=True)]
+        self._values = [
+            range(first, first + count) for first, count in zip(map(int, firsts), self._counts, strict=True)
+        ]
 
     def _native(self, choices: Any) -> Any:
         values = tuple(values[choice] for values, choice in zip(self._values, choices, strict=True))

@@ -15,7 +15,9 @@ from envs.errors import BrokenContract
 
 def from_reset(result: Any) -> tuple[Any, dict[str, Any]]:
     if not (isinstance(result, (tuple, list)) and len(result) == 2 and isinstance(result[1], dict | None)):
-        raise BrokenContract(f"reset must return (observation, info), with a dict as info, and returned {_kind(result)}")
+        raise BrokenContract(
+            f"reset must return (observation, info), with a dict as info, and returned {_kind(result)}"
+        )
     return result[0], result[1] or {}
 
 

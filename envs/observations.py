@@ -81,7 +81,9 @@ class Part:
 class Reader:
     """Call it on an observation for an array of `shape` and `dtype`. A lone screen keeps its size, for filters."""
 
-    def __init__(self, space: spaces.Space, layout: str = "auto", grayscale: bool = True, frame_shape: tuple[int, int] = (84, 84)) -> None:
+    def __init__(
+        self, space: spaces.Space, layout: str = "auto", grayscale: bool = True, frame_shape: tuple[int, int] = (84, 84)
+    ) -> None:
         self._grayscale, self._frame_shape = grayscale, frame_shape
         leaves = list(_leaves(space))
         self.left_out = [keys for keys, leaf in leaves if keys and _is_text(leaf)]

@@ -69,7 +69,7 @@ class Builder:
         wants_picture = torso.needs_images or bool(torso.convolutions)
         x, numbers = torso_inputs(inputs, self.spec, self.scaling, self.dtype, self.export, wants_picture)
         for number, convolution in enumerate(torso.convolutions, 1):
-            x = self._convolve(x, number, *convolution)
+            x = self._convolve(x, inputs, number, *convolution)
         x = torso.build(x, self)
         return inputs, x if numbers is None else layers.Concatenate(dtype=self.dtype)([x, numbers])
 
@@ -111,19 +111,19 @@ class Builder:
         outputs = self.output(hidden, self.spec.num_actions * width, name, **options)
         return layers.Reshape((self.spec.num_actions, width))(outputs)
 
-    def _convolve(self, x: Tensor, number: int, filters: int, size: int, stride: int) -> Tensor:
-        """The first one gets raw stacks."""
+    def _convolve(self, x: Tensor, stacks: Tensor, number: int, filters: int, size: int, stride: int) -> Tensor:
         name, pool = f"conv{number}", self.settings.max_pool and stride % 2 == 0
         stride //= 1 + pool
-        if min(self.spec.frame_shape[:2] if number == 1 else x.shape[1:3]) < size:
+        if min(x.shape[1:3]) < size:
             raise InputError(
                 f"Network.torso = {self.settings.torso!r} needs a larger frame_shape than {self.spec.frame_shape[:2]}."
             )
         may_fold = not self.export and self.dtype == "float32" and backend.current().has_fast_3d_convolution()
+        may_fold = may_fold and self.spec.is_image and not self.spec.normalized
         if number == 1 and may_fold and StackConvolution.fits(self.spec.frame_shape, size, stride):
-            x = StackConvolution(filters, size, stride, self.scaling, name=name)(x)
+            x = StackConvolution(filters, size, stride, self.scaling, name=name)(stacks)
         else:
-            x = layers.Conv2D(filters, size, stride, dtype=self.dtype, name=name)(self._scaled(x) if number == 1 else x)
+            x = layers.Conv2D(filters, size, stride, dtype=self.dtype, name=name)(x)
         x = self.activate(x, name, convolution=True)
         return layers.MaxPooling2D(2, padding="same", dtype=self.dtype)(x) if pool else x
 
@@ -131,21 +131,6 @@ class Builder:
         if self.settings.noisy and not self.export:
             return NoisyDense(units, self.settings.noisy_std, **options)
         return layers.Dense(units, **options)
-
-    def _scaled(self, inputs: Tensor) -> Tensor:
-        x = inputs
-        if self.spec.is_image:  # as bytes, a quarter of what floats would move
-            x = ops.moveaxis(x, 1, 3)
-            x = x if len(x.shape) == 4 else ops.reshape(x, (-1, *x.shape[1:3], x.shape[3] * x.shape[4]))
-        if self.scaling is None:
-            return layers.Rescaling(1 / 255, dtype=self.dtype)(x) if self.spec.dtype == "uint8" else x
-        mean, variance = self.scaling
-        # Tiling is faster to compute with, but Keras takes seconds to load a saved mean with a list for each pixel.
-        if self.spec.is_image and not (self.export and mean.ndim == 2):
-            mean = np.tile(np.atleast_3d(mean), self.spec.history)
-        first = 1 if self.spec.is_image else len(x.shape) - mean.ndim
-        axes = tuple(range(first, first + mean.ndim))
-        return layers.Normalization(axes, mean, np.full_like(mean, variance), name=SCALING_LAYER, dtype=self.dtype)(x)
 
 
 def q_network(builder: Builder, width: int) -> keras.Model:

@@ -57,7 +57,9 @@ class MultiCategorical:
             total += logs
         return draws, total
 
-    def log_probability_and_entropy(self, parameters: Tensor, mask: Tensor | None, draws: Tensor) -> tuple[Tensor, Tensor]:
+    def log_probability_and_entropy(
+        self, parameters: Tensor, mask: Tensor | None, draws: Tensor
+    ) -> tuple[Tensor, Tensor]:
         logits = masked(parameters[..., 0], mask)
         logs = ops.concatenate([ops.log_softmax(logits[:, part]) for part in self._parts], axis=-1)
         return ops.sum(draws * logs, axis=-1), -ops.sum(ops.exp(logs) * logs, axis=-1)

@@ -13,7 +13,7 @@ _WORDS = {"true": True, "false": False, "none": None}
 _STRING_OR_WORD = re.compile(r"""(['"]).*?\1|(?<![\w.])[A-Za-z_]\w*""")
 # A command that was pasted from a slide or a web page. A path may hold such characters in earnest.
 _LOOKS_TYPESET = "[\u2018\u201c\u201e\u2212\u2013(\\[{\\d]"
-_PLAIN = str.maketrans("\u2018\u2019\u201c\u201d\u201e\u2212\u2013", "''\"\"\"--")
+_PLAIN = str.maketrans("\u2018\u2019\u201c\u201d\u201e\u2212\u2013", '\'\'"""--')
 
 
 def parse_value(text: str) -> Any:

@@ -25,14 +25,14 @@ class Orange(gymnasium.Env):
 gymnasium.register("Orange-v0", Orange)
 
 
-@pytest.mark.parametrize("game", ["CartPole-v1", "Pendulum-v1", "FrozenLake-v1", "Taxi-v4"])
+@pytest.mark.parametrize("game", ["CartPole-v1", "Pendulum-v1", "FrozenLake-v1", "Taxi-v4", "Blackjack-v1"])
 def test_restores_in_mid_game(game):
     original, restored = (Gym(game=game, max_episode_steps=17).build(3) for _ in range(2))
     original.reset(0)
     random = np.random.default_rng(0)
     for _ in range(40):
         original.step(random_actions(original.spec, original.observation, random))
-    restored.restore(copy.deepcopy(original.state()))
+    assert restored.restore(copy.deepcopy(original.state())) is None
     for _ in range(40):
         actions = random_actions(original.spec, original.observation, random)
         assert restored.step(actions).episodes == original.step(actions).episodes
@@ -57,8 +57,8 @@ def test_pictures_can_keep_their_colours():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"game": "Blackjack-v1"}, "observation space Tuple"),
-        ({"game": "Orange-v0", "kwargs": {"action_space": spaces.MultiDiscrete([2, 2])}}, "action space MultiDiscrete"),
+        ({"game": "Orange-v0", "kwargs": {"action_space": spaces.Box(0, np.inf)}}, "action space Box"),
+        ({"game": "Orange-v0", "kwargs": {"action_space": spaces.Text(3)}}, "action space Text"),
         ({"game": "Cartpole"}, "Did you mean CartPole-v"),
         ({"game": "CartPole-v1", "kwargs": {"gravty": 1}}, "gravty"),
         ({"game": "SuperMarioBros-v0"}, "gym_super_mario_bros"),
