@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+from runners.training.command import request_from
 
 from envs.settings import InputError
 from runners import shipped
@@ -10,7 +11,6 @@ from runners.config.command_line import parse_value
 from runners.config.gin_files import read_gin_files
 from runners.config.render import config_text
 from runners.config.resolve import resolve, with_schedule_steps
-from runners.training.command import request_from
 
 
 def request(*flags):
