@@ -5,20 +5,19 @@ import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn, get_args
+from typing import get_args
 
+from envs.scores import reference_scores
 from envs.settings import InputError, nearest
+from runners.arguments import Parser, number
 from runners.report.analysis import analyse
 from runners.report.folder import PAGE, check_destination, write_report
 from runners.report.options import Band, Options
+from runners.report.published import game_key
 from runners.report.runs import ScoreKind
+from runners.report.suite_tables import headline
 from runners.report.text import count, printable
 from runners.suites import SUITES
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}. See --help.")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -39,12 +38,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     for line in [f"Left out {name}: {reason}." for name, reason in analysis.left_out.items()] + analysis.notices:
         print(line, file=sys.stderr)
+    for result in analysis.suite_scores:
+        print(headline(result), file=sys.stderr)
     print(printable(str(out / PAGE)))
     return 0
 
 
 def _parse(argv: Sequence[str] | None) -> tuple[list[Path], Path, Options]:
-    parser = _Parser(prog="python -m runners.report", description=__doc__, allow_abbrev=False)
+    parser = Parser(prog="qcade report", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("folders", nargs="+", type=_path, metavar="FOLDER", help="a run folder, or one that holds runs at any depth")
     add("--out", type=_path, default="report", help="the folder to write (default: %(default)s)")
@@ -56,6 +57,12 @@ def _parse(argv: Sequence[str] | None) -> tuple[list[Path], Path, Options]:
         help="a run's score: its final evaluation (the default), its last training episodes, or its best evaluation, "
         "which is biased",
     )
+    add("--rename", type=printable, action="append", default=[], metavar="OLD=NEW", help="a method's name; repeatable")
+    budget = parser.add_mutually_exclusive_group().add_argument
+    budget(
+        "--at_steps", type=number(1), metavar="N", help="compare runs as they stood at their evaluation at this step"
+    )
+    budget("--at_minutes", type=number(0.001, whole=False), metavar="M", help="or at their last within M core-minutes")
     add("--include_unfinished", action="store_true", help="count the latest score of runs that are not finished")
     add("--window", type=int, default=Options.window, help="training episodes to average (default: %(default)s)")
     add(
@@ -65,6 +72,7 @@ def _parse(argv: Sequence[str] | None) -> tuple[list[Path], Path, Options]:
         help="around a curve: the range of the seeds (the default), or a 95%% interval of their mean",
     )
     add("--suite", help=f"score one of {', '.join(SUITES)} (default: the suite that each sweep ran)")
+    add("--tuned_on", type=_games, action="extend", default=[], metavar="A,B", help="score a suite's other games apart")
     add(
         "--published",
         type=_path,
@@ -83,6 +91,16 @@ def _parse(argv: Sequence[str] | None) -> tuple[list[Path], Path, Options]:
         hint = nearest(options.suite, SUITES)
         raise InputError(f"--suite={options.suite} is unknown.{hint} The suites: {', '.join(SUITES)}.")
     return folders, out, options
+
+
+def _games(text: str) -> list[str]:
+    known = {game_key(game): game for game in reference_scores()}
+    names = [name.strip() for name in text.split(",") if name.strip()]
+    for name in names or [text]:
+        if game_key(name) not in known:
+            hint = nearest(name, known.values()).removesuffix("?")
+            raise argparse.ArgumentTypeError(f"{name!r} is in no suite{f'.{hint}' if hint else ''}")
+    return [known[game_key(name)] for name in names]
 
 
 def _path(text: str) -> Path:

@@ -34,10 +34,9 @@ def draw_comparison(
     aggregates, profile, improvement, pdfs = [], None, None, []
 
     def save(figure: Figure, name: str, key: Mapping[str, Pen] | None = None) -> None:
-        # A PDF travels alone, so it says which score it shows.
-        figure.supxlabel(wrapped(f"Score: {score_name}", 50), fontsize=7.5, color="#555555")
+        # A PDF travels alone, so it says which score it shows, and how far to trust it.
         pdfs.append(f"{name}{suffix}.pdf")
-        save_pdf(figure, folder / pdfs[-1], key)
+        save_pdf(figure, folder / pdfs[-1], key, [f"Score: {score_name}.", *comparison.seed_warnings])
 
     if comparison.aggregates:
         for name, title in AGGREGATES.items():

@@ -15,6 +15,7 @@ from runners.report.text import count, listing
 
 _MOST_METHODS_FOR_ALL_PAIRS = 6
 _AMPLE_SEEDS = 10
+_NARROW = "With as few as {} a game, bootstrap intervals tend to be too narrow."
 _Scores = dict[Method, dict[str, Floats]]
 
 
@@ -29,6 +30,14 @@ class Comparison:
     profiles: dict[Method, list[Estimate]]
     improvements: dict[tuple[Method, Method], Estimate]
     notes: list[str]
+
+    @property
+    def seed_warnings(self) -> list[str]:
+        """Short, for a figure that travels alone."""
+        fewest = min(map(min, self.seeds.values()))
+        if fewest < FEWEST_SEEDS:
+            return [f"Too few seeds: as few as {fewest} a game. A ranking may be luck. Intervals need {FEWEST_SEEDS}."]
+        return [_NARROW.format(count(fewest, "seed"))] if fewest < _AMPLE_SEEDS else []
 
 
 def compare(methods: Sequence[Method], options: Options) -> list[Comparison]:
@@ -99,7 +108,7 @@ def _seed_notes(seeds: dict[Method, list[int]]) -> list[str]:
         notes.append(f"Too few seeds for an interval, which needs {FEWEST_SEEDS} on every game: {listing(too_few)}.")
     fewest = min((min(counts) for counts in seeds.values() if min(counts) >= FEWEST_SEEDS), default=_AMPLE_SEEDS)
     if fewest < _AMPLE_SEEDS:
-        notes.append(f"With as few as {count(fewest, 'seed')} a game, bootstrap intervals tend to be too narrow.")
+        notes.append(_NARROW.format(count(fewest, "seed")))
     if uneven := [method.name for method, counts in seeds.items() if len(set(counts)) > 1]:
         notes.append(f"Seeds are uneven over games for {listing(uneven)}; the IQM leans to the games that have more.")
     return notes

@@ -15,6 +15,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 
 from runners.report.analysis import Game
 from runners.report.curves import EVALUATION, LOSS, SCORE_BY_FRAMES, Curve, Plot
+from runners.report.estimates import FEWEST_SEEDS
 from runners.report.logs import Floats, Series
 from runners.report.look import Pen, data_uri, save_pdf, style
 from runners.report.text import compact
@@ -86,7 +87,11 @@ class _Painter:
             self._draw(axes, panel)
             axes.set_title(panel.game, y=1.0)
         used = {label for panel in panels for label in (*panel.curves, *panel.published)}
-        save_pdf(figure, path, {label: pen for label, pen in self._pens.items() if label in used})
+        fewest = min(curve.seeds.max() for panel in panels for curve in panel.curves.values())
+        notes = (
+            [f"Too few seeds: as few as {fewest} a curve. Differences may be luck."] if fewest < FEWEST_SEEDS else []
+        )
+        save_pdf(figure, path, {label: pen for label, pen in self._pens.items() if label in used}, notes)
 
     def _grid(self, size: int, titled: bool) -> Figure:
         if (size, titled) not in self._grids:

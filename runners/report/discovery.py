@@ -2,25 +2,24 @@
 
 import json
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from envs.settings import InputError
 from runners.report.text import printable
+from runners.storage.folder import MOVED_ASIDE, RUN_FILES, RUN_SUBFOLDERS
 from runners.suites import SUITES
 from runners.sweep.job import JOBS_FOLDER, LOGS_FOLDER
-
-_RUN_FILES = {"run.json", "config.gin", "episodes.csv", "evaluations.csv", "metrics.jsonl"}
-_RUN_SUBFOLDERS = {"checkpoints", "policies", "tensorboard"}
-_MOVED_ASIDE = re.compile(r"\.old-\d")
+from runners.sweep.trials import SEARCH_FILE, History
 
 
 @dataclass
 class Found:
     runs: dict[str, Path] = field(default_factory=dict)  # by display name, which leaves out the shared parent folders
     suites: dict[str, list[Path]] = field(default_factory=dict)  # the sweep folders of each suite
+    searches: dict[str, History] = field(default_factory=dict)  # by display name
+    trials: dict[Path, str] = field(default_factory=dict)  # what its search calls a run folder
     problems: list[str] = field(default_factory=list)
 
 
@@ -38,6 +37,7 @@ def discover(folders: Sequence[Path]) -> Found:
             name = printable((folder.relative_to(shared) if shared else folder).as_posix())
             if is_sweep:
                 _note_suite(folder, name, found)
+                _note_search(folder, name, found)
             else:
                 found.runs[name] = folder
     return found
@@ -56,13 +56,26 @@ def _walk(root: Path, seen: set[Path]) -> Iterator[tuple[Path, bool]]:
         if "sweep.json" in files:
             skipped = {JOBS_FOLDER, LOGS_FOLDER}
             yield folder, True
-        elif _RUN_FILES.intersection(files) or _RUN_SUBFOLDERS.intersection(children) or not (files or children):
-            skipped = _RUN_SUBFOLDERS | {"videos"}
+        elif RUN_FILES.intersection(files) or RUN_SUBFOLDERS.intersection(children) or not (files or children):
+            skipped = {*RUN_SUBFOLDERS, "videos"}
             yield folder, False
         children[:] = sorted(
-            child for child in children if not (child in skipped or child.startswith(".") or _MOVED_ASIDE.search(child))
+            child for child in children if not (child in skipped or child.startswith(".") or MOVED_ASIDE.search(child))
         )
     yield from ((Path(error.filename), False) for error in unreadable)
+
+
+def _note_search(folder: Path, name: str, found: Found) -> None:
+    if not (folder / SEARCH_FILE).exists():
+        return
+    try:
+        found.searches[name] = History.read(folder / SEARCH_FILE)
+    except InputError:
+        found.problems.append(f"{name}/{SEARCH_FILE} cannot be read, so its trials are shown as plain runs.")
+        return
+    for trial in found.searches[name].trials:
+        found.trials |= {folder / run: f"trial {trial.number}" for run in trial.runs}
+        found.trials |= {folder / run: f"trial {trial.number}, fresh seeds" for run in trial.fresh_runs}
 
 
 def _note_suite(folder: Path, name: str, found: Found) -> None:

@@ -1,6 +1,6 @@
 """Chooses what to draw, writes the PDFs, and hands the page its images."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -14,6 +14,7 @@ from runners.report.curve_figures import PUBLISHED, Image, draw_plots, panel
 from runners.report.curves import PLOTS
 from runners.report.options import Options
 from runners.report.parallel import in_shares
+from runners.report.search_figures import SearchFigures, draw_search
 
 _MOST_COMPARISONS_DRAWN = 6
 _PANELS_PER_WORKER = 100
@@ -25,6 +26,7 @@ class Figures:
     legends: dict[str, dict[str, look.Pen]]  # by game
     curve_pdfs: list[str]
     comparisons: dict[int, ComparisonFigures]  # by number, from 1
+    searches: dict[str, SearchFigures] = field(default_factory=dict)
 
 
 def draw_figures(analysis: Analysis, folder: Path) -> Figures:
@@ -49,11 +51,19 @@ def draw_figures(analysis: Analysis, folder: Path) -> Figures:
     images = in_shares(partial(draw_plots, pens=pens, folder=folder), plots, workers)
     with look.style():
         comparisons = {
-            number: draw_comparison(one, pens, analysis.options.score_name, folder, "" if number == 1 else f"_{number}")
+            number: draw_comparison(one, pens, analysis.options.score_name, folder, _suffix(number))
             for number, one in largest
         }
+        searches = {
+            name: draw_search(history, folder, _suffix(number))
+            for number, (name, history) in enumerate(analysis.searches.items(), 1)
+        }
     games = {game: {name: by_game[game] for name, by_game in images.items() if game in by_game} for game in drawn}
-    return Figures(games, legends, [f"{name}.pdf" for name in plots], comparisons)
+    return Figures(games, legends, [f"{name}.pdf" for name in plots], comparisons, searches)
+
+
+def _suffix(number: int) -> str:
+    return "" if number == 1 else f"_{number}"
 
 
 def _drawn_labels(game: Game, options: Options) -> list[str]:

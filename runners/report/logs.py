@@ -40,10 +40,9 @@ class Training:
         return None if values is None else float(values[-1])
 
 
-def read_training(path: Path, window: int, budget_steps: int) -> Training:
-    steps, frames, seconds, scores, lengths = table = _read_csv(
-        path, ("step", "frames", "seconds", "score", "length_steps")
-    )
+def read_training(path: Path, window: int, budget_steps: int, until_step: float = math.inf) -> Training:
+    table = _read_csv(path, ("step", "frames", "seconds", "score", "length_steps"))
+    steps, frames, seconds, scores, lengths = table = table[:, table[0] <= until_step]
     if not np.isfinite(table).all():
         raise DamagedRunError(f"{path.name} holds a value that is not a finite number")
     if not len(scores):
@@ -76,8 +75,22 @@ def read_training(path: Path, window: int, budget_steps: int) -> Training:
     )
 
 
+class EvaluationLog(NamedTuple):
+    scores: Series  # the finite ones, like the times
+    seconds: Floats
+    is_cpu_time: bool  # older runs logged only wall time
+    unscored_steps: list[int]
+
+
+def read_evaluation_log(path: Path) -> EvaluationLog:
+    is_cpu_time = any("cpu_seconds" in header for header in _whole_lines(path)[:1])
+    steps, scores, seconds = _read_csv(path, ("step", "mean_score", "cpu_seconds" if is_cpu_time else "seconds"))
+    kept = np.isfinite(scores)
+    return EvaluationLog(_finite(steps, scores), seconds[kept], is_cpu_time, steps[~kept].astype(int).tolist())
+
+
 def read_evaluations(path: Path) -> Series:
-    return _finite(*_read_csv(path, ("step", "mean_score")))
+    return read_evaluation_log(path).scores
 
 
 def read_metrics(path: Path, names: Sequence[str]) -> dict[str, Series]:

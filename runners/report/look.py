@@ -5,16 +5,19 @@ import io
 import re
 import textwrap
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import matplotlib.style
+from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.transforms import Bbox
 
 MOST_DRAWN = 10  # methods in one panel; the tables hold them all
+_LARGEST_LEGEND = 0.2  # as a share of the height
 
 # Okabe and Ito's palette for colour-blind readers, less its yellow, then three of Paul Tol's.
 _COLOURS = (
@@ -45,7 +48,13 @@ _STYLE = {
     "ytick.major.pad": 0,
     "lines.linewidth": 1.5,
     "legend.frameon": False,
-    "legend.fontsize": 8.5,
+    "legend.fontsize": 7.5,
+    "legend.title_fontsize": 7.5,
+    "legend.labelspacing": 0.25,
+    "legend.columnspacing": 1.0,
+    "legend.handlelength": 1.8,
+    "legend.handletextpad": 0.5,
+    "legend.borderpad": 0,
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "svg.fonttype": "none",
     "svg.hashsalt": "qcade",
@@ -101,19 +110,51 @@ def wrapped(label: str, width: int) -> str:
     return textwrap.fill(label, width, max_lines=6, placeholder=" \N{HORIZONTAL ELLIPSIS}")
 
 
-def save_pdf(figure: Figure, path: Path, legend: Mapping[str, Pen] | None = None) -> None:
-    """The legend goes under the figure, and the page grows to hold it."""
-    box = figure.bbox_inches
-    if legend:
-        labels = [wrapped(label, int(box.width * 12)) for label in legend]
-        longest = max(len(line) for label in labels for line in label.split("\n"))
-        columns = max(1, int(box.width / (0.65 + longest * 0.068)))
-        handles = [pen.line() for pen in legend.values()]
-        key = figure.legend(handles, labels, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=columns)
-        key.set_in_layout(False)
-        box = box.union([box, key.get_window_extent().transformed(figure.dpi_scale_trans.inverted())])
+def save_pdf(figure: Figure, path: Path, legend: Mapping[str, Pen] | None = None, notes: Sequence[str] = ()) -> None:
+    """The legend and the notes go under the figure, and the page grows to hold them."""
+    size = figure.get_size_inches()
+    box = _add_legend(figure, legend) if legend else figure.bbox_inches
+    if text := " ".join(filter(None, notes)):
+        text, place = textwrap.fill(text, int(box.width * 18)), figure.dpi_scale_trans
+        x = figure.bbox_inches.width / 2
+        note = figure.text(x, box.y0 - 0.02, text, transform=place, ha="center", va="top", size=7, color="#555555")
+        box = _with(box, note, figure)
     figure.savefig(path, bbox_inches=box.padded(0.04), metadata={"CreationDate": None})
     figure.legends.clear()
+    figure.texts.clear()
+    figure.set_size_inches(size)
+
+
+def _add_legend(figure: Figure, legend: Mapping[str, Pen]) -> Bbox:
+    """What the names share is said once. If they still take too much of the page, the plot grows."""
+    title, names = _shared_stem(list(legend))
+    handles = [pen.line() for pen in legend.values()]
+    while True:
+        box = figure.bbox_inches
+        labels = [wrapped(name, int(box.width * 15)) for name in names]
+        longest = max(len(line) for label in labels for line in label.split("\n"))
+        columns = max(1, int(box.width / (0.4 + longest * 0.056)))
+        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "ncols": columns}
+        key = figure.legend(handles, labels, title=title and wrapped(title, int(box.width * 15)), **place)
+        whole = _with(box, key, figure)
+        if box.height >= (1 - _LARGEST_LEGEND) * whole.height:
+            return whole
+        key.remove()
+        figure.set_size_inches(figure.get_size_inches() * 1.15)
+
+
+def _shared_stem(labels: list[str]) -> tuple[str | None, list[str]]:
+    """Of `fast (n_step=1)` and `fast (n_step=3)`: `fast`, and what is in the brackets."""
+    parts = [re.fullmatch(r"([^(]+) \((.+)\)", label) for label in labels]
+    stems = {part and part[1] for part in parts}
+    if len(labels) < 2 or len(stems) > 1 or None in stems:
+        return None, labels
+    return stems.pop(), [part[2] for part in parts if part]
+
+
+def _with(box: Bbox, artist: Artist, figure: Figure) -> Bbox:
+    artist.set_in_layout(False)
+    return Bbox.union([box, artist.get_window_extent().transformed(figure.dpi_scale_trans.inverted())])
 
 
 def data_uri(figure: Figure) -> str:

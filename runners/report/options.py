@@ -1,6 +1,6 @@
 """What a user can choose about a report."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -20,6 +20,10 @@ class Options:
     suite: str | None = None
     published: Sequence[Path] = ()
     published_note: str = ""
+    rename: Sequence[str] = ()  # each as OLD=NEW
+    tuned_on: Sequence[str] = ()  # ROM names
+    at_steps: int | None = None
+    at_minutes: float | None = None  # core-minutes
 
     @property
     def score_name(self) -> str:
@@ -28,7 +32,14 @@ class Options:
             "training": f"last {self.window} training episodes",
             "best": "best evaluation (biased)",
         }[self.score]
+        if self.at_steps or self.at_minutes:
+            budget = f"{self.at_minutes:g} core-minutes" if self.at_minutes else f"{self.at_steps:,} steps"
+            return f"{name.replace('final', 'last')} within {budget}"
         return f"{name}, unfinished runs included" if self.include_unfinished else name
+
+    def unseen(self, games: Iterable[str]) -> list[str]:
+        """None of them, unless the user has said what was tuned on."""
+        return [game for game in games if self.tuned_on and game not in self.tuned_on]
 
     def counts(self, run: Run) -> bool:
         return run.finished or self.include_unfinished

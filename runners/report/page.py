@@ -12,6 +12,8 @@ from runners.report.figures import Figures
 from runners.report.look import MOST_DRAWN
 from runners.report.pooling import UNSET, Settings, differing, grouped
 from runners.report.runs import Run
+from runners.report.suite_scores import LEARNED
+from runners.report.suite_tables import beside_published
 from runners.report.tables import provenance, run_rows, score_rows
 from runners.suites import SUITES
 
@@ -35,6 +37,7 @@ def render_page(analysis: Analysis, figures: Figures, tables: list[str], videos:
         tables=tables,
         scores={game.name: list(score_rows(game, analysis.options)) for game in analysis.games},
         suites=grouped(analysis.suite_scores, lambda result: result.suite),
+        beside=beside_published(analysis.suite_scores, analysis.options),
         runs=[row | {"setup": setups[setup]} for row, setup in zip(run_rows(analysis, videos), facts, strict=True)],
         setups=setups,
         protocols=_contrast([protocol.settings for protocol in analysis.protocols]),
@@ -42,6 +45,7 @@ def render_page(analysis: Analysis, figures: Figures, tables: list[str], videos:
         legend={label: pen for legend in figures.legends.values() for label, pen in legend.items()},
         has_published=any(game.published for game in analysis.games),
         SUITES=SUITES,
+        LEARNED=LEARNED,
         MOST_DRAWN=MOST_DRAWN,
         FEWEST_SEEDS=FEWEST_SEEDS,
         AGGREGATE_RESAMPLES=AGGREGATE_RESAMPLES,

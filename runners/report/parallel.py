@@ -1,11 +1,12 @@
 """Shares a long list of jobs among the machine's cores."""
 
 import multiprocessing
-import os
 import signal
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from typing import TypeVar
+
+from runners.hardware import usable_cores
 
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
@@ -17,8 +18,7 @@ def in_shares(
     work: Callable[[dict[str, _Job]], dict[str, _Result]], jobs: Mapping[str, _Job], useful_workers: int
 ) -> dict[str, _Result]:
     """`work` turns some of the jobs into their results. A worker takes seconds to start, hence `useful_workers`."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    workers = min(useful_workers, cores, len(jobs), _MOST_WORKERS)
+    workers = min(useful_workers, usable_cores(), len(jobs), _MOST_WORKERS)
     if workers < 2:
         return work(dict(jobs))
     shares = [dict(list(jobs.items())[start::workers]) for start in range(workers)]

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import PureWindowsPath
 from typing import TypeVar
 
+from envs.settings import InputError, nearest
+from runners.report.options import Options
 from runners.report.runs import Run, spelled
 from runners.report.text import compact, listing, printable
 
@@ -13,7 +15,7 @@ Settings = dict[str, str]
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=Hashable)
 
-BUDGET = "Experiment.steps"
+BUDGET, MINUTES, TRIAL = "Experiment.steps", "core-minutes", "in the search"
 UNSET = "\N{EN DASH}"
 # These shape what the learner sees, and leave the task alone. Every other env field belongs to the protocol.
 _LEARNER_FIELDS = {"num_envs", "frame_shape", "grayscale", "history", "life_loss_terminal", "clip_rewards", "fire"}
@@ -33,6 +35,11 @@ class Protocol:
     name: str
     tag: str = ""  # follows a method's name where there are rival protocols
 
+    @property
+    def budget(self) -> str:
+        settings = self.settings
+        return f"{compact(int(settings[BUDGET]))} steps" if BUDGET in settings else f"{settings[MINUTES]} {MINUTES}"
+
 
 @dataclass(eq=False)
 class Method:
@@ -42,10 +49,11 @@ class Method:
     protocol: Protocol
     games: dict[str, list[Run]]  # each list is in order of seed
     name: str = ""  # unique within its protocol
+    is_tagged: bool = True  # unless the user's name for it replaced the tag too
 
     @property
     def label(self) -> str:
-        return self.name + self.protocol.tag
+        return self.name + self.protocol.tag * self.is_tagged
 
     @property
     def runs(self) -> list[Run]:
@@ -60,9 +68,10 @@ class Pool:
     notices: list[str]
 
 
-def pool(runs: Sequence[Run]) -> Pool:
+def pool(runs: Sequence[Run], options: Options | None = None) -> Pool:
+    options = options or Options()
     neutral = {str(name) for run in runs for name in run.record["neutral_bindings"]} - _EVALUATED_POLICY
-    split = {run: _split_settings(run, neutral) for run in runs}
+    split = {run: _split_settings(run, neutral, options) for run in runs}
     result = Pool([], [], {}, [])
     for protocol_runs in grouped(runs, lambda run: frozenset(split[run][0].items())).values():
         protocol = Protocol(split[protocol_runs[0]][0], f"P{len(result.protocols) + 1}")
@@ -72,6 +81,7 @@ def pool(runs: Sequence[Run]) -> Pool:
                 games = _one_run_per_seed(members, result.repeats)
                 result.methods.append(Method(split[members[0]][1] | extra, protocol, games))
     _label(result.methods, result.protocols)
+    _rename(result.methods, options.rename)
     result.notices = _notices(result, neutral)
     return result
 
@@ -89,23 +99,28 @@ def differing(settings: Sequence[Settings]) -> list[str]:
     return sorted({name for (name, _), held in holders.items() if held < len(settings)})
 
 
-def _split_settings(run: Run, neutral: set[str]) -> tuple[Settings, Settings]:
+def _split_settings(run: Run, neutral: set[str], options: Options) -> tuple[Settings, Settings]:
     """The run's protocol, and everything else that may affect what it learns."""
     fields = dict(run.record["protocol"])
     env = printable(str(fields.pop("env", "Atari")))
     every = run.bindings | {printable(f"{env}.{name}"): spelled(value) for name, value in fields.items()}
-    protocol = {"env": env, BUDGET: str(run.budget_steps)}
+    protocol = {"env": env} | (
+        {MINUTES: f"{options.at_minutes:g}"} if options.at_minutes else {BUDGET: str(run.budget_steps)}
+    )
+    replaced = _OTHER_BUDGETS if options.at_steps or options.at_minutes else ()
     settings = {"Experiment.agent": spelled(run.record["agent"]), "backend": printable(run.record["backend"])}
     for name, value in every.items():
         part, _, field = name.partition(".")
-        if name in _NOT_SETTINGS or name == BUDGET:
+        if name in _NOT_SETTINGS or name == BUDGET or name in replaced:
             continue
         if part == "Filters" or name in _OTHER_BUDGETS or (part == env and field not in _LEARNER_FIELDS):
             protocol[name] = value
         elif name not in neutral:
             settings[name] = value
-    if settings.get("Experiment.schedule_steps") == protocol[BUDGET]:
+    if not replaced and settings.get("Experiment.schedule_steps") == protocol[BUDGET]:
         del settings["Experiment.schedule_steps"]
+    if run.trial:  # the seeds that chose a trial are never pooled with its fresh ones
+        settings[TRIAL] = run.trial
     # The same module lies at another path on another machine. PureWindowsPath splits on both kinds of slash.
     modules = sorted((PureWindowsPath(path).name, str(digest)[:12]) for path, digest in run.record["modules"].items())
     if modules:
@@ -138,6 +153,8 @@ def _label(methods: list[Method], protocols: list[Protocol]) -> None:
 
     def stem(method: Method) -> str:
         name, agent = names[method], printable(method.runs[0].record["agent"])
+        if TRIAL in method.settings:
+            return method.settings[TRIAL]
         if not name or (one_config and several_agents):
             return agent
         return name if name == agent or name.endswith(f"_{agent}") or not several_agents else f"{name} {agent}"
@@ -157,6 +174,25 @@ def _label(methods: list[Method], protocols: list[Protocol]) -> None:
     for twins in grouped(methods, lambda method: method.label).values():
         for number, method in enumerate(twins[1:], 2):
             method.name += f" #{number}"
+
+
+def _rename(methods: list[Method], requests: Sequence[str]) -> None:
+    """OLD is a name, with or without its protocol's tag. Both sides may hold equals signs: the longest OLD wins."""
+    known = grouped(methods, lambda method: method.label) | grouped(methods, lambda method: method.name)
+    untagged = {method.name for method in methods}
+    for request in requests:
+        splits = [(request[:at].strip(), request[at + 1 :].strip()) for at, sign in enumerate(request) if sign == "="]
+        old, new = next(((old, new) for old, new in reversed(splits) if old in known), ("", ""))
+        if not new:
+            hint = "" if old else nearest(request.rpartition("=")[0], known)
+            names = listing(f"'{method.label}'" for method in methods)
+            raise InputError(f"--rename={request!r}: expected OLD=NEW, where OLD is one of {names}.{hint}")
+        for method in known[old]:
+            method.name, method.is_tagged = new, old in untagged
+    by_name = grouped(methods, lambda method: (method.name, method.protocol))
+    for twins in (*grouped(methods, lambda method: method.label).values(), *by_name.values()):
+        if len(twins) > 1:
+            raise InputError(f"--rename would give two methods the name {twins[0].name}, but they cannot be pooled.")
 
 
 def _config_name(method: Method) -> str:

@@ -1,40 +1,26 @@
 """One run folder, read and checked."""
 
-import ast
-import json
-import re
+import os
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
+from envs.settings import InputError
 from runners.report.logs import (
     DamagedRunError,
+    Floats,
     Series,
     Training,
-    read_evaluations,
+    read_evaluation_log,
     read_metrics,
-    read_text,
     read_training,
 )
 from runners.report.text import printable
+from runners.storage.record import read_bindings, read_record
 
 ScoreKind = Literal["final", "training", "best"]
-
-_NEWEST_FORMAT = 1
-_REQUIRED = {"status": str, "step": int, "steps": int, "seed": int, "agent": str, "game": str, "protocol": dict}
-_OPTIONAL = {
-    "name": str,
-    "seconds": float,
-    "frames_per_step": float,
-    "backend": str,
-    "code": dict,
-    "modules": dict,
-    "neutral_bindings": list,
-    "packages": dict,
-    "hardware": dict,
-}
-_BINDING = re.compile(r"([\w./]+)\s*=\s*(.+)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,13 +31,18 @@ class Run:
     seed: int
     status: str
     step: int
-    budget_steps: int
+    budget_steps: int  # the steps that it really took, if it is past what its last launch asked for
     record: dict[str, Any]  # run.json, with an empty value for each optional key that it lacks
     bindings: dict[str, str]  # config.gin, with each value spelled one way
     training: Training
     evaluations: Series
     metrics: dict[str, Series]
     video: Path | None
+    evaluation_minutes: Floats  # core-minutes, at each of the evaluations
+    core_minutes: float
+    is_cpu_timed: bool  # or else core-minutes are wall time times threads
+    unscored_steps: list[int]  # of the evaluations whose score is not a finite number
+    trial: str = ""  # its name in a search
 
     @property
     def finished(self) -> bool:
@@ -62,6 +53,12 @@ class Run:
         code = self.record["code"]
         return printable(f"{code.get('version') or 'unknown'} {code.get('commit') or ''}".strip())
 
+    def evaluation_at(self, step: int) -> int | None:
+        """The index of the evaluation that was due at `step`."""
+        index = int(np.searchsorted(self.evaluations.x, step))
+        found = index < len(self.evaluations.x) and _is_at(self.evaluations.x[index], step, self.record)
+        return index if found else None
+
     def score(self, kind: ScoreKind) -> float | None:
         """For a run that is not finished, the score so far."""
         if kind == "training":
@@ -71,7 +68,9 @@ class Run:
             return None
         if kind == "best":
             return float(scores.max())
-        # An earlier evaluation must not stand in for a final one that was lost.
+        # An earlier evaluation must not stand in for one that was lost, or that gave no number.
+        if self.unscored_steps and self.unscored_steps[-1] > steps[-1]:
+            return None
         return None if self.finished and steps[-1] < min(self.step, self.budget_steps) else float(scores[-1])
 
 
@@ -83,6 +82,8 @@ def read_runs(folders: dict[str, Path], window: int) -> dict[str, Run | str]:
             results[name] = _read_run(name, folder, window)
         except DamagedRunError as error:
             results[name] = printable(str(error))
+        except InputError as error:  # the page names no path of this machine
+            results[name] = printable(str(error).replace(f"{folder}{os.sep}", "").rstrip("."))
         except OSError as error:
             results[name] = f"it cannot be read ({error.strerror})"
     return results
@@ -102,11 +103,15 @@ def spelled(value: object) -> str:
 def _read_run(name: str, folder: Path, window: int) -> Run:
     if not any(folder.iterdir()):
         raise DamagedRunError("the folder is empty")
-    record = _read_record(folder / "run.json")
-    bindings = _read_bindings(folder / "config.gin")
-    training = read_training(folder / "episodes.csv", window, record["steps"])
-    evaluations = read_evaluations(folder / "evaluations.csv")
-    if not training.columns and not len(evaluations.x):
+    record = read_record(folder)
+    bindings = {printable(binding): spelled(value) for binding, value in read_bindings(folder).items()}
+    step, asked = record["step"], record["steps"]
+    budget_steps = asked if step < asked or _is_at(step, asked, record) else step
+    training = read_training(folder / "episodes.csv", window, budget_steps)
+    log = read_evaluation_log(folder / "evaluations.csv")
+    threads = threads if isinstance(threads := record["hardware"].get("threads"), int) else 1
+    cpu_seconds = record.get("cpu_seconds")
+    if not training.columns and not len(log.scores.x):
         raise DamagedRunError("it has no episodes and no evaluations")
     videos = [path for path in folder.glob("videos/*.mp4") if path.is_file() and not path.name.startswith(".")]
     return Run(
@@ -115,54 +120,22 @@ def _read_run(name: str, folder: Path, window: int) -> Run:
         game=printable(record["game"]),
         seed=record["seed"],
         status=printable(record["status"]),
-        step=record["step"],
-        budget_steps=record["steps"],
+        step=step,
+        budget_steps=budget_steps,
         record=record,
         bindings=bindings,
         training=training,
-        evaluations=evaluations,
+        evaluations=log.scores,
         metrics=read_metrics(folder / "metrics.jsonl", ("loss", "mean_q")),
         video=max(videos, key=lambda path: (path.stat().st_mtime, path.name), default=None),
+        evaluation_minutes=log.seconds * (1 if log.is_cpu_time else threads) / 60,
+        core_minutes=(cpu_seconds if isinstance(cpu_seconds, int | float) else record["seconds"] * threads) / 60,
+        is_cpu_timed=log.is_cpu_time,
+        unscored_steps=log.unscored_steps,
     )
 
 
-def _read_record(path: Path) -> dict[str, Any]:
-    try:
-        record = json.loads(read_text(path))
-    except ValueError:
-        raise DamagedRunError("run.json is not valid JSON") from None
-    if not isinstance(record, dict) or not isinstance(record.get("format"), int):
-        raise DamagedRunError("run.json has no format number")
-    if record["format"] > _NEWEST_FORMAT:
-        raise DamagedRunError(f"its format is {record['format']}, and this Qcade reads up to {_NEWEST_FORMAT}")
-    for key, kind in (_REQUIRED | _OPTIONAL).items():
-        if key in _OPTIONAL and record.get(key) is None:
-            record[key] = kind()
-        if not isinstance(record.get(key), (int, float) if kind is float else kind):
-            raise DamagedRunError(f"run.json has no valid {key!r}")
-    return record
-
-
-def _read_bindings(path: Path) -> dict[str, str]:
-    bindings = {}
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        try:
-            if binding := _parse_line(line.strip()):
-                bindings[binding[0]] = binding[1]
-        except (ValueError, SyntaxError, TypeError):
-            raise DamagedRunError(f"line {number} of config.gin is not a binding to a plain value") from None
-    if not bindings:
-        raise DamagedRunError("config.gin has no bindings")
-    return bindings
-
-
-@lru_cache(maxsize=4096)  # the runs of a sweep share nearly every line
-def _parse_line(line: str) -> tuple[str, str] | None:
-    if not line or line.startswith("#"):
-        return None
-    if line.startswith("import "):
-        return printable(line), "yes"
-    match = _BINDING.fullmatch(line)
-    if not match:
-        raise ValueError(line)
-    return match[1], spelled(ast.literal_eval(match[2]))
+def _is_at(step: float, due: int, record: dict[str, Any]) -> bool:
+    """A run overshoots a step by less than one for each env, or under Ape-X by what its actors had in hand."""
+    envs = record["protocol"].get("num_envs")
+    return due <= step < due + max(envs if isinstance(envs, int) else 1, due * 0.02)

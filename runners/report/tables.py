@@ -14,9 +14,8 @@ from runners.report.estimates import Estimate, mean_with_interval
 from runners.report.options import Options
 from runners.report.pooling import Method, differing
 from runners.report.runs import Run
+from runners.report.suite_tables import Row, beside_published, beside_rows, game_rows, suite_rows, trial_rows
 from runners.report.text import printable
-
-Row = dict[str, Any]
 
 _TRAINING_STATISTICS = {
     f"{span}_{name}": combine
@@ -28,13 +27,18 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def write_tables(analysis: Analysis, videos: dict[Run, str], folder: Path) -> list[str]:
     """Returns the names of the files. A table with no rows has no file."""
+    beside = beside_published(analysis.suite_scores, analysis.options)
     tables: dict[str, Iterable[Row]] = {
         "scores.csv": (row for game in analysis.games for row in score_rows(game, analysis.options)),
         "aggregates.csv": _aggregate_rows(analysis),
         "improvement.csv": _improvement_rows(analysis),
         "profiles.csv": _profile_rows(analysis),
-        "suites.csv": _suite_rows(analysis),
-        "suite_trials.csv": _trial_rows(analysis),
+        "suites.csv": suite_rows(analysis.suite_scores),
+        "suite_trials.csv": trial_rows(analysis.suite_scores),
+        "published_aggregates.csv": beside_rows(beside),
+        "published_games.csv": game_rows(beside),
+        "search_trials.csv": _search_rows(analysis),
+        "search_importances.csv": _importance_rows(analysis),
         "curves.csv": _curve_rows(analysis),
         "differences.csv": _difference_rows(analysis),
         "runs.csv": run_rows(analysis, videos),
@@ -86,6 +90,7 @@ def run_rows(analysis: Analysis, videos: dict[Run, str]) -> Iterator[Row]:
                 **{name: run.training.last(name) for name in _TRAINING_STATISTICS},
                 **provenance(run, method),
                 "video": videos.get(run),
+                "core_minutes": run.core_minutes,
             }
 
 
@@ -132,30 +137,25 @@ def _profile_rows(analysis: Analysis) -> Iterator[Row]:
                 yield point | _estimate("fraction", estimate)
 
 
-def _suite_rows(analysis: Analysis) -> Iterator[Row]:
-    for result in analysis.suite_scores:
-        yield {
-            "suite": result.suite,
-            **_identity(result.method),
-            **_estimate("score", result.score),
-            "trials": len(result.trials),
-            "missing_trials": len(result.missing),
-            "departures": "; ".join(result.departures),
-        }
-
-
-def _trial_rows(analysis: Analysis) -> Iterator[Row]:
-    for result in analysis.suite_scores:
-        for trial in result.trials:
+def _search_rows(analysis: Analysis) -> Iterator[Row]:
+    bindings = sorted({binding for history in analysis.searches.values() for binding in history.space})
+    for name, history in analysis.searches.items():
+        for trial in history.trials:
             yield {
-                "suite": result.suite,
-                "method": result.method.label,
-                "game": trial.game,
-                "run": trial.run and trial.run.name,
+                "search": name,
+                "trial": trial.number,
+                "outcome": trial.outcome,
+                "steps": trial.steps,
                 "score": trial.score,
-                "scaled_score": trial.scaled_score,
-                "missing": trial.missing,
+                "fresh_score": trial.fresh_score,
+                **{binding: trial.values.get(binding) for binding in bindings},
+                "reason": trial.reason,
             }
+
+
+def _importance_rows(analysis: Analysis) -> Iterator[Row]:
+    for name, history in analysis.searches.items():
+        yield from ({"search": name, "setting": key, "importance": share} for key, share in history.importances.items())
 
 
 def _curve_rows(analysis: Analysis) -> Iterator[Row]:

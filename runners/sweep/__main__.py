@@ -1,12 +1,11 @@
-"""The sweep command: `python -m runners.sweep --help`."""
+"""The sweep command: `qcade sweep --help`."""
 
-import os
 import sys
 from collections.abc import Sequence
 
 from envs.settings import InputError
 from runners.sweep.arguments import parse_arguments
-from runners.training.signals import exit_at_once_on_signals
+from runners.training.signals import run_command
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,10 +25,4 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    exit_at_once_on_signals()
-    try:
-        status = main()
-        sys.stdout.flush()
-    except BrokenPipeError:  # as in `--dry_run | head`
-        os._exit(1)
-    sys.exit(status)
+    run_command(main)

@@ -3,8 +3,8 @@
 import argparse
 import dataclasses
 import itertools
-import math
 from collections.abc import Iterator
+from typing import Any
 
 from envs.games import parse_game
 from envs.settings import InputError
@@ -12,7 +12,7 @@ from runners.config.command_line import game_binding, parse_parameter, parse_val
 from runners.config.gin_files import Binding
 from runners.config.resolve import GAME_BINDINGS, cleaned
 from runners.suites import SUITES
-from runners.sweep.arguments import MAX_RUNS
+from runners.sweep.arguments import MAX_RUNS, OWN_STEPS
 
 SEED, AGENT, STEPS = "Experiment.seed", "Experiment.agent", "Experiment.steps"
 _GAME = "the game"
@@ -26,25 +26,33 @@ class Axes:
     def points(self) -> Iterator[list[Binding]]:
         return ([*self.fixed, *point] for point in itertools.product(*self.varied))
 
+    def narrowed(self, name: str, index: int) -> "Axes":
+        """With one of the choices for the binding `name`."""
+        return Axes(self.fixed, [[axis[index]] if axis[0].name == name else axis for axis in self.varied])
 
-def read_axes(arguments: argparse.Namespace) -> Axes:
-    """A suite supplies whatever the other flags leave open."""
+
+def read_axes(arguments: argparse.Namespace, times: int = 1) -> Axes:
+    """A suite supplies whatever the other flags leave open. A search goes over the axes several `times`."""
+    if len(arguments.games or ()) > MAX_RUNS:  # before each is looked up
+        raise InputError(f"That makes over {MAX_RUNS:,} runs, the most that a sweep takes.")
     axes = [[parse_parameter(text)] for text in arguments.gin_param]
     fixed_names = {choices[0].name for choices in axes}
     flags = [
         [Binding(AGENT, agent, "--agents") for agent in arguments.agents or ()],
         [game_binding(game)._replace(origin="--games") for game in arguments.games or ()],
         [Binding(SEED, seed, "--seeds") for seed in arguments.seeds or ()],
-        [Binding(STEPS, arguments.steps, "--steps")] if arguments.steps else [],
+        [Binding(STEPS, arguments.steps, "--steps")] if arguments.steps not in (None, OWN_STEPS) else [],
     ]
-    by_subject = {_subject(choices[0]): choices for choices in axes}  # as in training, the last one wins
+    by_subject = {subject(choices[0]): choices for choices in axes}  # as in training, the last one wins
     for choices in filter(None, [*flags, *map(_grid, arguments.grid)]):
-        if (other := by_subject.setdefault(_subject(choices[0]), choices)) is not choices:
-            raise InputError(f"{other[0].origin} and {choices[0].origin} both set {_subject(choices[0])}. Drop one.")
+        if (other := by_subject.setdefault(subject(choices[0]), choices)) is not choices:
+            raise InputError(f"{other[0].origin} and {choices[0].origin} both set {subject(choices[0])}. Drop one.")
     if arguments.suite:
-        by_subject = _suite_axes(arguments.suite) | by_subject
-    if (size := max(1, len(arguments.gin_file)) * math.prod(map(len, by_subject.values()))) > MAX_RUNS:
-        raise InputError(f"That makes {size:,} runs, and a sweep takes {MAX_RUNS:,} at most.")
+        by_subject = _suite_axes(arguments.suite, own_steps=arguments.steps == OWN_STEPS) | by_subject
+    size = max(1, len(arguments.gin_file)) * times
+    for choices in by_subject.values():
+        if (size := size * len(choices)) > MAX_RUNS:
+            raise InputError(f"That makes at least {size:,} runs, and a sweep takes {MAX_RUNS:,} at most.")
     for binding in itertools.chain(*axes, *by_subject.values()):
         cleaned(binding)
     if arguments.suite:
@@ -53,26 +61,32 @@ def read_axes(arguments: argparse.Namespace) -> Axes:
     return Axes(fixed, list(by_subject.values()))
 
 
-def _subject(binding: Binding) -> str:
+def subject(binding: Binding) -> str:
     return _GAME if binding.name in GAME_BINDINGS else binding.name
+
+
+def _listed(text: str) -> list[Any]:
+    """Of `[1, 3]` or `1, 3`. Empty if it is neither."""
+    values = parse_value(text)
+    if not (text.startswith("[") and isinstance(values, list)):
+        values = parse_value(f"[{text}]")
+    return values if isinstance(values, list) else []
 
 
 def _grid(text: str) -> list[Binding]:
     name, _, listed = (part.strip() for part in text.partition("="))
-    values = parse_value(listed)
-    if not (listed.startswith("[") and isinstance(values, list)):
-        values = parse_value(f"[{listed}]")
-    if not isinstance(values, list) or not values:
+    if not (values := _listed(listed)):
         raise InputError(f"--grid={text!r}: expected a binding and its values, as in 'Replay.n_step = [1, 3, 5]'.")
     return [Binding(name, value, "--grid") for value in values]
 
 
-def _suite_axes(name: str) -> dict[str, list[Binding]]:
+def _suite_axes(name: str, own_steps: bool) -> dict[str, list[Binding]]:
     suite = SUITES[name]
-    values: dict[str, list] = {binding: [value] for binding, value in {**suite.protocol, STEPS: suite.steps}.items()}
+    values: dict[str, list] = {binding: [value] for binding, value in suite.protocol.items()}
+    values |= {} if own_steps else {STEPS: [suite.steps]}
     values |= {"Atari.game": list(suite.games), SEED: list(range(suite.trials))}
     axes = [[Binding(binding, value, "--suite") for value in choices] for binding, choices in values.items()]
-    return {_subject(choices[0]): choices for choices in axes}
+    return {subject(choices[0]): choices for choices in axes}
 
 
 def _refuse_other_games(suite: str, games: list[Binding]) -> None:

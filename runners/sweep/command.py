@@ -6,21 +6,25 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from envs.settings import InputError
-from runners import cluster, machine
-from runners.machine import show_bytes
+from runners import cluster, hardware, machine
+from runners.arguments import shell_command
+from runners.hardware import free_disk_bytes, show_bytes
 from runners.storage.atomic import write_bytes
 from runners.suites import SUITES
 from runners.sweep import slurm
-from runners.sweep.display import Display, show_score, tally
+from runners.sweep.display import Display, tally
 from runners.sweep.folder import SweepFolder
 from runners.sweep.job import Job, State
 from runners.sweep.local import Capacity, LocalPlacement
-from runners.sweep.planning import plan_sweep
-from runners.sweep.readings import saved_reading
+from runners.sweep.planning import Plan, plan_sweep
+from runners.sweep.summary import print_table, summarise_search, summarise_sweep
 from runners.sweep.supervision import Placement, supervise
-from runners.training.command import shell_command
+
+if TYPE_CHECKING:
+    from runners.sweep.search import Search
 
 
 def sweep_command(arguments: argparse.Namespace) -> int:
@@ -31,9 +35,10 @@ def sweep_command(arguments: argparse.Namespace) -> int:
     if arguments.ray_address:
         cluster.split_address(arguments.ray_address)
         cluster.require_ray()
-    plan = plan_sweep(arguments, folder.path)
-    to_run = [job for job in plan.jobs if job.state is State.WAITING]
-    capacity = Capacity(machine.usable_cores(), machine.available_memory_bytes(), arguments.jobs)
+    search = _search(arguments, folder) if arguments.search else None
+    plan = Plan(search.jobs, search.plan.notices) if search else plan_sweep(arguments, folder.path)
+    to_run = search.plan.example if search else [job for job in plan.jobs if job.state is State.WAITING]
+    capacity = Capacity(hardware.usable_cores(), hardware.available_memory_bytes(), arguments.jobs)
     if arguments.ray_address and (distributed := [job.name for job in to_run if job.actor_cores]):
         raise InputError(f"{distributed[0]} spreads over a cluster by itself: give --ray_address to runners.train.")
     if not arguments.dry_run and not arguments.ray_address:
@@ -42,7 +47,9 @@ def sweep_command(arguments: argparse.Namespace) -> int:
         _notice(notice)
     try:
         if arguments.dry_run:
-            _dry_run(arguments, plan.jobs, to_run, folder, capacity)
+            _dry_run(arguments, to_run if search else plan.jobs, to_run, folder, capacity)
+            if search:
+                print(f"That is one trial. {_describe(search, arguments)}")
             return 0
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(folder.locked())
@@ -52,15 +59,36 @@ def sweep_command(arguments: argparse.Namespace) -> int:
                 placement = _on_ray(arguments, to_run, folder)
             folder.prepare(plan.jobs)
             display = cleanup.enter_context(contextlib.closing(Display(plan.jobs)))
-            display.say(f"{tally(plan.jobs)}, in {sweep_dir}")
-            stopped_by = supervise(plan.jobs, placement, display)
+            display.say(_describe(search, arguments) if search else f"{tally(plan.jobs)}, in {sweep_dir}")
+            stopped_by = supervise(plan.jobs, placement, display, search.steer if search else None)
     except BrokenPipeError:
         raise
     except OSError as error:
         print(f"Error: {error}. Mend the cause, then run the same command to continue.", file=sys.stderr)
         return 1
-    _summarise(plan.jobs, sweep_dir)
-    return 128 + stopped_by if stopped_by else int(any(job.state is State.FAILED for job in plan.jobs))
+    if search:
+        summarise_search(search.history, search.failed, sweep_dir)
+        paused = any(job.state is State.STOPPED for job in plan.jobs)  # by Experiment.max_minutes
+        failed = bool(search.failed) or not (search.history.finalists or paused)
+    else:
+        summarise_sweep(plan.jobs, sweep_dir)
+        failed = any(job.state is State.FAILED for job in plan.jobs)
+    return 128 + stopped_by if stopped_by else int(failed)
+
+
+def _search(arguments: argparse.Namespace, folder: SweepFolder) -> "Search":
+    machine.require_extra("tune", "optuna", "--search")
+    from runners.sweep.search import Search
+
+    return Search(arguments, folder)
+
+
+def _describe(search: "Search", arguments: argparse.Namespace) -> str:
+    plan, begun = search.plan, len(search.history.trials)
+    return (
+        f"Trials: {plan.trials:,}{f', of which {begun:,} have begun' if begun else ''}. Then the best "
+        f"{min(arguments.finalists, plan.trials)} again, on fresh seeds: {arguments.final_seeds} each."
+    )
 
 
 def _on_ray(arguments: argparse.Namespace, jobs: Sequence[Job], folder: SweepFolder) -> Placement:
@@ -73,16 +101,19 @@ def _on_ray(arguments: argparse.Namespace, jobs: Sequence[Job], folder: SweepFol
 
 def _default_folder(arguments: argparse.Namespace) -> Path:
     names = [Path(name).name.removesuffix(".gin") for name in arguments.gin_file] or arguments.agents
-    return Path("sweeps", "-".join(filter(None, ["+".join(names)[:150], arguments.suite])))
+    return Path(
+        "sweeps", "-".join(filter(None, ["+".join(names)[:150], arguments.suite, arguments.search and "search"]))
+    )
 
 
 def _notices(arguments: argparse.Namespace, to_run: Sequence[Job], folder: SweepFolder) -> list[str]:
     notices = []
     if suite := SUITES.get(arguments.suite):
-        changed = [name for name in suite.protocol for text in arguments.gin_param + arguments.grid if name in text]
+        flags = arguments.gin_param + arguments.grid + arguments.search
+        changed = [name for name in suite.protocol if any(name in text for text in flags)]
         if changed := [*changed, *(["the steps"] if any(job.steps != suite.steps for job in to_run) else [])]:
             notices.append(f"Your flags set {', '.join(changed)}; the report lists departures from {arguments.suite}.")
-    needed, free = sum(job.disk_bytes for job in to_run), folder.free_bytes()
+    needed, free = sum(job.disk_bytes for job in to_run), free_disk_bytes(folder.path)
     if needed > free:
         notices.append(
             f"The runs need {show_bytes(needed)} of disk before compression, and {show_bytes(free)} is free. "
@@ -98,14 +129,14 @@ def _dry_run(
         [job.name, job.state, f"{job.steps:,}", show_bytes(job.memory_bytes), show_bytes(job.disk_bytes)]
         for job in jobs
     ]
-    _print_table(["run", "state", "steps", "memory", "disk"], rows)
+    print_table(["run", "state", "steps", "memory", "disk"], rows)
     print(f"\n{tally(jobs)}, in {folder.path}")
     if not to_run:
         print("Nothing is left to run.")
         return
     memory, disk = max(job.memory_bytes for job in to_run), sum(job.disk_bytes for job in to_run)
     print(f"Memory: up to {show_bytes(memory)} a run.")
-    print(f"Disk:   {show_bytes(disk)} in all before compression; {show_bytes(folder.free_bytes())} is free.")
+    print(f"Disk:   {show_bytes(disk)} in all before compression; {show_bytes(free_disk_bytes(folder.path))} is free.")
     if arguments.slurm:
         _write_slurm_script(arguments, to_run, folder)
     elif not arguments.ray_address:
@@ -124,27 +155,6 @@ def _write_slurm_script(arguments: argparse.Namespace, jobs: Sequence[Job], fold
     if len(jobs) > slurm.DEFAULT_MAX_ARRAY_SIZE:
         _notice(f"By default Slurm takes arrays of {slurm.DEFAULT_MAX_ARRAY_SIZE:,} tasks. Split the sweep by --seeds.")
     print(f"Submit: {shell_command('sbatch', '--time=24:00:00', arguments.slurm)}")
-
-
-def _summarise(jobs: Sequence[Job], sweep_dir: Path) -> None:
-    readings = {job: saved_reading(job.run_dir) for job in jobs}
-    rows = [[job.name, job.state, f"{reading.step:,}", show_score(reading)] for job, reading in readings.items()]
-    _print_table(["run", "state", "step", "recent score"], rows)
-    for job in jobs:
-        if job.state is State.FAILED:
-            print(f"\n{job.name} failed: {job.failure}\n  Its log: {sweep_dir / job.log.relative_to(job.sweep_dir)}")
-    again = " Run the same command to continue." if any(job.state is not State.FINISHED for job in jobs) else ""
-    print(f"\n{tally(jobs)}.{again}")
-    if any(reading.step for reading in readings.values()):
-        print(f"Compare them: {shell_command('python', '-m', 'runners.report', sweep_dir)}")
-
-
-def _print_table(header: list[str], rows: list[list[str]]) -> None:
-    """One line a run, never wrapped, so that grep finds it."""
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    for row in (header, *rows):
-        cells = (f"{cell:{'<' if index < 2 else '>'}{widths[index]}}" for index, cell in enumerate(row))
-        print("  ".join(cells).rstrip())
 
 
 def _notice(message: str) -> None:

@@ -41,7 +41,7 @@ class Display:
             self._live.start()
 
     def update(self) -> None:
-        changed = [job for job in self._jobs if job.state is not self._shown_states[job]]
+        changed = [job for job in self._jobs if job.state is not self._shown_states.get(job, State.WAITING)]
         self._shown_states |= {job: job.state for job in changed}
         is_due = time.monotonic() - self._shown_at >= (
             _SECONDS_BETWEEN_TABLES if self._live else _SECONDS_BETWEEN_LINES

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import filelock
 from envs.settings import InputError
 from runners.config.user_code import SAVED_FOLDER
 from runners.storage.atomic import write_bytes
-from runners.storage.folder import FORMAT, check_format
+from runners.storage.record import FORMAT, RECORD, check_format
 from runners.sweep.job import LOGS_FOLDER, Job, State
 
 LOCK = ".sweep-lock"
@@ -23,7 +22,7 @@ class SweepFolder:
         self.path, self._record = path, path / "sweep.json"
         if blocker := next((p for p in (path, *path.parents) if p.exists() and not p.is_dir()), None):
             raise InputError(f"--sweep_dir={path}: {blocker} is a file, not a folder.")
-        if (path / "run.json").exists():
+        if (path / RECORD).exists():
             raise InputError(f"--sweep_dir={path} is the folder of one run. Choose another.")
         earlier = self._earlier_suite()
         if suite and earlier and suite != earlier:
@@ -41,9 +40,6 @@ class SweepFolder:
             raise InputError(
                 f"{self._record} is not one that Qcade can read. Remove it, or give another --sweep_dir."
             ) from None
-
-    def free_bytes(self) -> int:
-        return shutil.disk_usage(next(p for p in (self.path, *self.path.parents) if p.exists())).free
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

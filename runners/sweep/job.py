@@ -14,6 +14,7 @@ class State(enum.StrEnum):
     FAILED = "failed"
     WAITING = "waiting"
     STOPPED = "stopped"
+    PRUNED = "pruned"
     FINISHED = "finished"
 
 
@@ -35,6 +36,9 @@ class Job:
     state: State = State.WAITING
     place: str = ""  # the node or GPU that it runs on
     failure: str = ""
+    game: str = ""
+    eval_period_steps: int = 0
+    pruned: bool = False  # a search has given its trial up
 
     @property
     def cores(self) -> int:

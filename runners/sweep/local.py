@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from envs.settings import InputError
-from runners.machine import show_bytes
+from runners.hardware import show_bytes
 from runners.sweep.job import Job, State
 from runners.sweep.process import TrainerProcess
 
@@ -16,18 +16,19 @@ class Capacity:
     most_jobs: int | None = None  # stands in for the cores
 
     def holds(self, jobs: Sequence[Job]) -> bool:
-        if self.most_jobs:
-            has_cores = len(jobs) <= self.most_jobs
-        else:
-            has_cores = len(jobs) == 1 or sum(job.cores for job in jobs) <= self.cores
-        return has_cores and sum(job.memory_bytes for job in jobs) <= self.memory_bytes
+        return len(self.admit([], jobs)) == len(jobs)
 
     def admit(self, running: Sequence[Job], waiting: Sequence[Job]) -> list[Job]:
         """Those that can start now. A small job may pass a large one that has to wait."""
         admitted: list[Job] = []
+        free_cores = self.cores - sum(job.cores for job in running)
+        free_bytes = self.memory_bytes - sum(job.memory_bytes for job in running)
         for job in waiting:
-            if self.holds([*running, *admitted, job]):
+            others = len(running) + len(admitted)
+            has_cores = others < self.most_jobs if self.most_jobs else not others or job.cores <= free_cores
+            if has_cores and job.memory_bytes <= free_bytes:
                 admitted.append(job)
+                free_cores, free_bytes = free_cores - job.cores, free_bytes - job.memory_bytes
         return admitted
 
     def refuse_oversized(self, jobs: Sequence[Job]) -> None:
@@ -49,6 +50,12 @@ class LocalPlacement:
     def busy(self) -> bool:
         return bool(self._processes)
 
+    def check(self, jobs: Sequence[Job]) -> None:
+        self._capacity.refuse_oversized(jobs)
+
+    def has_room(self, job: Job) -> bool:
+        return self._capacity.holds([*self._processes, job])
+
     def start(self, waiting: Sequence[Job]) -> None:
         for job in self._capacity.admit(list(self._processes), waiting):
             flags = []
@@ -68,9 +75,10 @@ class LocalPlacement:
             self._gpu_of.pop(job, None)
         return ended
 
-    def stop(self) -> None:
-        for process in self._processes.values():
-            process.stop()
+    def stop(self, only: Job | None = None) -> None:
+        for job, process in self._processes.items():
+            if only in (None, job):
+                process.stop()
 
     def kill(self) -> None:
         while self._processes:

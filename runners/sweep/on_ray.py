@@ -12,7 +12,7 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from envs.settings import InputError
-from runners.machine import show_bytes
+from runners.hardware import show_bytes
 from runners.sweep.job import Job, State
 from runners.sweep.node import Keeper, storage_fault
 
@@ -30,7 +30,7 @@ class RayPlacement:
         self._losses: collections.Counter[Job] = collections.Counter()
         self._stopping = False
 
-    def check(self, jobs: Sequence[Job], sweep_dir: Path) -> None:
+    def check(self, jobs: Sequence[Job], sweep_dir: Path | None = None) -> None:
         """Refuses a job that no node can hold, and any node that could get one but does not share `sweep_dir`."""
         nodes = [node for node in ray.nodes() if node["Alive"]]
         used: dict[str, str] = {}
@@ -41,11 +41,15 @@ class RayPlacement:
                 offers = "; ".join(sorted({_describe(node["Resources"]) for node in nodes}))
                 raise InputError(f"{job.name} needs {_describe(needs)}, and no node has that. They offer {offers}.")
             used |= {node["NodeID"]: node["NodeManagerAddress"] for node in fitting}
-        _check_storage(used, sweep_dir)
+        if sweep_dir:
+            _check_storage(used, sweep_dir)
 
     @property
     def busy(self) -> bool:
         return bool(self._keepers)
+
+    def has_room(self, job: Job) -> bool:
+        return len(self._keepers) < self._most_jobs
 
     def start(self, waiting: Sequence[Job]) -> None:
         for job in [job for job in waiting if job not in self._keepers][: self._most_jobs - len(self._keepers)]:
@@ -66,17 +70,17 @@ class RayPlacement:
             else:
                 if status is None:
                     job.state = State.RUNNING
-                    self._polls[self._keepers[job].poll.remote(self._stopping)] = job
+                    self._polls[self._keepers[job].poll.remote(self._stopping or job.pruned)] = job
                     continue
                 ended[job] = status
             ray.kill(self._keepers.pop(job))
         return ended
 
-    def stop(self) -> None:
+    def stop(self, only: Job | None = None) -> None:
         """A run hears of it with its next poll. One that Ray has not placed yet has nothing to save."""
-        self._stopping = True
+        self._stopping |= only is None
         for answer, job in list(self._polls.items()):
-            if job.state is State.WAITING:
+            if job.state is State.WAITING and only in (None, job):
                 del self._polls[answer]
                 ray.kill(self._keepers.pop(job))
 
@@ -94,7 +98,7 @@ class RayPlacement:
         if self._losses[job] >= _MOST_LOSSES:
             job.state, job.failure = State.FAILED, f"Ray lost it {_MOST_LOSSES} times, last by {type(error).__name__}"
         else:
-            job.state = State.STOPPED if self._stopping else State.WAITING
+            job.state = State.PRUNED if job.pruned else State.STOPPED if self._stopping else State.WAITING
 
 
 def _describe(resources: dict[str, float]) -> str:

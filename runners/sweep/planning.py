@@ -3,9 +3,8 @@
 import argparse
 import dataclasses
 import functools
-import hashlib
+import itertools
 import math
-import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,17 +26,18 @@ from runners.config.gin_files import Binding, GinFiles, read_gin_files
 from runners.config.render import config_text
 from runners.config.request import Request, game_notices
 from runners.config.resolve import GAME_BINDINGS, refuse_unused, resolve
+from runners.launching.continuation import continued, frozen, is_done
 from runners.storage.folder import RunFolder
+from runners.storage.names import sweep_run_name
 from runners.storage.policies import load_policy
+from runners.suites import SUITES
 from runners.sweep.axes import AGENT, SEED, Axes, read_axes
 from runners.sweep.isolation import in_fresh_process
 from runners.sweep.job import Job, State
 from runners.training.assembly import build_agent
-from runners.training.continuation import continued, frozen
-from runners.training.plan import memory_bytes, replay_disk_bytes
+from runners.training.plan import memory_bytes, replay_disk_bytes, weights_disk_bytes
 
-_LONGEST_NAME = 150
-_POLICY_FILES = 20
+_VALUES = ("--grid", "--search")
 
 
 @dataclasses.dataclass
@@ -48,18 +48,26 @@ class Plan:
     misfits: dict[tuple[str, str], str] = dataclasses.field(default_factory=dict)  # and why, for one job
     has_user_code: bool = False
 
+    @property
+    def unfitted(self) -> list[str]:
+        return [reason for binding, reason in self.misfits.items() if binding not in self.fitted]
+
+    def refuse_unfitted(self) -> None:
+        if self.unfitted:
+            raise InputError(f"{self.unfitted[0]} It fits no other run of this sweep either.")
+
+
+def config_names(arguments: argparse.Namespace) -> list[list[str]]:
+    """The gin files of each config. As in training, an agent alone means its paper's settings."""
+    return [[name] for name in dict.fromkeys(arguments.gin_file)] or [
+        [agent] if agent in shipped.CONFIGS else [] for agent in arguments.agents
+    ]
+
 
 def plan_sweep(arguments: argparse.Namespace, sweep_dir: Path) -> Plan:
     axes, whole = read_axes(arguments), Plan()
-    # As in training, an agent alone means its paper's settings.
-    configs = [([name], axes) for name in dict.fromkeys(arguments.gin_file)] or [
-        (
-            [agent] if agent in shipped.CONFIGS else [],
-            read_axes(argparse.Namespace(**vars(arguments) | {"agents": [agent]})),
-        )
-        for agent in arguments.agents
-    ]
-    for files, own_axes in configs:
+    for index, files in enumerate(config_names(arguments)):
+        own_axes = axes if arguments.gin_file else axes.narrowed(AGENT, index)
         call = (files, own_axes, arguments, sweep_dir)
         # What one config's modules registered stays in this process, and must not decide whether the next is valid.
         plan = in_fresh_process("".join(files), _plan_config, *call) if whole.has_user_code else _plan_config(*call)
@@ -68,8 +76,7 @@ def plan_sweep(arguments: argparse.Namespace, sweep_dir: Path) -> Plan:
         whole.fitted |= plan.fitted
         whole.misfits |= plan.misfits
         whole.has_user_code |= plan.has_user_code
-    if nowhere := [reason for binding, reason in whole.misfits.items() if binding not in whole.fitted]:
-        raise InputError(f"{nowhere[0]} It fits no other run of this sweep either.")
+    whole.refuse_unfitted()
     # Seed by seed, so that a sweep cut short has something to say about every game and method.
     whole.jobs = sorted(_distinct(whole.jobs, whole.notices), key=lambda job: job.seed)
     whole.notices = list(dict.fromkeys(whole.notices))
@@ -78,43 +85,68 @@ def plan_sweep(arguments: argparse.Namespace, sweep_dir: Path) -> Plan:
 
 def _plan_config(names: list[str], axes: Axes, arguments: argparse.Namespace, sweep_dir: Path) -> Plan:
     path_before = list(sys.path)
-    files = read_gin_files(names)
-    python_path = [folder for folder in sys.path if folder not in path_before]
-    plan, builds = Plan(has_user_code=bool(files.code.imports)), _TrialBuilds()
-    flags = [f"--backend={keras.backend.backend()}", *["--allow_changed_code"] * arguments.allow_changed_code]
-    for point in axes.points():
+    planner = Planner(names, arguments, sweep_dir)
+    planner.plan.jobs = [planner.job(point) for point in axes.points()]
+    sys.path[:] = path_before
+    return planner.plan
+
+
+class Planner:
+    """Makes the jobs of one config. It reads the files once, so an edit meanwhile changes none of them."""
+
+    def __init__(self, names: list[str], arguments: argparse.Namespace, sweep_dir: Path) -> None:
+        path_before = list(sys.path)
+        self.files, self.arguments, self._sweep_dir = read_gin_files(names), arguments, sweep_dir
+        self._python_path = [folder for folder in sys.path if folder not in path_before]
+        self.plan, self._builds = Plan(has_user_code=bool(self.files.code.imports)), _TrialBuilds()
+
+    def job(self, point: Sequence[Binding], prefix: str = "") -> Job:
+        files, arguments = self.files, self.arguments
         try:
-            config = resolve(_optional(files.bindings), _optional(point))
-            experiment, name = config[Experiment], _job_name(files, config, point)
-            request = Request(config, "+".join(files.names) or experiment.agent, sweep_dir / name, files.code)
-            weights_bytes = builds.weights_bytes(frozen(request, experiment.steps).config, point)
+            config = self._resolve(point)
+            experiment, name = config[Experiment], prefix + _job_name(files, config, point)
+            request = Request(config, "+".join(files.names) or experiment.agent, self._sweep_dir / name, files.code)
+            weights_bytes = self._builds.weights_bytes(frozen(request, experiment.steps).config, point)
             if not (request.run_dir / "checkpoints").exists():  # a run soon outgrows the policies that it starts from
-                builds.check_policies(config)
+                self._builds.check_policies(config)
         except InputError as error:
-            varied = [str(b.value) if b.origin != "--grid" else f"{b.name} = {b.value!r}" for b in _method(point)]
+            varied = [f"{b.name} = {b.value!r}" if b.origin in _VALUES else str(b.value) for b in _method(point)]
             raise InputError(f"In {', '.join([*files.names, *varied])}: {error}") from None
-        _note_fit([*files.bindings, *point], config, plan)
-        plan.notices += game_notices([*files.bindings, *point])
+        _note_fit([*files.bindings, *point], config, self.plan)
+        self.plan.notices += game_notices([*files.bindings, *point])
         apex, estimate = config.get(Apex), memory_bytes(config) + workers_bytes(config)
-        job = Job(
+        return Job(
             name=name,
-            sweep_dir=sweep_dir,
+            sweep_dir=self._sweep_dir,
             config_name=request.name,
             config_text=config_text(config, files.code.imports),
             sources=files.code.sources,
-            python_path=python_path,
+            python_path=self._python_path,
             seed=experiment.seed,
             steps=experiment.steps,
             threads=arguments.threads,
             actor_cores=apex.num_actors * apex.actor_cpus if apex else 0,
             memory_bytes=int(arguments.memory_gb * 1e9) if arguments.memory_gb else estimate,
             disk_bytes=replay_disk_bytes(config) + weights_bytes,
-            flags=flags,
+            flags=[f"--backend={keras.backend.backend()}", *["--allow_changed_code"] * arguments.allow_changed_code],
             state=_state_on_disk(request, arguments.allow_changed_code),
+            game=config[Game].game,
+            eval_period_steps=experiment.eval_period_steps,
         )
-        plan.jobs.append(job)
-    sys.path[:] = path_before
-    return plan
+
+    def _resolve(self, point: Sequence[Binding]) -> Config:
+        """A run that goes past its suite's budget must be evaluated there too, to compare with published scores."""
+        bindings, suite = _optional(self.files.bindings), SUITES.get(self.arguments.suite)
+        config = resolve(bindings, _optional(point))
+        steps, period = config[Experiment].steps, config[Experiment].eval_period_steps
+        if not suite or steps <= suite.steps or suite.steps % period == 0:
+            return config
+        times = next(n for n in itertools.count(math.ceil(suite.steps / period)) if suite.steps % n == 0)
+        period_binding = Binding("Experiment.eval_period_steps", suite.steps // times)
+        self.plan.notices.append(
+            f"{period_binding.name} becomes {period_binding.value:,}, to fall on step {suite.steps:,}."
+        )
+        return resolve(bindings, _optional([*point, period_binding]))
 
 
 def _optional(bindings: Sequence[Binding]) -> list[Binding]:
@@ -123,7 +155,7 @@ def _optional(bindings: Sequence[Binding]) -> list[Binding]:
 
 def _method(point: Sequence[Binding]) -> list[Binding]:
     """The choices that tell a job from its neighbours, but for the seed."""
-    return [b for b in point if b.origin in ("--agents", "--grid") or b.name in GAME_BINDINGS]
+    return [b for b in point if b.origin in ("--agents", *_VALUES) or b.name in GAME_BINDINGS]
 
 
 def _fits(binding: Binding, config: Config, effective: dict) -> bool:
@@ -163,10 +195,7 @@ def _job_name(files: GinFiles, config: Config, point: Sequence[Binding]) -> str:
     ]
     stem = "+".join(files.names)
     agent = [] if f"_{stem}".endswith(f"_{experiment.agent}") else [experiment.agent]
-    exact = "-".join(filter(None, [stem, *agent, *values, game]))
-    safe = re.sub(r"[^A-Za-z0-9_.=+-]+", "_", exact).strip("_.-")[:_LONGEST_NAME]
-    digest = "" if safe == exact else f"-{hashlib.sha256(ascii(exact).encode()).hexdigest()[:6]}"
-    return f"{safe}{digest}-seed{experiment.seed}"
+    return sweep_run_name("-".join(filter(None, [stem, *agent, *values, game])), experiment.seed)
 
 
 def _state_on_disk(request: Request, allow_changed_code: bool) -> State:
@@ -182,8 +211,7 @@ def _state_on_disk(request: Request, allow_changed_code: bool) -> State:
     except InputError as error:
         reason = str(error).partition("To start a new run")[0]
         raise InputError(f"{reason}To start anew, give another --sweep_dir, or move that run away.") from None
-    is_done = request.config[Experiment].is_finished(record["step"], record["episodes"], record["recent_score"])
-    return State.FINISHED if record["status"] == "finished" and is_done else State.WAITING
+    return State.FINISHED if is_done(request.config, record) else State.WAITING
 
 
 def _distinct(jobs: list[Job], notices: list[str]) -> list[Job]:
@@ -211,10 +239,7 @@ class _TrialBuilds:
         method = [b.value for b in point if b.name not in (SEED, *GAME_BINDINGS)]
         key = repr((method, config[Game].spec().observation_shape))
         if key not in self._bytes:
-            agent = build_agent(config, scaling=None)
-            state = sum(math.prod(variable.shape) for group in agent.variables.values() for variable in group)
-            checkpoints = config[Experiment].checkpoints_kept + 1  # one more while it is being written
-            self._bytes[key] = 4 * (checkpoints * state + _POLICY_FILES * agent.network.count_params())
+            self._bytes[key] = weights_disk_bytes(build_agent(config, scaling=None))
         return self._bytes[key]
 
     def check_policies(self, config: Config) -> None:

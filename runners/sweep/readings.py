@@ -1,12 +1,15 @@
-"""How far a run has come, read from the ends of its files while another process writes them."""
+"""How far a run has come, read from its files while another process writes them."""
 
 import contextlib
+import csv
 import json
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from envs.settings import InputError
 from runners.config.experiment import RECENT_GAMES
+from runners.storage.record import read_record
 
 _TAIL_BYTES = 8192
 
@@ -15,6 +18,23 @@ class Reading(NamedTuple):
     step: int = 0
     recent_score: float | None = None
     steps_per_second: float | None = None
+
+
+class Evaluation(NamedTuple):
+    step: int
+    score: float
+
+
+Evaluations = list[Evaluation]
+
+
+def read_evaluations(run_dir: Path) -> Evaluations:
+    """The whole rows, up to the first that is broken."""
+    evaluations = []
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, csv.Error):
+        for row in csv.DictReader((run_dir / "evaluations.csv").read_text(encoding="utf-8-sig").split("\n")[:-1]):
+            evaluations.append(Evaluation(int(row["step"]), float(row["mean_score"] or "nan")))
+    return evaluations
 
 
 def last_lines(path: Path) -> list[str]:
@@ -28,16 +48,17 @@ def last_lines(path: Path) -> list[str]:
 
 
 def saved_record(run_dir: Path) -> dict[str, Any]:
-    with contextlib.suppress(OSError, ValueError, TypeError):
-        return dict(json.loads((run_dir / "run.json").read_bytes()))
+    """Empty until there is one."""
+    with contextlib.suppress(InputError):
+        return read_record(run_dir)
     return {}
 
 
 def saved_reading(run_dir: Path) -> Reading:
     """As of the newest checkpoint."""
     record = saved_record(run_dir)
-    step, score = record.get("step"), record.get("recent_score")
-    return Reading(step if isinstance(step, int) else 0, score if isinstance(score, (int, float)) else None)
+    score = record.get("recent_score")
+    return Reading(record.get("step", 0), score if isinstance(score, (int, float)) else None)
 
 
 def live_reading(run_dir: Path) -> Reading:

@@ -4,7 +4,7 @@ import contextlib
 import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 from runners.sweep.display import Display
@@ -21,23 +21,32 @@ class Placement(Protocol):
     @property
     def busy(self) -> bool: ...
 
+    def check(self, jobs: Sequence[Job]) -> None:
+        """Refuses a job that could never start."""
+
+    def has_room(self, job: Job) -> bool: ...
+
     def start(self, waiting: Sequence[Job]) -> None:
         """Takes those that it has room for."""
 
     def collect(self) -> dict[Job, int]:
         """The exit status of each job that has ended since the last call."""
 
-    def stop(self) -> None:
-        """Asks every job to save and exit."""
+    def stop(self, only: Job | None = None) -> None:
+        """Asks one job to save and exit, or every job."""
 
     def kill(self) -> None: ...
 
 
-def supervise(jobs: Sequence[Job], placement: Placement, display: Display) -> int | None:
+# Between polls, it may add jobs and prune them. It returns whether it has more to add.
+Steer = Callable[[Placement, Callable[[str], None]], bool]
+
+
+def supervise(jobs: Sequence[Job], placement: Placement, display: Display, steer: Steer | None = None) -> int | None:
     """Returns the signal that stopped the sweep, if one did."""
     with _interruptible(), stop_on_signals() as stop:
         try:
-            _run(jobs, placement, display, stop)
+            _run(jobs, placement, display, stop, steer)
         except KeyboardInterrupt:
             placement.kill()
         finally:
@@ -45,7 +54,7 @@ def supervise(jobs: Sequence[Job], placement: Placement, display: Display) -> in
     return stop.signal
 
 
-def _run(jobs: Sequence[Job], placement: Placement, display: Display, stop: StopRequest) -> None:
+def _run(jobs: Sequence[Job], placement: Placement, display: Display, stop: StopRequest, steer: Steer | None) -> None:
     stopping = False
     while True:
         for job, status in placement.collect().items():
@@ -56,16 +65,20 @@ def _run(jobs: Sequence[Job], placement: Placement, display: Display, stop: Stop
             display.say(
                 "Saving every run. A second Ctrl-C does not wait, and loses the steps since the last checkpoint."
             )
+        more = False
         if not stopping:
+            more = bool(steer and steer(placement, display.say))
             placement.start([job for job in jobs if job.state is State.WAITING])
         display.update()
-        if not placement.busy and (stopping or all(job.state is not State.WAITING for job in jobs)):
+        if not placement.busy and not more and (stopping or all(job.state is not State.WAITING for job in jobs)):
             return
         time.sleep(_POLL_SECONDS)
 
 
 def _settle(job: Job, status: int, stopping: bool) -> None:
-    if status == 0:  # Experiment.max_minutes stops a run with 0 too
+    if job.pruned:
+        job.state = State.PRUNED
+    elif status == 0:  # Experiment.max_minutes stops a run with 0 too
         job.state = State.FINISHED if saved_record(job.run_dir).get("status") == "finished" else State.STOPPED
     elif stopping and (status > 128 or status == -signal.SIGTERM):
         job.state = State.STOPPED

@@ -111,6 +111,8 @@ def test_a_file_of_the_users_is_not_overwritten(write_run, root, tmp_path, capsy
         (["nowhere"], "nowhere is not a folder"),
         (["runs", "--suite=atari40"], "Did you mean atari40m?"),
         (["runs", "--window=0"], "at least 1"),
+        (["runs", "--tuned_on=Pong,freway"], "Did you mean freeway"),
+        (["runs", "--at_steps=1e5", "--at_minutes=5"], "not allowed with"),
         (["runs", "--score=peak"], "invalid choice"),
         (["runs", "--published=none.csv"], "none.csv cannot be read"),
         (["runs", "--out=runs/a/run.json/x"], "is a file"),
@@ -132,7 +134,7 @@ def test_it_imports_no_learning_framework(write_run, root, tmp_path):
     done = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert "matplotlib" in imported
-    assert not imported & {"keras", "tensorflow", "jax", "gin", "agents", "ale_py"}
+    assert not imported & {"keras", "tensorflow", "jax", "agents", "ale_py"}
 
 
 def test_each_of_two_methods_has_a_band_in_its_own_colour(write_run, root, tmp_path):

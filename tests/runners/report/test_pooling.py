@@ -1,5 +1,7 @@
 import pytest
 
+from envs.settings import InputError
+
 
 def labels(analysis):
     return [method.label for method in analysis.methods]
@@ -106,3 +108,25 @@ def test_a_copy_of_a_run_is_not_another_seed(write_run, analysed):
     analysis = analysed()
     assert [run.name for run in analysis.runs] == ["runs/original"]
     assert "repeats the config, game and seed of runs/original" in analysis.left_out["runs/backup"]
+
+
+@pytest.mark.parametrize(
+    ("rename", "expected"),
+    [
+        (["fast (n_step=3) = n=3"], ["fast (n_step=1) [400 steps]", "n=3 [400 steps]", "fast (n_step=1) [2k steps]"]),
+        (["fast (n_step=1)=A", "fast (n_step=3)=B"], ["A [400 steps]", "B [400 steps]", "A [2k steps]"]),
+        (["fast (n_step=1) [2k steps]=Long"], ["fast (n_step=1) [400 steps]", "fast (n_step=3) [400 steps]", "Long"]),
+        (["fast (nstep=3)=B"], r"Did you mean fast \(n_step=3\)"),
+        (["fast (n_step=3)="], "expected OLD=NEW"),
+        (["fast (n_step=3)=fast (n_step=1)"], "two methods"),
+    ],
+)
+def test_methods_can_be_renamed(write_run, analysed, rename, expected):
+    write_run("a")
+    write_run("b", bindings={"Replay.n_step": 3})
+    write_run("c", steps=2000)
+    if isinstance(expected, list):
+        assert labels(analysed(rename=rename)) == expected
+    else:
+        with pytest.raises(InputError, match=expected):
+            analysed(rename=rename)

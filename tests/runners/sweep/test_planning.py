@@ -166,3 +166,22 @@ def test_an_apex_run_counts_its_actors(plan):
     alone, apex = plan(TINY, "--agents=dqn,apex", "--gin_param=Apex.num_actors=3").values()
     assert (alone.cores, apex.cores) == (1, 4)
     assert apex.memory_bytes > alone.memory_bytes + 1e9
+
+
+def test_a_suite_can_take_the_configs_own_steps_and_still_evaluates_at_its_own(plan, tmp_path):
+    (tmp_path / "mine.gin").write_text("include 'fast.gin'\nExperiment.steps = 3e5\nExperiment.eval_period_steps = 3e4")
+    (job,) = plan("--gin_file=mine.gin", "--suite=atari100k", "--games=pong", "--seeds=1", "--steps=own").values()
+    assert job.steps == 300_000
+    assert "Experiment.eval_period_steps = 25000\n" in job.config_text
+
+
+def test_gpus_count_within_those_that_are_visible(sweep, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
+    assert "CUDA_VISIBLE_DEVICES=4,6, which has no GPU 4" in sweep(TINY, "--gpus=4", status=2).err
+    sweep(TINY, "--gpus=0,1", "--dry_run")
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == "4,6"
+
+
+def test_an_absurd_grid_is_refused_by_its_size(sweep):
+    grids = [f"--grid=Part.field{index}={list(range(100))}" for index in range(30)]
+    assert "at least 1,000,000 runs" in sweep(TINY, *grids, status=2).err

@@ -1,0 +1,87 @@
+"""search.json: all that a search knows. The report reads it too, so nothing heavy is imported here."""
+
+import dataclasses
+import enum
+import json
+import statistics
+from pathlib import Path
+from typing import Any
+
+from envs.settings import InputError
+from runners.storage.atomic import write_bytes
+from runners.storage.record import FORMAT, check_format
+
+SEARCH_FILE, BEST_FILE = "search.json", "best.gin"
+
+
+class Outcome(enum.StrEnum):
+    FINISHED = "finished"
+    PRUNED = "pruned"
+    DIVERGED = "diverged"
+    REFUSED = "refused"  # its values do not go together, so it has no runs
+    FAILED = "failed"  # for a reason other than its values, so the next launch tries it again
+    OPEN = "open"
+
+
+@dataclasses.dataclass
+class Trial:
+    number: int
+    values: dict[str, Any]
+    outcome: Outcome = Outcome.OPEN
+    reason: str = ""
+    runs: list[str] = dataclasses.field(default_factory=list)  # the names of their folders
+    steps: int = 0  # up to the evaluations that gave its score, summed over its runs
+    score: float | None = None
+    fresh_runs: list[str] = dataclasses.field(default_factory=list)
+    fresh_scores: list[float | None] = dataclasses.field(default_factory=list)  # by seed; None where it diverged
+
+    @property
+    def fresh_score(self) -> float | None:
+        """None unless every fresh seed has a score."""
+        scores = [score for score in self.fresh_scores if score is not None]
+        return statistics.fmean(scores) if scores and len(scores) == len(self.fresh_scores) else None
+
+    @property
+    def rank(self) -> tuple[int, int, float]:
+        """Sorts the best first. A pruned trial ranks by how long it lasted, since scores rise with steps."""
+        lasted = self.steps if self.outcome is Outcome.PRUNED else 0
+        return list(Outcome).index(self.outcome), -lasted, -(self.score or 0)
+
+    @property
+    def fresh_rank(self) -> tuple[int, float]:
+        scores = [score for score in self.fresh_scores if score is not None]
+        return -len(scores), -statistics.fmean(scores or [0])
+
+
+@dataclasses.dataclass
+class History:
+    space: dict[str, str]  # by binding, as in --search
+    held: dict[str, str]  # whatever else the user chose, which a later launch must repeat
+    recipe: list[tuple[str, Any, bool]]  # the gin files' bindings at the first launch, and whether each was shipped
+    modules: dict[str, str] = dataclasses.field(default_factory=dict)  # the hashes of the user's code
+    objective: str = ""  # in words
+    trials: list[Trial] = dataclasses.field(default_factory=list)
+    importances: dict[str, float] = dataclasses.field(default_factory=dict)
+    finalists: list[int] = dataclasses.field(default_factory=list)  # the winner first; empty until the search ends
+
+    @classmethod
+    def read(cls, path: Path) -> "History":
+        try:
+            fields = json.loads(path.read_bytes())
+            check_format(fields.pop("format"), path)
+            trials = [Trial(**trial | {"outcome": Outcome(trial["outcome"])}) for trial in fields.pop("trials")]
+            return cls(**fields, trials=trials)
+        except (OSError, ValueError, TypeError, KeyError, AttributeError):
+            raise InputError(f"{path} is not a search's history that Qcade can read.") from None
+
+    def write(self, path: Path) -> None:
+        write_bytes(path, json.dumps({"format": FORMAT} | dataclasses.asdict(self), indent=1).encode() + b"\n")
+
+    def having(self, *outcomes: Outcome) -> list[Trial]:
+        """The best first."""
+        return sorted((trial for trial in self.trials if trial.outcome in outcomes), key=lambda trial: trial.rank)
+
+    @property
+    def tally(self) -> str:
+        counts = ", ".join(f"{size:,} {outcome}" for outcome in Outcome if (size := len(self.having(outcome))))
+        return f"{len(self.trials):,} trial{'s' * (len(self.trials) != 1)}: {counts or 'none yet'}"
