@@ -23,12 +23,12 @@ from runners import shipped
 from runners.apex.assembly import workers_bytes
 from runners.config.experiment import Experiment
 from runners.config.gin_files import Binding, GinFiles, read_gin_files
+from runners.config.names import sweep_run_name
 from runners.config.render import config_text
 from runners.config.request import Request, game_notices
 from runners.config.resolve import GAME_BINDINGS, refuse_unused, resolve
 from runners.launching.continuation import continued, frozen, is_done
 from runners.storage.folder import RunFolder
-from runners.storage.names import sweep_run_name
 from runners.storage.policies import load_policy
 from runners.suites import SUITES
 from runners.sweep.axes import AGENT, SEED, Axes, read_axes
