@@ -45,7 +45,8 @@ class Part:
         if value.dtype.kind not in "biuf":
             raise BrokenContract(f"{self.name} should hold numbers, and is {value.tolist()!r:.80}")
         if value.shape != shape:
-            if value.squeeze().shape != tuple(side for side in shape if side != 1):
+            theirs, ours = ([side for side in sides if side != 1] for sides in (value.shape, shape))
+            if theirs != ours and theirs != [math.prod(shape)]:
                 raise BrokenContract(f"{self.name} has the shape {value.shape}, and observation_space says {shape}")
             value = value.reshape(shape)
         if value.dtype.kind == "f" and not np.isfinite(value).all():

@@ -14,8 +14,8 @@ from gin.config_parser import BindingStatement, ImportStatement, IncludeStatemen
 from envs.settings import InputError, nearest
 from runners import shipped
 from runners.config.gin_text import Macro, parse
-from runners.config.other_names import binding_hint
 from runners.config.user_code import UserCode
+from runners.other_names import binding_hint
 
 MAX_FILE_BYTES = 1_000_000
 MAX_FILES = 200

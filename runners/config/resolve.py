@@ -16,8 +16,8 @@ from envs.gym import Gym
 from envs.settings import InputError, Settings, choose, nearest
 from runners.config.experiment import Experiment
 from runners.config.gin_files import Binding
-from runners.config.other_names import binding_hint
 from runners.config.released import implied_by_age
+from runners.other_names import binding_hint
 
 GAME_BINDINGS = ("Atari.game", "Gym.game")
 
