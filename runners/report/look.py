@@ -115,9 +115,8 @@ def save_pdf(figure: Figure, path: Path, legend: Mapping[str, Pen] | None = None
     size = figure.get_size_inches()
     box = _add_legend(figure, legend) if legend else figure.bbox_inches
     if text := " ".join(filter(None, notes)):
-        text, place = textwrap.fill(text, int(box.width * 18)), figure.dpi_scale_trans
-        x = figure.bbox_inches.width / 2
-        note = figure.text(x, box.y0 - 0.02, text, transform=place, ha="center", va="top", size=7, color="#555555")
+        text, y = textwrap.fill(text, int(box.width * 18)), (box.y0 - 0.02) / figure.bbox_inches.height
+        note = figure.text(0.5, y, text, ha="center", va="top", size=7, color="#555555")
         box = _with(box, note, figure)
     figure.savefig(path, bbox_inches=box.padded(0.04), metadata={"CreationDate": None})
     figure.legends.clear()

@@ -37,6 +37,7 @@ from runners.sweep.job import Job, State
 from runners.training.assembly import build_agent
 from runners.training.plan import memory_bytes, replay_disk_bytes, weights_disk_bytes
 
+_MANY_RUNS = 1000
 _VALUES = ("--grid", "--search")
 
 
@@ -66,6 +67,8 @@ def config_names(arguments: argparse.Namespace) -> list[list[str]]:
 
 def plan_sweep(arguments: argparse.Namespace, sweep_dir: Path) -> Plan:
     axes, whole = read_axes(arguments), Plan()
+    if (size := max(1, len(arguments.gin_file)) * math.prod(map(len, axes.varied))) > _MANY_RUNS:
+        print(f"Checking {size:,} runs, which takes a while.", file=sys.stderr)
     for index, files in enumerate(config_names(arguments)):
         own_axes = axes if arguments.gin_file else axes.narrowed(AGENT, index)
         call = (files, own_axes, arguments, sweep_dir)

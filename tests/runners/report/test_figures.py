@@ -1,5 +1,6 @@
 import pytest
 from matplotlib.figure import Figure
+from matplotlib.image import imread
 
 from runners.report import look
 from runners.report.__main__ import main
@@ -33,6 +34,14 @@ def test_a_legend_of_ten_stays_small(pdfs, tmp_path, name):
     assert share < 0.23
     assert len(set(names[1:])) == 10
     assert list(figure.get_size_inches()) == [2.85, 2.41]  # for the next plot
+
+
+def test_a_note_lands_on_the_page(tmp_path):
+    with look.style():
+        look.save_pdf(Figure(figsize=(2.85, 2.41)), tmp_path / "a.png", notes=["Too few seeds."])
+    picture = imread(tmp_path / "a.png")
+    assert picture[-20:].min() < 0.6
+    assert picture[:-25].min() == 1
 
 
 @pytest.mark.parametrize(("seeds", "warned"), [(2, True), (3, False)])

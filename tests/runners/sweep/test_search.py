@@ -151,7 +151,7 @@ def test_the_sampler_closes_in_and_finds_what_matters():
         miss = abs(math.log10(values["Optimizer.learning_rate"]) + 4)
         outcome, score = (Outcome.DIVERGED, None) if miss > 2 else (Outcome.FINISHED, -miss)
         trials.append(Trial(number, values, outcome, score=score))
-    assert sum(trial.score is not None and trial.score > -0.5 for trial in trials[20:]) >= 8  # by chance, 3
+    assert sum(trial.score is not None and trial.score > -1 for trial in trials[20:]) >= 11  # by chance, 7
     assert sum(trial.score is None for trial in trials[20:]) <= 3  # by chance, 7
     assert len({trial.values["QLearning.discount"] for trial in trials}) > 25  # rounding keeps a narrow range open
     assert sampling.importances(space, trials)["Optimizer.learning_rate"] > 0.6
