@@ -5,6 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 UV := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 # It leaves Python to compile each file on first use, so Python must keep the result.
 unexport PYTHONDONTWRITEBYTECODE
+BUILD := pyproject.toml setup.py $(wildcard agents/backend/native/*.[ch])
 
 .PHONY: train test test-oldest bench
 
@@ -16,6 +17,7 @@ test: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+	$(CC) -std=gnu11 -fsyntax-only -Wall -Wextra -Werror agents/backend/native/*.c
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
 
 test-oldest: .venv-oldest/.installed
@@ -28,17 +30,17 @@ bench: .venv/.installed .venv-peer/.installed
 .venv/pyvenv.cfg .venv-oldest/pyvenv.cfg .venv-peer/pyvenv.cfg:
 	$(PYTHON) -m venv $(@D)
 
-.venv/.installed: .venv/pyvenv.cfg pyproject.toml setup.py constraints.txt
+.venv/.installed: .venv/pyvenv.cfg $(BUILD) constraints.txt
 	$(PIP) --editable .
 	touch $@
 
-.venv/.installed-dev: .venv/pyvenv.cfg pyproject.toml setup.py constraints.txt
+.venv/.installed-dev: .venv/pyvenv.cfg $(BUILD) constraints.txt
 	$(PIP) uv
 	$(UV) --editable ".[dev]" || $(PIP) --editable ".[dev]"
 	touch $@ .venv/.installed
 
 # Each package that pyproject.toml names, at its lower bound.
-.venv-oldest/.installed: .venv-oldest/pyvenv.cfg pyproject.toml setup.py
+.venv-oldest/.installed: .venv-oldest/pyvenv.cfg $(BUILD)
 	.venv-oldest/bin/python -m pip install --quiet uv
 	.venv-oldest/bin/uv pip install --python .venv-oldest/bin/python --upgrade --resolution lowest-direct --editable ".[test]"
 	touch $@

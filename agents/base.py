@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from agents import backend
+from agents.backend.stock import LayerPath
 from agents.config import Config
 from agents.experience import Decision, Lesson, Loss, Tensor
 from agents.networks.builder import Builder, Network, copy_weights, weighted_layers
@@ -34,6 +35,12 @@ class Blueprint:
     eager: bool = False
 
 
+def choose_path(model: keras.Model, settings: Network, eager: bool = False) -> LayerPath:
+    if eager or settings.kernels == "stock":
+        return LayerPath(note="nothing is compiled" if eager else "as Network.kernels asks")
+    return backend.current().best_path(model)
+
+
 class Agent:
     """A subclass defines `build_network`, `policy_outputs`, `act`, `assess` and `learn`."""
 
@@ -55,6 +62,7 @@ class Agent:
         self.transfer_note = blueprint.source and load_matching(
             blueprint.source, self.network, transfer, self.spec.num_actions
         )
+        self.path = choose_path(self.network, self.config[Network], blueprint.eager)
         # Checkpoints hold these: named groups of variables, and any other arrays or numbers that change.
         self.variables: dict[str, list[keras.Variable]] = {"online": self.network.variables}
         self.progress: State = {}
@@ -89,6 +97,7 @@ class Agent:
 
     def compile_forward(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """NumPy in, NumPy out. `function` may use the variables registered so far."""
+        function = self.path.wrap(function, self._models)
         return backend.current().compile_forward(function, self._all_variables(), self.blueprint.eager)
 
     def compile_update(
@@ -99,7 +108,8 @@ class Agent:
         after: Callable[[], None] = lambda: None,
     ) -> Update:
         """`loss` may use the variables registered so far. The optimizer's are registered under `name`."""
-        update = Update(loss, trained, self._all_variables(), self.config[Optimizer], after, self.blueprint.eager)
+        loss, settings = self.path.wrap(loss, self._models), self.config[Optimizer]
+        update = Update(loss, trained, self._all_variables(), settings, after, self.blueprint.eager, self.path)
         self.variables[name] = update.optimizer.variables
         return update
 
@@ -125,6 +135,9 @@ class Agent:
     def _export(self) -> tuple[keras.Model, keras.Model]:
         twin = self.build_network(dataclasses.replace(self.builder, export=True))
         return twin, keras.Model(twin.input, self.policy_outputs(twin.output), name="policy")
+
+    def _models(self) -> list[keras.Model]:
+        return [value for value in vars(self).values() if isinstance(value, keras.Model)]
 
     def _all_variables(self) -> list[keras.Variable]:
         return [variable for name, group in self.variables.items() if "optimizer" not in name for variable in group]

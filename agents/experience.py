@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -23,6 +23,14 @@ class Loss(NamedTuple):
     per_sample: Tensor  # [batch]
     errors: Tensor | None = None  # [batch], for priorities; the loss itself by default
     metrics: Mapping[str, Tensor] = _NOTHING  # logged by name, as means
+
+
+@runtime_checkable
+class Weighted(Protocol):
+    """A batch whose samples may count unequally in the loss."""
+
+    @property
+    def weights(self) -> Tensor | None: ...
 
 
 class Lesson(NamedTuple):

@@ -1,8 +1,8 @@
 """The seam to TensorFlow or JAX: one module each, with the same names.
 
 `compile_forward(function, variables, eager)` compiles `function(*arrays)`, which may read and write `variables`.
-`compile_update(loss, trained, optimizer, others, after, eager)` compiles a run of gradient steps: see `Update`.
-`Adam`, `has_fast_3d_convolution()` and `gpus()` say what is fastest there, and on what device.
+`compile_update(loss, trained, optimizer, others, after, eager, path)` compiles gradient steps: see `Update`.
+`Adam`, `best_path(model)` and `gpus()` say what is fastest there, and on what device.
 """
 
 import contextlib

@@ -7,6 +7,8 @@ import jax
 import keras
 import numpy as np
 
+from agents.backend.stock import LayerPath, gradient_norm
+
 Adam = keras.optimizers.Adam  # XLA fuses it
 
 
@@ -14,8 +16,8 @@ def gpus() -> list[str]:
     return [device.device_kind for device in jax.devices() if device.platform != "cpu"]
 
 
-def has_fast_3d_convolution() -> bool:
-    return False
+def best_path(model: keras.Model) -> LayerPath:
+    return LayerPath(note="the native kernel is for TensorFlow")
 
 
 def _run(function: Callable[[], Any], variables: Sequence[Any], values: Sequence[Any]) -> tuple[Any, dict[int, Any]]:
@@ -55,6 +57,7 @@ def compile_update(
     others: Sequence[Any],
     after: Callable[[], None],
     eager: bool = False,
+    path: LayerPath | None = None,
 ) -> Callable[..., Any]:
     variables = [*trained, *optimizer.variables, *others]
 
@@ -71,8 +74,8 @@ def compile_update(
                 optimizer.apply(gradients, trained)
                 after()
 
-            gradients, (report, written) = jax.grad(objective, has_aux=True)(values[: len(trained)])
-            values = _merged(values, written)
+            gradients, ((metrics, errors), written) = jax.grad(objective, has_aux=True)(values[: len(trained)])
+            values, report = _merged(values, written), (metrics | {"gradient_norm": gradient_norm(gradients)}, errors)
             return _merged(values, _run(apply, variables, values)[1]), report
 
         # XLA's CPU convolutions are slow inside a loop, so a lone step is unrolled.

@@ -1,6 +1,5 @@
 """TensorFlow: each forward pass and each update is one tf.function."""
 
-import os
 import platform
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,12 +7,25 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from agents.backend.native import library
+from agents.backend.native import ops as native_ops
+from agents.backend.native.fusion import NativePath
+from agents.backend.stock import LayerPath, gradient_norm
+
 # This pass drops edges that keep a weight's reads before its update, so a loss could see either value, by chance.
 tf.config.optimizer.set_experimental_options({"dependency_optimization": False})
 
 
 class Adam(keras.optimizers.Adam):
     """Keras's Adam through TensorFlow's fused kernel: one pass over each variable, not a dozen."""
+
+    def apply_natively(self, kernels: library.Kernels, gradients: Sequence[Any], variables: Sequence[Any]) -> Any:
+        """As `apply` does for the variables that it was built for, in one op. Returns the gradient norm."""
+        slots = list(zip(variables, self._momentums, self._velocities, strict=True))
+        decays = [(self.weight_decay or 0) * self._use_weight_decay(variable) for variable in variables]
+        norm = native_ops.adam(kernels, self, gradients, slots, decays)
+        self.iterations.assign_add(1)
+        return norm
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
         index = self._get_variable_index(variable)
@@ -37,9 +49,23 @@ def gpus() -> list[str]:
     return [tf.config.experimental.get_device_details(device).get("device_name", device.name) for device in devices]
 
 
-def has_fast_3d_convolution() -> bool:
-    """Measured with oneDNN's x86 kernels only."""
-    return platform.machine() in ("x86_64", "AMD64") and os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1" and not gpus()
+def best_path(model: keras.Model) -> LayerPath:
+    if gpus():
+        return LayerPath(note="the native kernel is for CPUs")
+    try:
+        instructions = library.supported_instructions()[0]
+        if instructions == "portable" and platform.machine() not in ("aarch64", "arm64"):
+            return LayerPath(note="the native kernel needs AVX2 or NEON")
+        path = NativePath(library.Kernels(instructions))
+    except library.Unavailable as reason:
+        return LayerPath(note=str(reason))
+    covered = path.fusion(model).covered
+    if not covered:
+        return LayerPath(
+            note="the native kernel is for float32 convolutions and large dense layers, and there are none"
+        )
+    path.note = f"for {len(covered)} of {sum(bool(layer.weights) for layer in model.layers)} layers with weights"
+    return path
 
 
 def _compile(function: Callable[..., Any], eager: bool, any_batch_size: bool = False) -> Callable[..., Any]:
@@ -82,16 +108,23 @@ def compile_update(
     others: Sequence[Any],
     after: Callable[[], None],
     eager: bool = False,
+    path: LayerPath | None = None,
 ) -> Callable[..., Any]:
+    def descend(gradients: Sequence[Any]) -> Any:
+        if isinstance(path, NativePath) and type(optimizer) is Adam and not any(v.constraint for v in trained):
+            return optimizer.apply_natively(path.kernels, gradients, trained)
+        optimizer.apply(gradients, trained)
+        return gradient_norm(gradients)
+
     def step(batches: Any, index: Any, learning_rate: Any, scalars: dict[str, Any]) -> Any:
         batch = tf.nest.map_structure(lambda array: None if array is None else array[index], batches)
         with tf.GradientTape() as tape:
-            value, report = loss(batch, scalars)
+            value, (metrics, errors) = loss(batch, scalars)
         gradients = tape.gradient(value, [v.value for v in trained], unconnected_gradients="zero")
         optimizer.learning_rate = learning_rate
-        optimizer.apply(gradients, trained)
+        norm = descend(gradients)
         after()
-        return report
+        return metrics | {"gradient_norm": norm}, errors
 
     def update(batches: Any, learning_rate: Any, scalars: dict[str, Any]) -> Any:
         count = next(array.shape[0] for array in tf.nest.flatten(batches) if array is not None)

@@ -6,13 +6,11 @@ from typing import Any
 import keras
 from keras import layers, ops
 
-from agents import backend
 from agents.experience import Tensor
 from agents.networks.inputs import SCALING_LAYER as SCALING_LAYER
 from agents.networks.inputs import torso_inputs
 from agents.networks.noisy import NoisyDense
 from agents.networks.scaling import Scaling
-from agents.networks.stack_convolution import StackConvolution
 from agents.networks.torsos import TORSOS
 from envs.protocol import Spec
 from envs.settings import InputError, Settings, setting
@@ -41,6 +39,7 @@ class Network(Settings):
     noisy: bool | None = setting(None, "noisy dense layers; None: as the agent's recipe says")
     noisy_std: float = setting(0.5, "initial noise, over the root of the fan-in", low=0, when=lambda s: s.noisy)
     precision: str = setting("float32", "of hidden layers", choices=("float32", "mixed_bfloat16"))
+    kernels: str = setting("auto", "'stock' never uses the native CPU kernel", choices=("auto", "stock"), neutral=True)
 
     def torso_for(self, spec: Spec) -> str:
         torso = TORSOS[self.torso]
@@ -69,7 +68,7 @@ class Builder:
         wants_picture = torso.needs_images or bool(torso.convolutions)
         x, numbers = torso_inputs(inputs, self.spec, self.scaling, self.dtype, self.export, wants_picture)
         for number, convolution in enumerate(torso.convolutions, 1):
-            x = self._convolve(x, inputs, number, *convolution)
+            x = self._convolve(x, number, *convolution)
         x = torso.build(x, self)
         return inputs, x if numbers is None else layers.Concatenate(dtype=self.dtype)([x, numbers])
 
@@ -111,19 +110,14 @@ class Builder:
         outputs = self.output(hidden, self.spec.num_actions * width, name, **options)
         return layers.Reshape((self.spec.num_actions, width))(outputs)
 
-    def _convolve(self, x: Tensor, stacks: Tensor, number: int, filters: int, size: int, stride: int) -> Tensor:
+    def _convolve(self, x: Tensor, number: int, filters: int, size: int, stride: int) -> Tensor:
         name, pool = f"conv{number}", self.settings.max_pool and stride % 2 == 0
         stride //= 1 + pool
         if min(x.shape[1:3]) < size:
             raise InputError(
                 f"Network.torso = {self.settings.torso!r} needs a larger frame_shape than {self.spec.frame_shape[:2]}."
             )
-        may_fold = not self.export and self.dtype == "float32" and backend.current().has_fast_3d_convolution()
-        may_fold = may_fold and self.spec.is_image and not self.spec.normalized
-        if number == 1 and may_fold and StackConvolution.fits(self.spec.frame_shape, size, stride):
-            x = StackConvolution(filters, size, stride, self.scaling, name=name)(stacks)
-        else:
-            x = layers.Conv2D(filters, size, stride, dtype=self.dtype, name=name)(x)
+        x = layers.Conv2D(filters, size, stride, dtype=self.dtype, name=name)(x)
         x = self.activate(x, name, convolution=True)
         return layers.MaxPooling2D(2, padding="same", dtype=self.dtype)(x) if pool else x
 

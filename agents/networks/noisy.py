@@ -1,7 +1,7 @@
 """Noisy layers with factorised Gaussian noise (Fortunato et al. 2018)."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -28,10 +28,12 @@ class NoisyDense(keras.layers.Dense):
         self.bias_std = self.add_weight((self.units,), std, name="bias_std")
 
     def call(self, inputs: Tensor) -> Tensor:
-        outputs = super().call(inputs)
+        return self.with_noise(inputs, super().call(inputs), ops.matmul)
+
+    def with_noise(self, inputs: Tensor, outputs: Tensor, matmul: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
         if not self.noisy:
             return outputs
-        spread = ops.matmul(inputs * self._noise_like(inputs), self.kernel_std) + self.bias_std
+        spread = matmul(inputs * self._noise_like(inputs), self.kernel_std) + self.bias_std
         return outputs + spread * self._noise_like(outputs)
 
     def _noise_like(self, tensor: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """A loss and an optimizer, compiled into one call."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,29 +9,55 @@ import numpy as np
 from keras import ops
 
 from agents import backend
-from agents.experience import Lesson, Loss, Tensor
+from agents.backend.stock import LayerPath
+from agents.experience import Lesson, Loss, Tensor, Weighted
 from agents.parts.schedules import Schedule
-from envs.settings import Settings, setting
+from envs.settings import InputError, Settings, setting
+
+_OPTIMIZERS = {
+    name.lower(): kind
+    for name, kind in vars(keras.optimizers).items()
+    if isinstance(kind, type) and issubclass(kind, keras.Optimizer) and not name.endswith("Optimizer")
+}
+
+
+def _takes(name: str, argument: str) -> bool:
+    return argument in inspect.signature(_OPTIMIZERS[name]).parameters
 
 
 class Optimizer(Settings):
-    name: str = setting("adam", "the update rule", choices=("adam", "rmsprop"))
+    name: str = setting("adam", "any of Keras's, in lower case", choices=_OPTIMIZERS)
     learning_rate: Schedule = setting(1e-4, "step size", low=0)
-    epsilon: float = setting(1e-5, "keeps the divisor above 0; RMSProp adds it under the root", low=1e-20)
+    epsilon: float = setting(
+        1e-5,
+        "keeps the divisor above 0; RMSProp adds it under the root",
+        low=1e-20,
+        when=lambda s: _takes(s.name, "epsilon"),
+    )
     max_gradient_norm: float | None = setting(None, "clips the norm of all gradients together", low=1e-9)
     weight_decay: float = setting(0.0, "decoupled, as in AdamW", low=0)
+    decay_biases: bool = setting(True, "False spares biases and other vectors", when=lambda s: s.weight_decay)
+    adam_betas: tuple[float, float] = setting(
+        (0.9, 0.999), "decays of the two moments", low=0, high=0.999999, when=lambda s: _takes(s.name, "beta_2")
+    )
     rmsprop_decay: float = setting(0.95, "of the running averages", low=0, high=1, when=lambda s: s.name == "rmsprop")
     rmsprop_centered: bool = setting(True, "divide by the gradient's spread", when=lambda s: s.name == "rmsprop")
+    kwargs: dict[str, Any] | None = setting(None, "further arguments, such as {'momentum': 0.9}")
 
-    def build(self) -> keras.Optimizer:
-        options = {
-            "epsilon": self.epsilon,
-            "global_clipnorm": self.max_gradient_norm,
-            "weight_decay": self.weight_decay or None,
-        }
+    def build(self, trained: Sequence[keras.Variable] = ()) -> keras.Optimizer:
+        options = {"epsilon": self.epsilon, "beta_1": self.adam_betas[0], "beta_2": self.adam_betas[1]}
         if self.name == "rmsprop":
-            return keras.optimizers.RMSprop(rho=self.rmsprop_decay, centered=self.rmsprop_centered, **options)
-        return backend.current().Adam(**options)
+            options |= {"rho": self.rmsprop_decay, "centered": self.rmsprop_centered}
+        options = {argument: value for argument, value in options.items() if _takes(self.name, argument)}
+        kind = backend.current().Adam if self.name == "adam" and not self.kwargs else _OPTIMIZERS[self.name]
+        decay = self.weight_decay or (0.0 if self.name == "adamw" else None)  # AdamW refuses None
+        try:
+            optimizer = kind(global_clipnorm=self.max_gradient_norm, weight_decay=decay, **options, **self.kwargs or {})
+        except (TypeError, ValueError) as error:
+            raise InputError(f"Optimizer.name = {self.name!r} with Optimizer.kwargs = {self.kwargs}: {error}") from None
+        if not self.decay_biases:
+            optimizer.exclude_from_weight_decay([variable for variable in trained if len(variable.shape) < 2])
+        return optimizer
 
 
 class Update:
@@ -47,20 +74,21 @@ class Update:
         settings: Optimizer,
         after: Callable[[], None] = lambda: None,
         eager: bool = False,
+        path: LayerPath | None = None,
     ) -> None:
-        self.optimizer = settings.build()
+        self.optimizer = settings.build(trained)
         self.optimizer.build(trained)  # restoring into an unbuilt optimizer would leave it cold
 
         def mean_loss(batch: Any, scalars: dict[str, Tensor]) -> tuple[Tensor, Any]:
             per_sample, errors, metrics = loss(batch, **scalars)
-            weights = getattr(batch, "weights", None)
+            weights = batch.weights if isinstance(batch, Weighted) else None
             value = ops.mean(per_sample if weights is None else weights * per_sample)
             means = {name: ops.mean(ops.cast(metric, "float32")) for name, metric in metrics.items()}
             return value, (means | {"loss": value}, per_sample if errors is None else errors)
 
         trained_ids = set(map(id, trained))
         others = [variable for variable in others if id(variable) not in trained_ids]
-        self.compiled = backend.current().compile_update(mean_loss, trained, self.optimizer, others, after, eager)
+        self.compiled = backend.current().compile_update(mean_loss, trained, self.optimizer, others, after, eager, path)
 
     def __call__(self, batches: Any, learning_rate: float, **scalars: float) -> Lesson:
         arrays = {name: np.asarray(value, np.float32) for name, value in scalars.items()}  # floats would retrace

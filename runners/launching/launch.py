@@ -132,7 +132,7 @@ class _Launch:
         loop, survey, evaluator = self._assemble(saved)
         self.cleanup.callback(loop.close)
         self.cleanup.callback(evaluator.close)
-        record = new_record(request, threads)
+        record = new_record(request, threads, loop.agent.path.name)
         self._say("\n".join(plan_lines(request, loop, survey, record)))
         if self.is_distributed:
             record["bit_exact"] = False

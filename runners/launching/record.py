@@ -18,7 +18,7 @@ from runners.config.request import Request
 _PACKAGES = ("qcade", "keras", "ale-py", "gymnasium", "numpy")
 
 
-def new_record(request: Request, threads: int) -> dict[str, Any]:
+def new_record(request: Request, threads: int, kernels: str = "stock") -> dict[str, Any]:
     config, name = request.config, keras.backend.backend()
     experiment, game, packages = config[Experiment], config[Game], {}
     for package in (*_PACKAGES, name):
@@ -46,6 +46,7 @@ def new_record(request: Request, threads: int) -> dict[str, Any]:
             "cpu": machine.cpu_name(),
             "threads": threads,
             "gpu": next(iter(backend.current().gpus()), None),
+            "kernels": kernels,
             "platform": platform.platform(),
         },
         "bit_exact": True,
@@ -57,7 +58,7 @@ def exactness_changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     """Differences between two records that change how numbers round."""
 
     def facts(record: dict[str, Any]) -> dict[str, Any]:
-        hardware = {name: record["hardware"][name] for name in ("cpu", "threads", "gpu")}
+        hardware = {name: record["hardware"].get(name, "stock") for name in ("cpu", "threads", "gpu", "kernels")}
         libraries = {name: record["packages"].get(name) for name in ("keras", "ale-py", record["backend"])}
         return {"backend": record["backend"], **hardware, **libraries}
 

@@ -100,6 +100,7 @@ def plan_lines(request: Request, loop: Loop, survey: Survey, record: dict[str, A
         "Network": f"{config[Network].torso}, {agent.network.count_params():,} parameters",
         "Transfer": agent.transfer_note,
         "Device": f"{device} ({processor}), with {record['backend']}",
+        "Kernels": f"{agent.path.name} ({agent.path.note})",
         "Memory": f"{store}: {show_bytes(experience_bytes(config))}; about {show_bytes(memory_bytes(config))} in all",
         "Disk": f"about {show_bytes(disk_bytes(loop, survey))}",
     }

@@ -3,12 +3,10 @@ import dataclasses
 import numpy as np
 import pytest
 
-from agents import backend
 from agents.memory.replay import Batch
 from agents.networks.builder import Builder, Network, copy_weights, q_network, weighted_layers
 from agents.networks.noisy import NoisyDense, noise_on
 from agents.networks.scaling import measure_scaling
-from agents.networks.stack_convolution import StackConvolution
 from agents.networks.transfer import scaling_of
 from envs.protocol import Observation, Spec
 from envs.settings import InputError
@@ -37,8 +35,7 @@ def test_the_nature_network_has_the_papers_size():
         ((84, 84), {"torso": "small", "precision": "mixed_bfloat16"}),
     ],
 )
-def test_the_exported_twin_computes_what_the_training_network_does(frame_shape, options, monkeypatch):
-    monkeypatch.setattr(backend.current(), "has_fast_3d_convolution", lambda: True)
+def test_the_exported_twin_computes_what_the_training_network_does(frame_shape, options):
     spec, stacks = pictures(frame_shape)
     scaling = measure_scaling(spec, stacks[:, 0]) if options.get("center_inputs") else None
     builder = Builder(Network(**options), spec, scaling)
@@ -48,7 +45,7 @@ def test_the_exported_twin_computes_what_the_training_network_does(frame_shape, 
             [array + 0.01 for array in source.get_weights()] if "conv1" in source.name else source.get_weights()
         )
         copy_weights(source, destination)
-    assert not any(isinstance(layer, (NoisyDense, StackConvolution)) for layer in twin.layers)
+    assert not any(isinstance(layer, NoisyDense) for layer in twin.layers)
     assert trained(stacks).shape == (3, 6, 2)
     np.testing.assert_allclose(trained(stacks), twin(stacks), atol=0.03 if "precision" in options else 1e-4)
     np.testing.assert_equal(scaling_of(twin, spec), scaling)

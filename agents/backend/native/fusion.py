@@ -1,0 +1,177 @@
+"""Finds the layers of a stock Keras model that the kernels cover, and computes them there while a function is traced.
+
+The model keeps its own layers and weights, so checkpoints and policies are the same on either path.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers
+
+from agents.backend.native import ops
+from agents.backend.native.library import Kernels
+from agents.backend.stock import LayerPath, Models
+from agents.networks.noisy import NoisyDense
+
+_FEWEST_DENSE_WEIGHTS = 20_000  # below this, the call costs more than the product
+_MOST_TILE_VALUES = 2**27  # of one sample: eight of them must fit the kernels' 32-bit offsets
+
+
+@dataclasses.dataclass(frozen=True)
+class _Chain:
+    """Steps from `source` on that one call of the kernel can take."""
+
+    source: Any
+    decoding: ops.Decoding | None = None
+    steps: tuple[tuple[layers.Conv2D, bool], ...] = ()  # each convolution, and whether a ReLU follows
+    input_gradient: bool = False
+
+    def __call__(self, kernels: Kernels, x: Any, training: bool) -> Any:
+        first = self.steps[0][0]
+        if first.padding == "same":
+            sides = zip(x.shape[1:3], first.kernel_size, first.strides, strict=True)
+            extra = [max(0, size - (side % stride or stride)) for side, size, stride in sides]
+            x = tf.pad(x, [(0, 0), *((both // 2, both - both // 2) for both in extra), (0, 0)])
+        stack = [ops.Convolution(layer.kernel, layer.bias, layer.strides, relu) for layer, relu in self.steps]
+        return ops.convolutions(kernels, x, stack, self.decoding, bool(training), self.input_gradient)
+
+
+class _Native(keras.Layer):
+    """Stands in for whatever gave the symbolic tensor `stock`."""
+
+    def __init__(self, function: Callable[[Any, bool], Any], stock: Any) -> None:
+        super().__init__(autocast=False)
+        self._function, self._make_spec = function, functools.partial(keras.KerasTensor, stock.shape, stock.dtype)
+
+    def call(self, x: Any, training: bool = False) -> Any:
+        return self._function(x, training)
+
+    def compute_output_spec(self, x: Any, training: bool = False) -> Any:
+        return self._make_spec()
+
+
+class Fusion:
+    """`twin` computes what `model` does, from the same weights. `covered` names the layers that it runs natively."""
+
+    def __init__(self, model: keras.Model, kernels: Kernels) -> None:
+        self._kernels, self.covered = kernels, set[str]()
+        # By the id of a symbolic tensor, which `_seen` keeps alive.
+        self._seen: list[Any] = []
+        self._chains: dict[int, _Chain] = {}
+        self._stacks: dict[int, Any] = {}  # raw stacks, by their channels-last view
+        self._fixed: set[int] = set()  # made from bytes with no weight, so no gradient is wanted
+        self.twin = model
+        if hasattr(model, "operations") and not isinstance(model, keras.Sequential):  # a functional model
+            self.twin = keras.models.clone_model(model, clone_function=lambda layer: layer, call_function=self._call)
+
+    def _call(self, operation: Any, *arguments: Any, **options: Any) -> Any:
+        """Every step offers the chain so far as its result. Those that nothing goes on to use drop out of the twin."""
+        output = operation(*arguments, **options)
+        tensors = [x for x in keras.tree.flatten((arguments, options)) if isinstance(x, keras.KerasTensor)]
+        if len(tensors) != 1 or not isinstance(output, keras.KerasTensor):
+            return output
+        (x,), chain = tensors, None
+        is_fixed = x.dtype == "uint8" or id(x) in self._fixed
+        if x.dtype == "uint8" and len(x.shape) == 4 and _moves_history_last(operation):
+            self._stacks[id(output)] = x
+        elif _is_large_dense(operation, x):
+            self.covered.add(operation.name)
+            output = _Native(functools.partial(_dense, self._kernels, operation), output)(x)
+        elif (chain := self._extended(operation, x, is_fixed)) and chain.steps:
+            self.covered.add(chain.steps[-1][0].name)
+            output = _Native(functools.partial(chain, self._kernels), output)(chain.source)
+        self._seen.append(output)
+        if chain:
+            self._chains[id(output)] = chain
+        if is_fixed and not getattr(operation, "trainable_weights", None):
+            self._fixed.add(id(output))
+        return output
+
+    def _extended(self, operation: Any, x: Any, is_fixed: bool) -> _Chain | None:
+        chain = self._chains.get(id(x))
+        if id(x) in self._stacks and (decoding := _decoding(operation, x.shape)):
+            return _Chain(self._stacks[id(x)], decoding)
+        if _is_plain_convolution(operation, x):
+            if chain is None or operation.padding == "same" or len(chain.steps) == ops.MOST_LAYERS:
+                chain = _Chain(x, input_gradient=not is_fixed)
+            step = (operation, operation.activation is keras.activations.relu)
+            return dataclasses.replace(chain, steps=(*chain.steps, step))
+        is_relu = type(operation) is layers.Activation and operation.activation is keras.activations.relu
+        if chain and chain.steps and is_relu and operation.compute_dtype == "float32":
+            return dataclasses.replace(chain, steps=(*chain.steps[:-1], (chain.steps[-1][0], True)))
+        return None
+
+
+def _moves_history_last(operation: Any) -> bool:
+    if type(operation).__name__ != "Moveaxis":
+        return False
+    return keras.tree.flatten([operation.source, operation.destination]) == [1, 3]
+
+
+def _decoding(layer: Any, shape: tuple[int, ...]) -> ops.Decoding | None:
+    """A scaling layer as one scale and one whole-numbered mean frame, if that is what it is."""
+    if type(layer) is layers.Rescaling and np.isscalar(layer.scale) and np.all(layer.offset == 0):
+        mean, scale = np.zeros(1), np.asarray(layer.scale)
+    elif type(layer) is layers.Normalization and not layer.weights and not layer.invert:
+        mean, scale = np.asarray(layer.mean), 1 / np.maximum(np.sqrt(layer.variance), keras.config.epsilon())
+    else:
+        return None
+    mean = np.broadcast_to(mean, (1, *shape[1:]))[0]
+    frame = np.clip(mean[..., 0], 0, 255).astype(np.uint8)
+    fits = (mean == frame[..., None]).all() and np.ptp(scale) == 0 and layer.compute_dtype == "float32"
+    return ops.Decoding(frame, float(scale.flat[0])) if fits else None
+
+
+def _is_float32(layer: keras.Layer, x: Any) -> bool:
+    return layer.dtype_policy.name == x.dtype == "float32" and not layer.activity_regularizer
+
+
+def _is_plain_convolution(layer: Any, x: Any) -> bool:
+    if type(layer) is not layers.Conv2D or not _is_float32(layer, x) or None in x.shape[1:]:
+        return False
+    is_plain = layer.use_bias and (layer.data_format, layer.dilation_rate, layer.groups) == ("channels_last", (1, 1), 1)
+    fits = math.prod(x.shape[1:3]) * max(x.shape[3], layer.filters) < _MOST_TILE_VALUES
+    return is_plain and fits and layer.activation in (keras.activations.linear, keras.activations.relu)
+
+
+def _is_large_dense(layer: Any, x: Any) -> bool:
+    is_dense = type(layer) in (layers.Dense, NoisyDense) and _is_float32(layer, x) and len(x.shape) == 2
+    return is_dense and math.prod(layer.kernel.shape) >= _FEWEST_DENSE_WEIGHTS
+
+
+def _dense(kernels: Kernels, layer: layers.Dense, x: Any, training: bool) -> Any:
+    matmul = functools.partial(ops.matmul, kernels)
+    outputs = matmul(x, layer.kernel)
+    outputs = layer.activation(tf.nn.bias_add(outputs, layer.bias) if layer.use_bias else outputs)
+    return layer.with_noise(x, outputs, matmul) if isinstance(layer, NoisyDense) else outputs
+
+
+class NativePath(LayerPath):
+    def __init__(self, kernels: Kernels) -> None:
+        super().__init__(f"native {kernels.instructions}")
+        self.kernels, self._fusions = kernels, dict[keras.Model, Fusion]()
+
+    def fusion(self, model: keras.Model) -> Fusion:
+        if model not in self._fusions:
+            with tf.init_scope():
+                self._fusions[model] = Fusion(model, self.kernels)
+        return self._fusions[model]
+
+    def wrap(self, function: Callable[..., Any], models: Models) -> Callable[..., Any]:
+        def natively(*arguments: Any, **options: Any) -> Any:
+            fused = {model for model in models() if self.fusion(model).covered and "call" not in vars(model)}
+            for model in fused:
+                vars(model)["call"] = self.fusion(model).twin.call
+            try:
+                return function(*arguments, **options)
+            finally:
+                for model in fused:
+                    del vars(model)["call"]
+
+        return natively

@@ -1,0 +1,191 @@
+"""The native kernels against TensorFlow's own ops, on each instruction set that this machine has."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+if keras.backend.backend() != "tensorflow":
+    pytest.skip("the native kernel is TensorFlow's", allow_module_level=True)
+
+import tensorflow as tf
+from keras import layers
+
+from agents import backend
+from agents.backend.native import library, ops
+from agents.backend.native.fusion import NativePath
+from agents.experience import Loss
+from agents.networks.builder import Builder, Network, q_network
+from agents.networks.noisy import noise_on
+from agents.networks.scaling import measure_scaling
+from agents.parts.updates import Optimizer, Update
+from envs.protocol import Spec
+
+if "QCADE_SANITIZED_KERNELS" in os.environ:
+    library.folder = Path(os.environ["QCADE_SANITIZED_KERNELS"])
+
+
+@pytest.fixture(params=library.supported_instructions())
+def kernels(request):
+    return library.Kernels(request.param)
+
+
+def outputs_and_gradients(function, arrays):
+    """Of a sum of the outputs, each with a weight of its own."""
+    with tf.GradientTape() as tape:
+        tensors = [tf.convert_to_tensor(array) for array in arrays]
+        floats = [tensor for tensor in tensors if tensor.dtype == tf.float32]
+        tape.watch(floats)
+        outputs = function(*tensors)
+        total = tf.reduce_sum(outputs * tf.reshape(tf.cos(tf.range(tf.size(outputs), dtype=float)), tf.shape(outputs)))
+    return [outputs, *tape.gradient(total, floats)]
+
+
+def assert_close(found, expected):
+    for one, other in zip(found, expected, strict=True):
+        assert np.abs(other).max() > 0
+        np.testing.assert_allclose(one, other, atol=2e-4 * np.abs(other).max())
+
+
+def assert_same(native, stock, arrays):
+    compiled = tf.function(lambda *arrays: outputs_and_gradients(native, arrays), autograph=False)
+    assert_close(compiled(*arrays), outputs_and_gradients(stock, arrays))
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (32, 700, 512), (101, 67, 307), (7, 1030, 18), (3, 5, 47)])
+def test_matmul(kernels, shape):
+    random = np.random.default_rng(shape)
+    arrays = [random.standard_normal(size, np.float32) for size in (shape[:2], shape[1:])]
+    assert_same(lambda a, b: ops.matmul(kernels, a, b), tf.matmul, arrays)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_convolutions_of_random_shapes(kernels, seed, monkeypatch):
+    random = np.random.default_rng(seed)
+    monkeypatch.setattr(ops, "threads", lambda: 1 + seed % 3)
+    batch, raw, channels = (1, 3, 8, 13, 21)[seed % 5], seed % 2, int(random.choice([1, 3, 4]))
+    sides = (110, 84) if seed in (1, 2) else tuple(random.integers(23, 45, 2).tolist())
+    arrays, steps, mean = [], [], random.integers(256, size=sides, dtype=np.uint8)
+    if raw:  # from almost all background, whose patches are skipped, to none
+        moving = random.random((batch, channels, *sides)) < (0.002, 0.02, 1)[seed % 3]
+        arrays.append(np.where(moving, random.integers(256, size=moving.shape, dtype=np.uint8), mean))
+    else:
+        arrays.append(random.standard_normal((batch, *sides, channels), np.float32))
+    for depth in range(1 + seed % 3):
+        size, filters = random.integers(1, (9, 4, 3)[depth], 2), int(random.choice([5, 16, 23, 32, 48, 64, 70]))
+        arrays += [random.standard_normal(shape, np.float32) / 4 for shape in ((*size, channels, filters), filters)]
+        steps.append((tuple(random.integers(1, (5, 3, 3)[depth], 2).tolist()), bool(random.random() < 0.8)))
+        channels = filters
+
+    def native(x, *weights):
+        stack = [ops.Convolution(*weights[2 * i : 2 * i + 2], *step) for i, step in enumerate(steps)]
+        return ops.convolutions(kernels, x, stack, ops.Decoding(mean, 0.02) if raw else None, keep=seed % 4 < 3)
+
+    def stock(x, *weights):
+        x = tf.transpose((tf.cast(x, float) - mean) * 0.02, (0, 2, 3, 1)) if raw else x
+        for i, (strides, relu) in enumerate(steps):
+            x = tf.nn.conv2d(x, weights[2 * i], strides, "VALID") + weights[2 * i + 1]
+            x = tf.nn.relu(x) if relu else x
+        return x
+
+    assert_same(native, stock, arrays)
+
+
+@pytest.mark.parametrize("options", [{}, {"max_gradient_norm": 3, "weight_decay": 0.1, "adam_betas": (0.5, 0.9)}])
+def test_adam_steps_as_stock_adam_does_and_spares_a_copy(kernels, options):
+    random, endings = np.random.default_rng(0), []
+    start, batches = random.standard_normal((301, 233), np.float32), random.standard_normal((3, 2, 301), np.float32)
+    for path in (NativePath(kernels), None):
+        trained = kernel, bias = keras.Variable(start, name="kernel"), keras.Variable(start[0], name="bias")
+        target = keras.Variable(0 * start)
+        target.assign(kernel.value)  # TensorFlow shares their memory until one is written
+
+        def loss(batch, kernel=kernel, bias=bias):
+            return Loss(keras.ops.mean(keras.ops.square(batch @ kernel + bias), axis=1))
+
+        lesson = Update(loss, trained, [], Optimizer(**options), path=path)(batches, 0.01)
+        endings.append([kernel.numpy() - start, bias.numpy() - start[0], lesson.metrics["gradient_norm"]])
+        np.testing.assert_array_equal(target.numpy(), start)
+    assert_close(*endings)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "covered"),
+    [
+        ((84, 84), {"torso": "small", "center_inputs": True, "normalization": "layer_dense", "noisy": True}, 4),
+        ((110, 84), {"torso": "nature"}, 4),
+        ((41, 40, 3), {"torso": "data_efficient", "max_pool": True, "activation": "elu"}, 2),
+        ((13, 18), {"torso": "impala"}, 16),
+    ],
+)
+def test_a_fused_network_gives_the_outputs_and_gradients_of_its_stock_layers(shape, options, covered):
+    spec = Spec(shape, "uint8", 4, True, tuple("abc"))
+    stacks = np.random.default_rng(0).integers(256, size=(5, *spec.observation_shape), dtype=np.uint8)
+    keras.utils.set_random_seed(0)
+    scaling = measure_scaling(spec, stacks[:, 0]) if options.get("center_inputs") else None
+    model = q_network(Builder(Network(**options), spec, scaling), 2)
+    path, seeds = backend.current().best_path(model), [(v, v.numpy()) for v in model.non_trainable_variables]
+
+    def run():
+        with tf.GradientTape() as tape, noise_on(model):
+            outputs = model(stacks, training=True)
+            total = tf.reduce_sum(tf.sin(outputs))
+        return [outputs, *tape.gradient(total, [variable.value for variable in model.trainable_variables])]
+
+    compiled = tf.function(path.wrap(run, lambda: [model]), autograph=False).get_concrete_function()
+    found = compiled()
+    for variable, value in seeds:
+        variable.assign(value)
+    assert_close(found, run())
+    assert len(path.fusion(model).covered) == covered
+    types = {op.type for op in compiled.graph.get_operations()}
+    assert "QcadeKernel" in types and "Conv2D" not in types
+
+
+def test_bytes_reach_the_kernel_raw_and_acting_takes_any_batch():
+    spec = Spec((84, 84), "uint8", 4, True, tuple("abc"))
+    stacks = np.random.default_rng(0).integers(256, size=(9, 4, 84, 84), dtype=np.uint8)
+    model = q_network(Builder(Network(torso="small"), spec, measure_scaling(spec, stacks[:, 0])), 1)
+    function = backend.current().best_path(model).wrap(model, lambda: [model])
+    compiled = tf.function(function, autograph=False).get_concrete_function(tf.TensorSpec((None, 4, 84, 84), "uint8"))
+    assert "Transpose" not in {op.type for op in compiled.graph.get_operations()}
+    assert_close([compiled(stacks[:1]), compiled(stacks)], [model(stacks[:1]), model(stacks)])
+
+
+def test_layers_that_are_not_covered_stay_stock(make_agent, monkeypatch, tmp_path):
+    inputs = keras.Input((9, 9, 2))
+    assert (
+        backend.current().best_path(keras.Model(inputs, layers.Conv2D(4, 3, dilation_rate=2)(inputs))).name == "stock"
+    )
+    wide = {"Network.hidden_units": (200, 200)}
+    assert make_agent("dqn", wide).path.name.startswith("native")
+    assert make_agent("dqn", wide | {"Network.kernels": "stock"}).path.name == "stock"
+    monkeypatch.setattr(library, "folder", tmp_path)
+    path = make_agent("dqn", wide).path
+    assert path.name == "stock" and "was not built" in path.note
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs gcc's AddressSanitizer")
+def test_no_kernel_reads_or_writes_out_of_bounds(tmp_path, root):
+    def gcc(*arguments):
+        return subprocess.run(["gcc", *arguments], cwd=library.folder, check=True, stdout=subprocess.PIPE, text=True)
+
+    best = library.supported_instructions()[0]
+    flags = ["-O1", "-Wall", "-Wextra", "-Werror", "-fsanitize=address", "-shared", "-fPIC", "-pthread"]
+    gcc(*flags, "bridge.c", "-lm", f"-o{tmp_path}/_bridge.asan.so")
+    gcc(*flags, "-march=native", "convolutions.c", "dense.c", "adam.c", "-lm", f"-o{tmp_path}/_{best}.asan.so")
+    runtimes = (gcc(f"-print-file-name={name}").stdout.strip() for name in ("libasan.so", "libstdc++.so"))
+    environment = os.environ | {
+        "QCADE_SANITIZED_KERNELS": str(tmp_path),
+        "LD_PRELOAD": " ".join(runtimes),
+        "ASAN_OPTIONS": "detect_leaks=0:alloc_dealloc_mismatch=0:new_delete_type_mismatch=0:malloc_context_size=0",
+        "TF_ENABLE_ONEDNN_OPTS": "0",  # its allocator would hide where a tensor ends
+    }
+    command = [sys.executable, "-m", "pytest", "-q", "--capture=sys", __file__, "-k", best]
+    result = subprocess.run(command, cwd=root, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0 and " passed" in result.stdout, result.stdout[-2000:] + result.stderr[:4000]
