@@ -35,7 +35,9 @@ from envs.filters import Filters
 from envs.gym import Gym
 from envs.protocol import Observation
 from envs.settings import InputError, Settings, setting
-from qcade.api import build, evaluate, train
+from qcade.api import build, evaluate, load, train
+from qcade.loops import open_run, replay_arrays, save_policy
+from qcade.policies import Policy
 from qcade.registration import register_agent, register_env, register_network
 from runners.config.experiment import Experiment
 from runners.evaluation.play import Scores
@@ -45,6 +47,8 @@ from runners.launching.launch import Result
 __all__ = [  # noqa: RUF022
     # Running
     "build", "train", "evaluate", "Result", "Scores", "InputError",
+    # After training
+    "load", "Policy", "open_run", "replay_arrays", "save_policy",
     # Settings, by their names in gin
     "Experiment", "Atari", "Gym", "Filters", "Network", "Optimizer", "Transfer", "Replay", "Rollout", "QLearning",
     "Exploration", "ScalarHead", "QuantileHead", "CategoricalHead", "Munchausen", "PQN", "PolicyGradient", "PPO",

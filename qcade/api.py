@@ -2,18 +2,27 @@
 
 import collections
 import numbers
+import signal
+import sys
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 
+from agents import backend
 from agents.config import Config
 from envs.game import Game
 from envs.settings import InputError, Settings
+from qcade.policies import Policy
 from runners import machine
+from runners.config.gin_files import read_gin_files
 from runners.config.request import Request
 from runners.config.resolve import config_from_parts
+from runners.config.user_code import SAVED_FOLDER
 from runners.evaluation.play import Scores
 from runners.evaluation.saved import Trial
 from runners.launching.launch import Options, Result, launch
-from runners.storage.policies import load_policy
+from runners.storage import policies
+from runners.storage.folder import RunFolder
 from runners.training.assembly import assemble
 from runners.training.loop import Loop
 from runners.training.plan import check_memory
@@ -29,16 +38,52 @@ def build(*settings: Settings, eager: bool = False) -> Loop:
 
 
 def train(
-    *settings: Settings, run_dir: str | Path, fresh: bool = False, eager: bool = False, quiet: bool = False
+    *settings: Settings,
+    run_dir: str | Path,
+    fresh: bool = False,
+    eager: bool = False,
+    quiet: bool = False,
+    threads: int | None = None,
+    on_evaluation: Callable[[int, Scores], object] | None = None,
 ) -> Result:
-    """Trains into an ordinary run folder, or continues the run that is there."""
+    """Trains into an ordinary run folder, or continues the run that is there.
+
+    `on_evaluation(step, scores)` stops the run by returning True. If it raises, the run is saved first.
+    """
+    if on_evaluation is not None and not callable(on_evaluation):
+        raise InputError(f"on_evaluation = {on_evaluation!r}: expected a function of a step and its scores.")
+    raised: list[Exception] = []
+
+    def ask(step: int, scores: Scores) -> object:
+        try:
+            return on_evaluation and on_evaluation(step, scores)
+        except Exception as error:
+            raised.append(error)
+            return True
+
+    options = Options(_threads(threads), fresh=fresh, eager=eager, quiet=quiet, on_evaluation=ask)
     folder = Path(run_dir).expanduser()
-    request = Request(_config(settings), folder.resolve().name, folder)
-    return launch(request, Options(machine.usable_cores(), fresh=fresh, eager=eager, quiet=quiet))
+    result = launch(Request(_config(settings), folder.resolve().name, folder), options)
+    if result.signal not in (None, signal.SIGINT):  # the run is saved, so now the signal may do what it was sent for
+        sys.stdout.flush()
+        signal.raise_signal(result.signal)
+    if raised:
+        raise raised[0]
+    return result
+
+
+def load(run_or_policy: str | Path, *, allow_imports: bool = False) -> Policy:
+    """A policy file, an exported folder, "hf://owner/name", or a run folder's newest policy."""
+    return Policy(_saved(run_or_policy, allow_imports))
 
 
 def evaluate(
-    policy: str | Path, episodes: int = 10, *, video: str | Path | None = None, video_minutes: float = 10
+    policy: str | Path,
+    episodes: int = 10,
+    *,
+    video: str | Path | None = None,
+    video_minutes: float = 10,
+    allow_imports: bool = False,
 ) -> Scores:
     """Scores a policy file, or a run folder's newest policy, and films the first game if `video` names a file."""
     if not (isinstance(episodes, numbers.Real) and episodes >= 1 and float(episodes).is_integer()):
@@ -47,9 +92,29 @@ def evaluate(
         raise InputError(f"video_minutes = {video_minutes!r}: expected a number above 0.")
     if video is not None and not (isinstance(video, (str, Path)) and Path(video).suffix == ".mp4"):
         raise InputError(f"video = {video!r}: expected the name of an .mp4 file.")
-    path = Path(policy).expanduser()
-    trial = Trial(load_policy(path / "latest.keras" if path.is_dir() else path, "policy"), (), machine.usable_cores())
+    trial = Trial(_saved(policy, allow_imports), (), machine.usable_cores())
     return trial.score(int(episodes), Path(video).expanduser() if video else None, video_minutes)
+
+
+def _saved(name: str | Path, allow_imports: bool) -> policies.Policy:
+    if (config := RunFolder(Path(name).expanduser()).config).is_file() and (config.parent / SAVED_FOLDER).is_dir():
+        read_gin_files([config])  # its imports register the user's envs
+    return policies.load_policy(name, "policy", allow_imports)
+
+
+def _threads(asked: int | None) -> int:
+    if asked is None:
+        return machine.usable_cores()
+    if not (isinstance(asked, numbers.Integral) and asked >= 1):
+        raise InputError(f"threads = {asked!r}: expected a whole number of at least 1.")
+    threads = min(int(asked), machine.usable_cores())
+    if not backend.ask_for_threads(threads):
+        warnings.warn(
+            f"The backend has sized its threads already, so threads={asked} applies to the games alone. To size them, "
+            "set TF_NUM_INTRAOP_THREADS, and NPROC for JAX, before importing qcade.",
+            stacklevel=3,
+        )
+    return threads
 
 
 def _config(settings: tuple[Settings, ...]) -> Config:

@@ -3,12 +3,14 @@
 import argparse
 import math
 import os
+import re
 import shlex
 import subprocess
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from envs.settings import InputError, nearest
+from runners.other_names import flag_hint
 
 COMMANDS = {
     "train": "train an agent, or score one with --eval; the flags below, which need no command",
@@ -41,7 +43,8 @@ class Parser(argparse.ArgumentParser):
         arguments, unknown = self.parse_known_args(argv)
         if unknown:
             flag = unknown[0].partition("=")[0]
-            hint = " Did you mean --gin_file?" if flag.endswith(".gin") else nearest(flag, self._option_string_actions)
+            hint = " Did you mean --gin_file?" if flag.endswith(".gin") else flag_hint(flag)
+            hint = hint or nearest(flag, re.findall(r"--\w+", self.format_help()))
             raise InputError(f"{unknown[0]} is not a flag of this command.{hint}")
         return arguments
 

@@ -3,6 +3,7 @@
 import argparse
 import runpy
 import sys
+import traceback
 from collections.abc import Sequence
 
 from envs.settings import InputError, nearest
@@ -28,13 +29,20 @@ def _dispatch(arguments: argparse.Namespace) -> int:
 
     threads = min(arguments.threads or machine.usable_cores(), machine.usable_cores())
     machine.start_backend(arguments.backend, threads, arguments.gpu)
-    if arguments.eval:
-        from runners.evaluation.command import evaluate_command
+    from envs.errors import EnvError
 
-        return evaluate_command(arguments, threads)
-    from runners.launching.command import train_command
+    try:
+        if arguments.eval:
+            from runners.evaluation.command import evaluate_command
 
-    return train_command(arguments, threads)
+            return evaluate_command(arguments, threads)
+        from runners.launching.command import train_command
+
+        return train_command(arguments, threads)
+    except EnvError as error:
+        traceback.print_exception(error.__cause__)
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
 
 
 def run() -> None:

@@ -1,9 +1,13 @@
 """Builds the parts of an Ape-X run. Ray starts only when the learner does, so a dry run never starts it."""
 
+from collections.abc import Callable
+from typing import Any, Protocol, runtime_checkable
+
 import keras
 
 from agents.algorithms.apex import Apex, SharedReplay
 from agents.config import Config
+from agents.experience import Loss
 from envs.game import Game
 from envs.protocol import State
 from envs.settings import InputError
@@ -16,10 +20,18 @@ from runners.machine import available_memory_bytes, show_bytes
 from runners.storage.policies import Policy
 from runners.training.assembly import Survey, build_memory, prepare
 from runners.training.evaluator import Evaluator
-from runners.training.loop import Loop
 from runners.training.plan import memory_bytes
+from runners.training.trainer import Trainer
 
 _WORKER_BYTES = 500e6
+
+
+@runtime_checkable
+class LearnsFromActors(Protocol):
+    """Actors work out first priorities with the agent's own loss and target networks."""
+
+    loss: Callable[..., Loss]
+    targets: Any
 
 
 def describe(config: Config, ray_address: str | None) -> str:
@@ -55,7 +67,7 @@ def brief(request: Request, survey: Survey, expert: Policy | None = None) -> Bri
 
 def assemble(
     request: Request, threads: int, eager: bool, saved: State | None, ray_address: str | None
-) -> tuple[Loop, Survey, Evaluator]:
+) -> tuple[Trainer, Survey, Evaluator]:
     cluster.require_ray()
     from runners.apex.evaluator import RemoteEvaluator
     from runners.apex.learner import Learner
@@ -67,7 +79,7 @@ def assemble(
         cluster.split_address(ray_address)
     agent, survey, expert = prepare(config, threads, eager, saved)
     memory = build_memory(agent, config[Game].num_envs)
-    if not (isinstance(memory, SharedReplay) and hasattr(agent, "loss") and hasattr(agent, "targets")):
+    if not (isinstance(memory, SharedReplay) and isinstance(agent, LearnsFromActors)):
         raise InputError(
             f"{config[Experiment].agent} cannot learn from actors: that takes a replay agent with `loss` and "
             "`targets`, as QAgent has, and a recipe made by `Recipe.with_actors`."

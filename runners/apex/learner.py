@@ -1,4 +1,4 @@
-"""Ape-X's learner, in the shape of the single-process loop, so that the same Run logs, saves and stops it."""
+"""Ape-X's learner, which the same Run logs, saves and stops as it does the single-process loop."""
 
 import collections
 import contextlib
@@ -16,15 +16,12 @@ from runners import cluster
 from runners.apex.briefing import Briefing
 from runners.apex.fleet import Fleet
 from runners.apex.roles import weights_of
-from runners.training.loop import Loop
 
 _PATIENCE_SECONDS = 120
 
 
-class Learner(Loop):
-    """It has no env. It takes a step from the actors only when it owes no update, and that holds the ratio."""
-
-    memory: ReplayMemory
+class Learner:
+    """A Trainer that takes a step from the actors only when it owes no update, and that holds the ratio."""
 
     def __init__(self, agent: Agent, memory: ReplayMemory, briefing: Briefing, ray_address: str | None) -> None:
         self.agent, self.memory, self.step = agent, memory, 0
@@ -79,10 +76,11 @@ class Learner(Loop):
     def state(self) -> State:
         return {"step": self.step, "intake": self._intake.state(), "actors_replaced": self._actors_replaced}
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: State) -> str | None:
         self.step, self._actors_replaced = state["step"], state["actors_replaced"]
         self._intake.restore(state["intake"])
         self.start()
+        return None  # its actors always start new games, and it never promised to be exact
 
     def close(self) -> None:
         self._cleanup.close()  # a cluster ends the workers of a learner that has left

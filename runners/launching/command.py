@@ -25,7 +25,7 @@ def train_command(arguments: argparse.Namespace, threads: int) -> int:
     if arguments.check:
         return check_command(request.config, arguments.eager)
     flags = ("fresh", "dry_run", "eager", "allow_changed_code", "ray_address")
-    options = Options(threads, **{flag: getattr(arguments, flag) for flag in flags})
+    options = Options(threads, own_process=True, **{flag: getattr(arguments, flag) for flag in flags})
     try:
         result = launch(request, options)
     except (Diverged, WorkerFailed) as error:

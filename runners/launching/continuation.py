@@ -8,9 +8,10 @@ from agents.parts.updates import Optimizer
 from envs.game import Game
 from envs.settings import InputError
 from runners.config.experiment import Experiment
-from runners.config.gin_files import read_gin_files
+from runners.config.released import keep_reading
 from runners.config.request import Request
-from runners.config.resolve import resolve, schedule_steps, with_schedule_steps
+from runners.config.resolve import schedule_steps, with_schedule_steps
+from runners.requests import differences, saved_config
 from runners.storage.folder import RunFolder
 
 _NEW_RUN = "To start a new run, give another --run_dir, or add --fresh, which moves this one aside."
@@ -37,11 +38,10 @@ def continued(request: Request, folder: RunFolder, record: dict[str, Any], allow
     """The request under the run's own schedules. Refuses any change that would affect learning."""
     if not folder.config.exists():
         raise InputError(f"{folder.config} is missing, so there is no telling what this run is. {_NEW_RUN}")
-    bindings = read_gin_files([folder.config], run_imports=False).bindings
-    saved = resolve([binding._replace(inherited=True) for binding in bindings])
-    request = frozen(request, schedule_steps(saved))
-    if differences := _differences(with_schedule_steps(saved, schedule_steps(saved)), request.config):
-        raise InputError(f"{folder.path} holds a run with other settings:\n" + "".join(differences) + _NEW_RUN)
+    saved = saved_config(folder)
+    request = frozen(dataclasses.replace(request, config=keep_reading(saved, request.config)), schedule_steps(saved))
+    if changes := differences(with_schedule_steps(saved, schedule_steps(saved)), request.config):
+        raise InputError(f"{folder.path} holds a run with other settings:\n" + "".join(changes) + _NEW_RUN)
     before, now = record["modules"], request.code.hashes
     changed = sorted(name for name in before.keys() | now.keys() if before.get(name) != now.get(name))
     if changed and not allow_changed_code:
@@ -57,10 +57,3 @@ def continued(request: Request, folder: RunFolder, record: dict[str, Any], allow
             f"nothing more. {_NEW_RUN} Transfer.policy can start it from this run's latest.keras."
         )
     return request
-
-
-def _differences(saved: Config, requested: Config) -> list[str]:
-    old, new = saved.bindings(neutral=False), requested.bindings(neutral=False)
-    names = [name for name in old | new if old.get(name, ...) != new.get(name, ...)]
-    shared = [name for name in names if name in old and name in new]  # the rest follow from these
-    return [f"  {name} was {old.get(name, 'unused')!r}, now {new.get(name, 'unused')!r}\n" for name in shared or names]

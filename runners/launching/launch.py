@@ -15,17 +15,17 @@ from runners.config.experiment import Experiment
 from runners.config.render import config_text
 from runners.config.request import Request
 from runners.config.user_code import SAVED_FOLDER
-from runners.launching.continuation import continued, frozen
+from runners.launching.continuation import continued, frozen, is_done, is_past_budget
 from runners.launching.record import exactness_changes, new_record
 from runners.storage.atomic import write_bytes
 from runners.storage.checkpoints import Checkpoints
 from runners.storage.folder import RunFolder
 from runners.training.assembly import Survey, assemble
 from runners.training.evaluator import Evaluator
-from runners.training.loop import Loop
 from runners.training.plan import check_memory, notices, plan_lines
-from runners.training.run import Run
+from runners.training.run import OnEvaluation, Run
 from runners.training.signals import stop_on_signals
+from runners.training.trainer import Trainer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +39,8 @@ class Options:
     allow_changed_code: bool = False
     quiet: bool = False
     ray_address: str | None = None
+    on_evaluation: OnEvaluation | None = None
+    own_process: bool = False  # so that all of its CPU time is the run's
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +61,9 @@ class _Launch:
     def __init__(self, request: Request, options: Options, cleanup: contextlib.ExitStack) -> None:
         self.request, self.options, self.cleanup = request, options, cleanup
         self.started = time.monotonic()
-        self.folder = RunFolder(request.run_dir)
+        self.cpu_started = 0 if options.own_process else time.process_time()
+        # The way to the folder may lead through something that --fresh moves, as `--run_dir=..` does.
+        self.folder = RunFolder(request.run_dir.resolve() if options.fresh else request.run_dir)
         self.is_distributed = AGENTS[request.config[Experiment].agent].distributed
         cleanup.callback(self.folder.unlock)
 
@@ -72,8 +76,7 @@ class _Launch:
         previous = existing if existing and not options.fresh and (existing["step"] or folder.config.exists()) else None
         if previous:
             self.request = continued(self.request, folder, previous, options.allow_changed_code)
-            is_done = experiment.is_finished(previous["step"], previous["episodes"], previous["recent_score"])
-            if previous["status"] == "finished" and is_done and not options.dry_run:
+            if is_done(self.request.config, previous) and not options.dry_run:
                 return self._already_finished(previous)
         else:
             self.request = frozen(self.request, experiment.steps)
@@ -81,6 +84,8 @@ class _Launch:
             folder.lock()
         check_memory(self.request.config)
         saved = self._checkpoint(previous) if previous else None
+        if previous and saved and is_past_budget(self.request.config, saved["loop"]["step"]) and not options.dry_run:
+            return self._already_finished(previous | {"step": saved["loop"]["step"]})  # run.json was a save behind
         run = self._build(saved, previous)
         text = config_text(self.request.config, self.request.code.imports)
         if options.dry_run:
@@ -88,21 +93,34 @@ class _Launch:
             return Result(folder.path, "planned", run.record["step"], run.record["recent_score"])
         if saved:
             self._say(f"Continuing from step {saved['loop']['step']:,}.")
-            run.restore(saved)
+            if reason := run.restore(saved):
+                self._no_longer_exact(run.record, [reason])
         else:
             run.loop.start()
         del saved  # or its copy of the weights would stay for the whole run
-        self._claim(existing is not None, run.record, text)
+        run.on_evaluation = options.on_evaluation
         with stop_on_signals() as stop:
+            self._claim(existing is not None, run.record, text)
             try:
-                status = run.train(text, stop, self.started, options.quiet)
-            except Exception:
+                status = run.train(text, stop, self.started, options.quiet, self.cpu_started)
+            except Exception as error:
                 with contextlib.suppress(OSError):  # the disk may be what failed
-                    folder.write_record(run.record | {"status": "failed"})
+                    folder.write_record(run.record | {"status": "failed", "failure": type(error).__name__})
                 raise
-        return Result(folder.path, status, run.loop.step, run.tally.recent_score, stop.signal)
+        asked = self.request.run_dir
+        run_dir = asked if asked.resolve() == folder.path.resolve() else folder.path
+        return Result(run_dir, status, run.loop.step, run.tally.recent_score, stop.signal)
 
     def _already_finished(self, record: dict[str, Any]) -> Result:
+        for notice in () if self.options.quiet else self.request.notices:
+            self._notice(notice)
+        if record["status"] != "finished":
+            self._say(
+                f"{self.folder.path} is already at step {record['step']:,}, past the "
+                f"{self.request.config[Experiment].steps:,} asked for, so it is left as it is. "
+                f"--steps={record['steps']} continues it, and --fresh starts again."
+            )
+            return Result(self.folder.path, "finished", record["step"], record["recent_score"])
         self._say(f"{self.folder.path} is already finished. A larger --steps extends it, and --fresh starts again.")
         if self.request.config[Experiment].drop_replay_when_finished:
             self.folder.lock()
@@ -121,7 +139,7 @@ class _Launch:
             )
         return saved
 
-    def _assemble(self, saved: State | None) -> tuple[Loop, Survey, Evaluator]:
+    def _assemble(self, saved: State | None) -> tuple[Trainer, Survey, Evaluator]:
         config, options = self.request.config, self.options
         if self.is_distributed:
             return distributed.assemble(self.request, options.threads, options.eager, saved, options.ray_address)
@@ -139,15 +157,27 @@ class _Launch:
             self._say(f"Actors:   {distributed.describe(request.config, self.options.ray_address)}")
         for notice in () if self.options.quiet else notices(request, loop, survey):
             self._notice(notice)
+        if previous and not request.recipes:  # as with --run_dir alone, which says nothing of how the run began
+            del record["recipes"]
+            record |= {name: previous[name] for name in previous.keys() & {"recipes"}}
         if saved and previous:
+            record |= {name: previous[name] for name in ("seconds", "episodes", "recent_score")}
+            record |= {"step": saved["loop"]["step"], "cpu_seconds": saved.get("cpu_seconds", saved["seconds"])}
+            record["bit_exact"] = previous.get("bit_exact", False)
             changes = exactness_changes(previous, record)
             changes += ["your code has changed"] * (previous["modules"] != record["modules"])
             changes += ["the saved replay was dropped, and will fill again"] * (saved["memory"] is None)
+            if "damage" in previous:
+                self._notice(
+                    f"{previous['damage']}, so it is written anew. Whether the run stays bit-exact is unknown."
+                )
             if changes:
-                self._notice(f"The run continues, but is no longer bit-exact: {'; '.join(changes)}.")
-            record |= {name: previous[name] for name in ("seconds", "episodes", "recent_score")}
-            record |= {"step": saved["loop"]["step"], "bit_exact": previous["bit_exact"] and not changes}
+                self._no_longer_exact(record, changes)
         return Run(loop, survey, evaluator, self.folder, record)
+
+    def _no_longer_exact(self, record: dict[str, Any], reasons: list[str]) -> None:
+        self._notice(f"The run continues, but is no longer bit-exact: {'; '.join(reasons)}.")
+        record["bit_exact"] = False
 
     def _claim(self, existed: bool, record: dict[str, Any], text: str) -> None:
         folder = self.folder

@@ -29,9 +29,11 @@ def new_record(request: Request, threads: int, kernels: str = "stock") -> dict[s
         "step": 0,
         "steps": experiment.steps,
         "seconds": 0,
+        "cpu_seconds": 0,
         "episodes": 0,
         "recent_score": None,
         "name": request.name,
+        "recipes": request.recipes,
         "agent": experiment.agent,
         "game": game.game,
         "seed": experiment.seed,
@@ -44,7 +46,7 @@ def new_record(request: Request, threads: int, kernels: str = "stock") -> dict[s
         "packages": {"python": platform.python_version()} | packages,
         "hardware": {
             "cpu": machine.cpu_name(),
-            "threads": threads,
+            "threads": backend.threads() or threads,
             "gpu": next(iter(backend.current().gpus()), None),
             "kernels": kernels,
             "platform": platform.platform(),
@@ -62,6 +64,8 @@ def exactness_changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
         libraries = {name: record["packages"].get(name) for name in ("keras", "ale-py", record["backend"])}
         return {"backend": record["backend"], **hardware, **libraries}
 
+    if not before["hardware"]:  # a record that was rebuilt from a checkpoint
+        return []
     old, new = facts(before), facts(now)
     return [f"{name} was {old[name]} and is {new[name]}" for name in old if name in new and old[name] != new[name]]
 

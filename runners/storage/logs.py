@@ -1,26 +1,25 @@
 """A run's logs. They only grow, so a checkpoint needs just their lengths to wind them back."""
 
+import contextlib
 import csv
 import io
 import json
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from PIL import Image
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import Summary, SummaryMetadata
-from tensorboard.summary.writer.record_writer import RecordWriter
-from tensorboard.util.tensor_util import make_tensor_proto
+
+from runners.storage.atomic import writing
+from runners.storage.board import Board
 
 _CLOCK = ("step", "frames", "seconds")
 SCORE_COLUMNS = ("episodes", "mean_score", "std_score", "mean_q", "predicted_q", "discounted_return", "capped")
 COLUMNS = {
     "episodes.csv": (*_CLOCK, "score", "length_steps"),
-    "evaluations.csv": (*_CLOCK, *SCORE_COLUMNS),
+    "evaluations.csv": (*_CLOCK, *SCORE_COLUMNS, "cpu_seconds"),
     "levels.csv": (*_CLOCK, "level", "episodes", "mean_score", "std_score"),
 }
 _METRICS, _EVENTS = "metrics.jsonl", "tensorboard/events.out.tfevents."
@@ -33,49 +32,53 @@ def csv_line(values: Iterable[Any]) -> bytes:
 
 
 class Logs:
-    def __init__(self, folder: Path, lengths: Mapping[str, int]) -> None:
-        """Cuts every log back to `lengths`, then opens them for appending."""
+    @writing()
+    def __init__(self, folder: Path, lengths: Mapping[str, int], first_step: int = 0) -> None:
+        """Cuts every log back to `lengths`, which hold the steps before `first_step`, then opens them for appending."""
         self._folder = folder
         (folder / "tensorboard").mkdir(exist_ok=True)
         for path in self._paths():
-            length = min(path.stat().st_size, lengths.get(path.relative_to(folder).as_posix(), 0))
-            if length:
+            if (length := lengths.get(path.relative_to(folder).as_posix(), 0)) < path.stat().st_size:
                 os.truncate(path, length)
-            else:
-                path.unlink()
         self._files: dict[str, IO[bytes]] = {}
+        self._columns = {name: self._header(name) for name in COLUMNS}
         for name in ("episodes.csv", "evaluations.csv", _METRICS):
             self._file(name)
         # A new file for each launch: a TensorBoard that is open has already read past the cut in the old one.
-        self._events = RecordWriter(self._file(f"{_EVENTS}{time.time():.6f}"))
-        self._event(file_version="brain.Event:2")
+        self._board = Board(self._file(f"{_EVENTS}{time.time():.6f}"), first_step)
 
+    @writing()
     def row(self, name: str, row: Mapping[str, Any]) -> None:
-        self._file(name).write(csv_line(row[column] for column in COLUMNS[name]))
+        self._file(name).write(csv_line(row[column] for column in self._columns[name]))
 
+    @writing()
     def metrics(self, row: Mapping[str, float]) -> None:
         self._file(_METRICS).write(json.dumps(row).encode() + b"\n")
         self.scalars(int(row["step"]), "train", row)
 
+    @writing()
     def scalars(self, step: int, group: str, row: Mapping[str, Any]) -> None:
-        shown = {name: value for name, value in row.items() if name not in _CLOCK and value is not None}
-        self._summary(step, [Summary.Value(tag=f"{group}/{name}", simple_value=value) for name, value in shown.items()])
+        shown = {f"{group}/{name}": value for name, value in row.items() if name not in _CLOCK and value is not None}
+        self._board.scalars(step, shown)
 
+    @writing()
     def text(self, step: int, tag: str, text: str) -> None:
-        as_code = "".join(f"    {line}\n" for line in text.splitlines())  # or TensorBoard would read it as Markdown
-        metadata = SummaryMetadata(plugin_data=SummaryMetadata.PluginData(plugin_name="text"))
-        self._summary(step, [Summary.Value(tag=tag, tensor=make_tensor_proto(as_code), metadata=metadata)])
+        self._board.text(step, tag, text)
 
+    @writing()
     def image(self, step: int, tag: str, pixels: np.ndarray) -> None:
-        png = io.BytesIO()
-        Image.fromarray(pixels).save(png, "PNG")
-        image = Summary.Image(height=len(pixels), width=pixels.shape[1], encoded_image_string=png.getvalue())
-        self._summary(step, [Summary.Value(tag=tag, image=image)])
+        self._board.image(step, tag, pixels)
 
+    @writing()
+    def hparams(self, bindings: Mapping[str, Any]) -> None:
+        self._board.hparams(bindings)
+
+    @writing()
     def flush(self) -> None:
         for file in self._files.values():
             file.flush()
 
+    @writing()
     def lengths(self) -> dict[str, int]:
         """Of what is safely on disk."""
         self.flush()
@@ -83,9 +86,17 @@ class Logs:
             os.fsync(file.fileno())
         return {path.relative_to(self._folder).as_posix(): path.stat().st_size for path in self._paths()}
 
+    @writing()
     def close(self) -> None:
         for file in self._files.values():
             file.close()
+
+    def _header(self, name: str) -> tuple[str, ...]:
+        """Columns are only ever added at the end, and a file that began with fewer keeps to them."""
+        with contextlib.suppress(FileNotFoundError), (self._folder / name).open("rb") as file:
+            if header := file.readline():
+                return COLUMNS[name][: header.count(b",") + 1]
+        return COLUMNS[name]
 
     def _paths(self) -> list[Path]:
         return [path for pattern in (*COLUMNS, _METRICS, f"{_EVENTS}*") for path in self._folder.glob(pattern)]
@@ -96,9 +107,3 @@ class Logs:
             if name in COLUMNS and not file.tell():
                 file.write(csv_line(COLUMNS[name]))
         return self._files[name]
-
-    def _summary(self, step: int, values: Sequence[Any]) -> None:
-        self._event(step=step, summary=Summary(value=values))
-
-    def _event(self, **fields: Any) -> None:
-        self._events.write(Event(wall_time=time.time(), **fields).SerializeToString())

@@ -44,6 +44,7 @@ def build_env(config: Config, num_envs: int, threads: int, training: bool, game:
 
 
 def take_survey(config: Config, threads: int, source: Policy | None = None) -> Survey:
+    config[Game].check()
     experiment, spec = config[Experiment], config[Game].spec()
     random = np.random.default_rng([experiment.seed, *b"survey"])
     seen: list[Observation] = []

@@ -4,8 +4,10 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import keras
 import zstandard
 
+from agents import backend
 from agents.base import Agent
 from agents.config import Config
 from agents.memory.replay import Replay
@@ -20,9 +22,11 @@ from runners.config.experiment import Experiment
 from runners.config.request import Request
 from runners.config.resolve import schedule_steps
 from runners.hardware import available_memory_bytes, free_disk_bytes, show_bytes
+from runners.machine import gpu_hint
 from runners.storage.checkpoints import COMPRESSION_LEVEL
 from runners.training.assembly import Survey
-from runners.training.loop import Loop
+from runners.training.network_size import network_bytes
+from runners.training.trainer import Trainer
 
 _LIBRARY_BYTES = 700e6  # Python, the backend and its compiled functions
 _ENV_BYTES = 2e6
@@ -37,15 +41,19 @@ def experience_bytes(config: Config) -> int:
 
 def memory_bytes(config: Config) -> int:
     """An estimate of the whole process at its largest."""
-    game, replay, rollout = config[Game], config.get(Replay), config.get(Rollout)
-    stack_bytes = game.spec().history * game.spec().frame_bytes
-    batch = (
-        replay.batch_size if replay else rollout.length_steps * game.num_envs // rollout.minibatches if rollout else 0
+    game, batch = config[Game], _batch_size(config)
+    stacks_bytes = (
+        (batch + game.num_envs + config[Experiment].test_states) * game.spec().history * game.spec().frame_bytes
     )
-    stacks = batch + game.num_envs + config[Experiment].test_states
-    return int(
-        experience_bytes(config) + _LIBRARY_BYTES + game.num_envs * _ENV_BYTES + stacks * stack_bytes * _FLOAT_COPIES
-    )
+    fixed = _LIBRARY_BYTES + game.num_envs * _ENV_BYTES + network_bytes(config, batch)[0]
+    return int(experience_bytes(config) + fixed + stacks_bytes * _FLOAT_COPIES)
+
+
+def _batch_size(config: Config) -> int:
+    if replay := config.get(Replay):
+        return replay.batch_size
+    rollout = config.get(Rollout)
+    return rollout.length_steps * config[Game].num_envs // rollout.minibatches if rollout else 0
 
 
 def check_memory(config: Config) -> None:
@@ -53,7 +61,10 @@ def check_memory(config: Config) -> None:
     if needed <= available:
         return
     advice = f"Lower {type(config[Game]).__name__}.num_envs, the frame_shape, or the size of a batch or rollout."
-    if replay := config.get(Replay):
+    network, parameters = network_bytes(config, _batch_size(config))
+    if network > needed / 2:
+        advice = f"The network has about {parameters:,} parameters. Lower Network.hidden_units, or the size of a batch."
+    elif replay := config.get(Replay):
         stored = experience_bytes(config)
         fitting = int(0.95 * (available - needed + stored) * replay.capacity / stored) // 1000 * 1000
         if fitting > 0:
@@ -79,14 +90,14 @@ def weights_disk_bytes(agent: Agent) -> int:
     return 4 * (checkpoints * state + _POLICY_FILES * agent.network.count_params())
 
 
-def disk_bytes(loop: Loop, survey: Survey) -> int:
+def disk_bytes(loop: Trainer, survey: Survey) -> int:
     agent, frames = loop.agent, survey.held_out.array.tobytes()
     # Stacks repeat their frames as replay does not, and skilled play varies more than random play.
     ratio = min(1, 2 * len(zstandard.compress(frames, COMPRESSION_LEVEL)) / len(frames))
     return int(ratio * replay_disk_bytes(agent.config)) + weights_disk_bytes(agent)
 
 
-def plan_lines(request: Request, loop: Loop, survey: Survey, record: dict[str, Any]) -> Iterator[str]:
+def plan_lines(request: Request, loop: Trainer, survey: Survey, record: dict[str, Any]) -> Iterator[str]:
     config, agent, hardware = request.config, loop.agent, record["hardware"]
     experiment, game, replay, filters = config[Experiment], config[Game], config.get(Replay), config.get(Filters)
     processor = f"{hardware['cpu']}, {hardware['threads']} thread{'s' * (hardware['threads'] > 1)}"
@@ -107,11 +118,13 @@ def plan_lines(request: Request, loop: Loop, survey: Survey, record: dict[str, A
     return (f"{label + ':':<10}{text}" for label, text in rows.items() if text)
 
 
-def notices(request: Request, loop: Loop, survey: Survey) -> Iterator[str]:
+def notices(request: Request, loop: Trainer, survey: Survey) -> Iterator[str]:
     config = request.config
     experiment, replay, rollout = config[Experiment], config.get(Replay), config.get(Rollout)
     budget = f"Experiment.steps = {experiment.steps:,}"
     yield from request.notices
+    if not backend.current().gpus() and (hint := gpu_hint(keras.backend.backend())):
+        yield hint
     if replay and experiment.steps <= replay.warmup_steps:
         yield f"{budget} ends within Replay.warmup_steps = {replay.warmup_steps:,}, so nothing will be learned."
     if rollout and experiment.steps <= rollout.length_steps * config[Game].num_envs:

@@ -3,6 +3,9 @@
 import contextlib
 import math
 import time
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,23 +14,28 @@ from envs.game import Game
 from envs.protocol import Episode, State
 from runners.config.experiment import Experiment
 from runners.evaluation.play import Interrupted, Scores
+from runners.storage.atomic import HeldOpen, writing
 from runners.storage.checkpoints import Checkpoints
 from runners.storage.folder import RunFolder
 from runners.storage.logs import Logs
-from runners.storage.policies import save_policy, series_mark, thin_series
+from runners.storage.policies import save_policy
+from runners.storage.series import discard_series_after, series_mark, thin_series
 from runners.training.assembly import Survey
 from runners.training.evaluator import MAIN_LEVEL, Evaluator
-from runners.training.loop import Loop
 from runners.training.progress import Progress
 from runners.training.signals import StopRequest
 from runners.training.tally import Diverged, Tally
+from runners.training.trainer import Trainer, restore_trainer, streams_of
+
+OnEvaluation = Callable[[int, Scores], object]  # gets the step; a true answer stops the run
+_OURS = ("agents.", "envs.", "runners.")
 
 
 class Run:
     """None of this touches the loop's state, so where the pauses fall never changes what is learned."""
 
     def __init__(
-        self, loop: Loop, survey: Survey, evaluator: Evaluator, folder: RunFolder, record: dict[str, Any]
+        self, loop: Trainer, survey: Survey, evaluator: Evaluator, folder: RunFolder, record: dict[str, Any]
     ) -> None:
         self.loop, self.survey, self.evaluator, self.folder, self.record = loop, survey, evaluator, folder, record
         self.agent, self.experiment = loop.agent, loop.agent.config[Experiment]
@@ -36,27 +44,29 @@ class Run:
         self._done_at = {"log": -1, "evaluate": 0, "series": -1, "save": -1}  # the step of each duty's last turn
         self._best_score: float | None = None
         self._evaluating: tuple[int, float] | None = None  # the step and mean Q of the weights being scored
-        self._earlier_seconds = 0.0
+        self._earlier_seconds = self._earlier_cpu_seconds = 0.0
+        self._has_trained = False  # in this launch. Until it has, nothing is deleted
+        self._told_to_stop = False
+        self.on_evaluation: OnEvaluation | None = None
         self._log_lengths: dict[str, int] = {}
 
-    def restore(self, state: State) -> None:
-        self.agent.restore(state["agent"])
-        if state["memory"] is not None:
-            self.loop.memory.restore(state["memory"])
-        if streams := getattr(self.loop.memory, "streams", None):
-            self.checkpoints.load_replay(state, streams)
-        self.loop.restore(state["loop"])
+    def restore(self, state: State) -> str | None:
+        """If the games could not be brought back as they were, this says why."""
         self.tally.restore(state["tally"])
-        self._done_at, self._best_score = state["done_at"], state["best_score"]
+        self._done_at, best = state["done_at"], state["best_score"]
+        self._best_score = best if best is not None and math.isfinite(best) else None
         self._earlier_seconds, self._log_lengths = state["seconds"], state["log_lengths"]
+        self._earlier_cpu_seconds = state.get("cpu_seconds", state["seconds"])
+        return restore_trainer(self.loop, state, self.checkpoints)
 
-    def train(self, config_text: str, stop: StopRequest, started: float, quiet: bool = False) -> str:
+    def train(
+        self, config_text: str, stop: StopRequest, started: float, quiet: bool = False, cpu_started: float = 0
+    ) -> str:
         """Runs until it is finished or asked to stop, and returns the status. `started` is the launch's time."""
         self._stop, self._started, self._saved_at = stop, started, time.monotonic()
         self._logged_at = (self.loop.step, time.monotonic())
-        self.checkpoints.discard_after(self.loop.step)
-        thin_series(self.folder.path, self.loop.step, self.experiment.steps)
-        self.logs = Logs(self.folder.path, self._log_lengths)
+        self._cpu_started, first_step = cpu_started, self.loop.step
+        self.logs = Logs(self.folder.path, self._log_lengths, first_step + 1 if self._log_lengths else 0)
         self.progress = Progress(self.loop.step, self.experiment.steps, quiet)
         with contextlib.closing(self.logs), contextlib.closing(self.progress):
             if not self._log_lengths:
@@ -65,14 +75,25 @@ class Run:
                 try:
                     episodes, lessons = self.loop.iterate()
                 except FloatingPointError as error:
+                    if not _is_ours(error):
+                        raise
                     self.tally.settle()
                     raise Diverged(self.loop.step, str(error)) from None
+                if not self._has_trained and self.loop.step > first_step:
+                    self._discard_after(first_step)
                 self.tally.add(self.loop.step, episodes, lessons)
                 self._log_episodes(episodes)
                 self.progress.update(self.loop.step, self.tally.recent_score)
         if status == "finished" and self.experiment.drop_replay_when_finished:
             self.checkpoints.drop_replay()
         return status
+
+    @writing()
+    def _discard_after(self, step: int) -> None:
+        """What a launch that was cut short wrote after its last whole checkpoint is about to be written again."""
+        self.checkpoints.discard_after(step)
+        discard_series_after(self.folder.path, step)
+        self._has_trained = True
 
     def _pause(self) -> str:
         experiment, step = self.experiment, self.loop.step
@@ -94,10 +115,10 @@ class Run:
         last = self._done_at["series"]
         if series_mark(step, experiment.steps) > series_mark(last, experiment.steps) or (finished and step != last):
             self._check_weights()
-            save_policy(
-                self.agent, step, self.folder.path / f"policies/{step}.keras", self.folder.path / "latest.keras"
-            )
-            thin_series(self.folder.path, step, experiment.steps)
+            self._save_latest(self.folder.path / f"policies/{step}.keras")
+            if self._has_trained:
+                with writing():
+                    thin_series(self.folder.path, step, experiment.steps)
             self._done_at["series"] = step
         status = "finished" if finished else "stopped" if self._should_stop() else "running"
         overdue = time.monotonic() - self._saved_at >= 60 * (experiment.checkpoint_period_minutes or math.inf)
@@ -107,7 +128,11 @@ class Run:
 
     def _should_stop(self) -> bool:
         limit = self.experiment.max_minutes
-        return bool(self._stop.signal) or (limit is not None and time.monotonic() - self._started >= 60 * limit)
+        is_late = limit is not None and time.monotonic() - self._started >= 60 * limit
+        return bool(self._stop.signal) or is_late or self._told_to_stop
+
+    def _cpu_seconds(self) -> float:
+        return round(self._earlier_cpu_seconds + time.process_time() - self._cpu_started, 2)
 
     def _clock(self, step: int) -> dict[str, Any]:
         seconds = round(self._earlier_seconds + time.monotonic() - self._started, 2)
@@ -119,6 +144,7 @@ class Run:
 
     def _introduce(self, config_text: str) -> None:
         self.logs.text(0, "config", config_text)
+        self.logs.hparams(self.agent.config.bindings(neutral=False))
         if self.agent.spec.is_image:  # a row for each state, oldest frame on the left
             stacks = self.survey.held_out.array[:4]
             self.logs.image(0, "observations", np.vstack([np.hstack(stack) for stack in stacks]))
@@ -136,7 +162,7 @@ class Run:
         step, now, (last_step, last_time) = self.loop.step, time.monotonic(), self._logged_at
         row = self._clock(step) | {"updates": self.tally.updates} | self.agent.scheduled(step)
         row |= {f"loss_{name}" if name in row else name: mean for name, mean in self.tally.take_means().items()}
-        row |= getattr(self.loop, "take_metrics", dict)()
+        row |= self.loop.take_metrics()
         speed = round((step - last_step) / max(now - last_time, 1e-9), 1)
         self.logs.metrics(row | {"mean_q": self._mean_q(), "steps_per_second": speed})
         self.logs.flush()
@@ -154,15 +180,21 @@ class Run:
         for name, scores in evaluation.levels.items():
             self._log_evaluation(step, name, scores, mean_q)
         score = evaluation.levels[MAIN_LEVEL].mean_score
-        if self._best_score is None or score >= self._best_score:
-            evaluation.save_policy(self.folder.path / "best.keras")
-            self._best_score = score
+        if not math.isfinite(score):
+            self.progress.warn(f"A score of {score} cannot count for best.keras. Look at the env's rewards.")
+        elif self._best_score is None or score >= self._best_score:
+            with self._unless_held_open():
+                evaluation.save_policy(self.folder.path / "best.keras")
+                self._best_score = score
         self._done_at["evaluate"] = step
+        if self.on_evaluation and self.on_evaluation(step, evaluation.levels[MAIN_LEVEL]):
+            self._told_to_stop = True
 
     def _log_evaluation(self, step: int, level: str, scores: Scores, mean_q: float) -> None:
         if level == MAIN_LEVEL:
-            self.logs.row("evaluations.csv", self._clock(step) | scores.row() | {"mean_q": mean_q})
-            self.logs.scalars(step, "evaluation", scores.row() | {"mean_q": mean_q})
+            row = scores.row() | {"mean_q": mean_q}
+            self.logs.row("evaluations.csv", self._clock(step) | row | {"cpu_seconds": self._cpu_seconds()})
+            self.logs.scalars(step, "evaluation", row)
         else:
             self.logs.row("levels.csv", self._clock(step) | scores.row() | {"level": level})
             self.logs.scalars(step, "level", {level: scores.mean_score})
@@ -180,8 +212,21 @@ class Run:
             raise Diverged(self.loop.step, "the weights are not finite")
         return state
 
+    @contextlib.contextmanager
+    def _unless_held_open(self) -> Iterator[None]:
+        """A policy that somebody keeps open is no reason to end the run."""
+        try:
+            yield
+        except HeldOpen as error:
+            self.progress.warn(f"{error}. It stays as it was, and training goes on.")
+
+    def _save_latest(self, *also: Path) -> None:
+        with self._unless_held_open():
+            save_policy(self.agent, self.loop.step, *also, self.folder.path / "latest.keras")
+
     def _save(self, status: str) -> None:
-        step, seconds = self.loop.step, self._clock(self.loop.step)["seconds"]
+        step = self.loop.step
+        times = {"seconds": self._clock(step)["seconds"], "cpu_seconds": self._cpu_seconds()}
         state = {
             "agent": self._check_weights(),
             "memory": self.loop.memory.state(),
@@ -190,12 +235,18 @@ class Run:
             "tally": self.tally.state(),
             "done_at": self._done_at | {"save": step},
             "best_score": self._best_score,
-            "seconds": seconds,
+            **times,
             "log_lengths": self.logs.lengths(),
         }
-        self.checkpoints.save(step, state, getattr(self.loop.memory, "streams", None))
-        save_policy(self.agent, step, self.folder.path / "latest.keras")
-        progress = {"episodes": self.tally.episodes, "recent_score": self.tally.recent_score, "seconds": seconds}
+        self.checkpoints.save(step, state, streams_of(self.loop.memory), prune=self._has_trained)
+        self._save_latest()
+        progress = {"episodes": self.tally.episodes, "recent_score": self.tally.recent_score, **times}
         self.record |= {"status": status, "step": step, **progress}
         self.folder.write_record(self.record)
         self._done_at["save"], self._saved_at = step, time.monotonic()
+
+
+def _is_ours(error: Exception) -> bool:
+    """Qcade raises FloatingPointError when learning diverges. One from the user's code keeps its traceback."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return bool(frame.f_globals.get("__name__", "").startswith(_OURS))

@@ -1,0 +1,73 @@
+"""Loops outside a launch: opened from a run folder, read as arrays, or saved as a policy."""
+
+import contextlib
+import os
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from envs.settings import InputError
+from runners import hardware
+from runners.config.gin_files import read_gin_files
+from runners.requests import saved_config
+from runners.storage import policies
+from runners.storage.checkpoints import Checkpoints
+from runners.storage.folder import RunFolder
+from runners.training.assembly import assemble
+from runners.training.loop import Loop
+from runners.training.plan import check_memory
+from runners.training.trainer import restore_trainer, streams_of
+
+
+def open_run(run_dir: str | Path, eager: bool = False) -> Loop:
+    """The loop as of the run's newest checkpoint: weights, optimizer, replay and games. It writes no file."""
+    folder = RunFolder(Path(run_dir).expanduser())
+    checkpoints = Checkpoints(folder.checkpoints, kept=2)
+    if not folder.read_record() or not (state := checkpoints.newest(warnings.warn)):
+        raise InputError(f"{folder.path} holds no checkpoint of a run.")
+    read_gin_files([folder.config])  # its imports register the user's parts
+    config = saved_config(folder)
+    check_memory(config)
+    loop, _ = assemble(config, hardware.usable_cores(), eager, state)
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(loop.close)
+        if reason := restore_trainer(loop, state, checkpoints):
+            warnings.warn(f"The games are not those that the run was playing: {reason}.", stacklevel=2)
+        on_failure.pop_all()
+    return loop
+
+
+def replay_arrays(loop: Loop, newest: int | None = None) -> dict[str, np.ndarray]:
+    """The steps in replay, or the `newest` of them, by env and then in order of time. Each array is `[step, ...]`."""
+    if newest is not None and not (isinstance(newest, (int, float, np.integer)) and newest >= 1 and newest % 1 == 0):
+        raise InputError(f"newest = {newest!r}: expected a whole number of at least 1.")
+    if (streams := streams_of(loop.memory)) is None or not streams.columns:
+        raise InputError("This loop has no replay, or nothing in it yet.")
+    # A step needs its whole stack, and the row after it.
+    first, stop = np.maximum(0, streams.counts - streams.slots + streams.spec.history - 1), streams.counts - 1
+    envs = np.repeat(np.arange(len(stop)), np.maximum(0, stop - first))
+    positions = np.concatenate([np.arange(*span) for span in zip(first, stop, strict=True)])
+    chosen = np.flatnonzero(streams.columns["is_start"][streams.index(envs, positions)])
+    if newest is not None:
+        chosen = np.sort(chosen[np.argsort((stop[envs] - positions)[chosen], kind="stable")[: int(newest)]])
+    needed = 2 * len(chosen) * streams.spec.history * streams.spec.frame_bytes
+    if needed > hardware.available_memory_bytes():
+        raise InputError(f"{len(chosen):,} steps take {hardware.show_bytes(needed)} as arrays. Give a lower `newest`.")
+    envs, positions = envs[chosen], positions[chosen]
+    here, there, columns = streams.index(envs, positions), streams.index(envs, positions + 1), streams.columns
+    return {
+        "envs": envs,
+        "observations": streams.observations(envs, positions),
+        **{name: columns[name][here] for name in ("actions", "rewards", "terminated", "masks") if name in columns},
+        "truncated": ~columns["is_start"][there],
+        "next_observations": streams.observations(envs, positions + 1),
+    }
+
+
+def save_policy(loop: Loop, path: str | Path) -> Path:
+    """The loop's policy, as a file that load, evaluate, --eval, export and Transfer.policy all take."""
+    if not (isinstance(path, (str, os.PathLike)) and Path(path).suffix == ".keras"):
+        raise InputError(f"path = {path!r}: expected the name of a .keras file.")
+    policies.save_policy(loop.agent, loop.step, file := Path(path).expanduser())
+    return file

@@ -1,0 +1,52 @@
+"""Shipped configs improve. This knows what they said when a run began."""
+
+import ast
+import csv
+import dataclasses
+import functools
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+
+from envs.settings import InputError
+from runners import shipped
+from runners.config.gin_files import Binding, GinFiles, read_gin_files
+from runners.storage.record import read_record
+
+Recipes = dict[str, dict[str, str]]  # for each shipped config, its bindings as literals; run.json keeps this
+# Release 0.1.0 kept none of that in run.json. A column for each of its configs, with includes resolved.
+_FIRST_RELEASE = Path(__file__).with_name("released_recipes.csv")
+
+
+def todays_recipes(names: Sequence[str]) -> Recipes:
+    files = {name: read_gin_files([shipped.CONFIG_FOLDER / f"{name}.gin"]) for name in names}
+    return {name: {binding.name: repr(binding.value) for binding in file.bindings} for name, file in files.items()}
+
+
+def recipes_of(run_dir: Path, names: Sequence[str]) -> Recipes | None:
+    """As they were when the run in `run_dir` began. None if there is no run, or if it began from others."""
+    try:
+        recipes = read_record(run_dir).get("recipes")
+    except InputError:
+        return None
+    if recipes is None:
+        recipes = {name: _first_release()[name] for name in names if name in _first_release()}
+    return recipes if recipes and list(recipes) == list(dict.fromkeys(names)) else None
+
+
+def with_recipes(files: GinFiles, recipes: Recipes) -> GinFiles:
+    """The user's own bindings, with `recipes` in place of the shipped ones."""
+    old = [
+        Binding(name, ast.literal_eval(literal), f"{recipe}.gin, as the run began", inherited=True)
+        for recipe, bindings in recipes.items()
+        for name, literal in bindings.items()
+    ]
+    before = list(itertools.takewhile(lambda binding: not binding.inherited, files.bindings))
+    after = [binding for binding in files.bindings[len(before) :] if not binding.inherited]
+    return dataclasses.replace(files, bindings=[*before, *old, *after])
+
+
+@functools.cache
+def _first_release() -> Recipes:
+    rows = list(csv.DictReader(_FIRST_RELEASE.read_text(encoding="utf-8").splitlines()))
+    return {name: {row["binding"]: row[name] for row in rows if row[name]} for name in list(rows[0])[1:]}
