@@ -30,7 +30,7 @@ def recipes_of(run_dir: Path, names: Sequence[str]) -> Recipes | None:
     except InputError:
         return None
     if recipes is None:
-        recipes = {name: _first_release()[name] for name in names if name in _first_release()}
+        recipes = {name: first_release()[name] for name in names if name in first_release()}
     return recipes if recipes and list(recipes) == list(dict.fromkeys(names)) else None
 
 
@@ -46,7 +46,14 @@ def with_recipes(files: GinFiles, recipes: Recipes) -> GinFiles:
     return dataclasses.replace(files, bindings=[*before, *old, *after])
 
 
+def as_begun(files: GinFiles, kept: Recipes) -> tuple[GinFiles, Recipes, bool]:
+    """`files` under whichever of their shipped configs are in `kept`; the recipes to keep; whether any is outdated."""
+    todays = todays_recipes(files.recipes)
+    recipes = {name: kept.get(name, bindings) for name, bindings in todays.items()}
+    return (files, recipes, False) if recipes == todays else (with_recipes(files, recipes), recipes, True)
+
+
 @functools.cache
-def _first_release() -> Recipes:
+def first_release() -> Recipes:
     rows = list(csv.DictReader(_FIRST_RELEASE.read_text(encoding="utf-8").splitlines()))
     return {name: {row["binding"]: row[name] for row in rows if row[name]} for name in list(rows[0])[1:]}

@@ -39,12 +39,6 @@ def request_from(arguments: argparse.Namespace) -> Request:
     return command.today() if arguments.fresh or arguments.check or not files.recipes else command.meant()
 
 
-def as_started(files: GinFiles, run_dir: Path) -> GinFiles:
-    """`files`, with the shipped bindings that the run in `run_dir` began with, if those are known."""
-    recipes = recipes_of(run_dir, files.recipes)
-    return with_recipes(files, recipes) if recipes else files
-
-
 def saved_config(folder: RunFolder) -> Config:
     bindings = read_gin_files([folder.config], run_imports=False).bindings
     return resolve([binding._replace(inherited=True) for binding in bindings])

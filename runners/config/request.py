@@ -8,9 +8,9 @@ from agents.config import Config
 from envs.games import parse_game
 from envs.wrappers import wrapper_modules
 from runners.config.gin_files import Binding, GinFiles
+from runners.config.names import run_name
 from runners.config.resolve import GAME_BINDINGS, cleaned, known_parts, layered, resolve
 from runners.config.user_code import UserCode
-from runners.storage.names import run_name
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,8 +11,8 @@ CASES = ["ddqn", "qr_dqn", "c51", "munchausen", "pqn", "pg", "ppo", "ddpg"]
 
 
 def train_from_fixed_weights(agent):
+    from runners.launching.checks import probe_config
     from runners.training.assembly import assemble
-    from runners.training.checks import probe_config
 
     bindings = {"Network.normalization": "layer", "Optimizer.max_gradient_norm": 1, "Optimizer.epsilon": 1e-3}
     bindings |= {"Replay.steps_per_update": 4, "Rollout.minibatches": 2, "QLearning.soft_target_rate": 0.1}
