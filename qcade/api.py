@@ -99,7 +99,7 @@ def evaluate(
 def _saved(name: str | Path, allow_imports: bool) -> policies.Policy:
     if (config := RunFolder(Path(name).expanduser()).config).is_file() and (config.parent / SAVED_FOLDER).is_dir():
         read_gin_files([config])  # its imports register the user's envs
-    return policies.load_policy(name, "policy", allow_imports)
+    return policies.load_policy(config.with_name("latest.keras") if config.is_file() else name, "policy")
 
 
 def _threads(asked: int | None) -> int:
