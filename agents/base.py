@@ -12,10 +12,14 @@ from agents import backend
 from agents.backend.stock import LayerPath
 from agents.config import Config
 from agents.experience import Decision, Lesson, Loss, Tensor
-from agents.networks.builder import Builder, Network, copy_weights, weighted_layers
+from agents.networks.builder import Builder, Network
+from agents.networks.exporting import check_export
+from agents.networks.nesting import copy_weights
 from agents.networks.scaling import Scaling
+from agents.networks.torsos import TORSOS
 from agents.networks.transfer import Transfer, freeze, load_matching
 from agents.parts.clock import Clock
+from agents.parts.heads import Head
 from agents.parts.schedules import Schedule
 from agents.parts.updates import Optimizer, Update
 from envs.protocol import Observation, Spec, State
@@ -116,9 +120,15 @@ class Agent:
     def policy(self) -> keras.Model:
         """The current weights in stock layers, with noise off: a model that plain Keras can load."""
         twin, policy = self._export
-        for source, destination in zip(weighted_layers(self.acting_network), weighted_layers(twin), strict=True):
-            copy_weights(source, destination)
+        copy_weights(self.acting_network, twin)
         return policy
+
+    def check_policy(self, observation: Observation) -> None:
+        """Refuses a network whose policy file would fail to load, or play otherwise. Qcade's own need no check."""
+        settings = self.config[Network]
+        makers = (type(self), type(self.config.get(Head) or self), TORSOS[settings.torso_for(self.spec)].build)
+        if not all(getattr(maker, "__module__", "").startswith("agents.") for maker in makers):
+            check_export(self.policy, observation.array, self.assess(observation)[0], settings.precision != "float32")
 
     def state(self) -> State:
         groups = {name: [np.asarray(variable.numpy()) for variable in group] for name, group in self.variables.items()}

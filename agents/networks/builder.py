@@ -9,6 +9,7 @@ from keras import layers, ops
 from agents.experience import Tensor
 from agents.networks.inputs import SCALING_LAYER as SCALING_LAYER
 from agents.networks.inputs import torso_inputs
+from agents.networks.nesting import copy_weights, weighted_layers  # noqa: F401  (released here)
 from agents.networks.noisy import NoisyDense
 from agents.networks.scaling import Scaling
 from agents.networks.torsos import TORSOS
@@ -139,13 +140,3 @@ def q_network(builder: Builder, width: int) -> keras.Model:
     elif builder.settings.shared_bias:
         outputs = outputs + builder.constant(outputs, 1, "shared_bias")
     return keras.Model(inputs, outputs)
-
-
-def weighted_layers(model: keras.Model) -> list[keras.Layer]:
-    return [layer for layer in model.layers if layer.weights]
-
-
-def copy_weights(source: keras.Layer, destination: keras.Layer) -> None:
-    """A noisy layer's first weights are those of a plain one, so either may be on either side."""
-    for old, new in zip(source.weights, destination.weights, strict=False):
-        new.assign(old)

@@ -8,6 +8,7 @@ import keras
 from keras import ops
 
 from agents.experience import Tensor
+from agents.networks.nesting import leaves
 
 
 class NoisyDense(keras.layers.Dense):
@@ -44,7 +45,7 @@ class NoisyDense(keras.layers.Dense):
 @contextlib.contextmanager
 def noise_on(*models: keras.Model) -> Iterator[None]:
     """Noise has a switch of its own, because acting and targets want it while they keep `training` off."""
-    layers = [layer for model in models for layer in model.layers if isinstance(layer, NoisyDense)]
+    layers = [layer for model in models for layer in leaves(model) if isinstance(layer, NoisyDense)]
     for layer in layers:
         layer.noisy = True
     try:

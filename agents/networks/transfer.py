@@ -1,12 +1,14 @@
 """Starting a network from a saved policy."""
 
+import collections
 import math
 
 import keras
 import numpy as np
 
-from agents.networks.builder import HEAD, copy_weights, weighted_layers
+from agents.networks.builder import HEAD
 from agents.networks.inputs import SCALING_LAYER, STATISTICS_LAYER
+from agents.networks.nesting import copy_weights, weighted_layers
 from agents.networks.scaling import Scaling
 from envs.protocol import Spec
 from envs.settings import InputError, Settings, setting
@@ -35,11 +37,13 @@ def freeze(model: keras.Model, count: int) -> None:
 
 def load_matching(source: keras.Model, model: keras.Model, settings: Transfer, num_actions: int) -> str:
     """Copies each layer whose name and shapes match, and says which."""
-    saved = {layer.name: layer for layer in weighted_layers(source)}
+    saved = collections.defaultdict(list)  # nested models may repeat a name, so those are matched in order
+    for layer in weighted_layers(source):
+        saved[layer.name].append(layer)
     same_actions = source.output_shape[-1] == num_actions
     loaded, fresh = [], []
     for layer in weighted_layers(model):
-        old = saved.get(layer.name)
+        old = saved[layer.name].pop(0) if saved[layer.name] else None
         fits = old is not None and all(a.shape == b.shape for a, b in zip(old.weights, layer.weights, strict=False))
         if fits and (same_actions or not layer.name.startswith(HEAD)):
             copy_weights(old, layer)

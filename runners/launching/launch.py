@@ -150,6 +150,8 @@ class _Launch:
         loop, survey, evaluator = self._assemble(saved)
         self.cleanup.callback(loop.close)
         self.cleanup.callback(evaluator.close)
+        if not saved:
+            loop.agent.check_policy(survey.held_out)
         record = new_record(request, threads, loop.agent.path.name)
         self._say("\n".join(plan_lines(request, loop, survey, record)))
         if self.is_distributed:

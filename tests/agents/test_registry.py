@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from agents.registry import AGENTS
+from runners.launching import checks
 from runners.storage.policies import load_policy, save_policy
-from runners.training import checks
 
 SINGLE_PROCESS = [name for name, recipe in AGENTS.items() if not getattr(recipe, "distributed", False)]
 

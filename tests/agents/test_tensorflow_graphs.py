@@ -7,7 +7,7 @@ import itertools
 import keras
 import pytest
 
-from runners.training import checks
+from runners.launching import checks
 
 pytestmark = pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="these are TensorFlow's graphs")
 

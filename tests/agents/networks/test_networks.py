@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from agents.memory.replay import Batch
-from agents.networks.builder import Builder, Network, copy_weights, q_network, weighted_layers
+from agents.networks.builder import Builder, Network, q_network
+from agents.networks.nesting import copy_weights, weighted_layers
 from agents.networks.noisy import NoisyDense, noise_on
 from agents.networks.scaling import measure_scaling
 from agents.networks.transfer import scaling_of
