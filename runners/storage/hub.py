@@ -1,0 +1,82 @@
+"""The Hugging Face Hub, under huggingface_hub's own token, endpoint and cache: HF_TOKEN, HF_ENDPOINT, HF_HOME."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from envs.settings import InputError
+from runners.machine import require_extra
+from runners.storage.archives import check_size
+
+SCHEME = "hf://"
+POLICY_FILE = "policy.keras"  # in an exported folder, and so in a repository
+_REPOSITORY = r"\w[\w.-]{0,95}/\w[\w.-]{0,95}"
+
+
+class HubError(InputError):
+    """The hub refused, or could not be reached."""
+
+
+def download(address: str, binding: str) -> Path:
+    """The cached policy of `hf://owner/name` or `hf://owner/name@revision`. Nothing else there is fetched."""
+    if not (match := re.fullmatch(rf"{SCHEME}({_REPOSITORY})(?:@([\w.-]+))?/?", address, re.ASCII)):
+        raise InputError(f"{binding}: expected {SCHEME}owner/name or {SCHEME}owner/name@revision, got {address!r}.")
+    require_extra("export", "huggingface_hub", address)
+    import huggingface_hub as hub
+
+    repository, revision = match.groups()
+    with _explained(f"{binding}: {address} cannot be fetched"):
+        try:
+            facts = hub.get_hf_file_metadata(hub.hf_hub_url(repository, POLICY_FILE, revision=revision))
+        except Exception:
+            cached = hub.try_to_load_from_cache(repository, POLICY_FILE, revision=revision)
+            if isinstance(cached, str):  # as on a cluster's node with no network
+                return Path(cached)
+            raise
+        check_size(facts.size or 0, f"{binding}: {address}")
+        return Path(hub.hf_hub_download(repository, POLICY_FILE, revision=revision))
+
+
+def check_push(repository: str) -> None:
+    """Before any work is done."""
+    if not re.fullmatch(_REPOSITORY, repository, re.ASCII):
+        raise InputError(f"--push={repository}: expected owner/name.")
+    require_extra("export", "huggingface_hub", "--push")
+    import huggingface_hub as hub
+
+    if not hub.get_token():
+        raise InputError("--push needs a token that may write. Run `hf auth login`, or set HF_TOKEN.")
+
+
+def upload(folder: Path, names: Sequence[str], replaced: Sequence[str], repository: str, private: bool) -> str:
+    """Only `names` go up, whatever else is in the folder, and the rest of `replaced` go. Returns the address."""
+    import huggingface_hub as hub
+
+    with _explained(f"--push={repository} failed"):
+        api = hub.HfApi()
+        address = api.create_repo(repository, private=private or None, exist_ok=True)
+        api.upload_folder(
+            repo_id=repository,
+            folder_path=folder,
+            allow_patterns=list(names),
+            delete_patterns=list(replaced),
+            commit_message="Export a Qcade policy",
+        )
+        return str(address)
+
+
+@contextlib.contextmanager
+def _explained(what: str) -> Iterator[None]:
+    """The errors are those of whichever HTTP library is underneath, and one may quote the request's headers."""
+    import huggingface_hub as hub
+
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        reason = " ".join(str(error).split())
+        for word in (hub.get_token() or "").split():
+            reason = reason.replace(word, "<token>")
+        raise HubError(f"{what}: {reason[:400]}") from None
