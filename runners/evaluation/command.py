@@ -5,6 +5,7 @@ import contextlib
 import functools
 import itertools
 import sys
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from envs.scores import human_normalised
@@ -13,61 +14,71 @@ from runners.config.command_line import overrides
 from runners.config.gin_files import Binding, read_gin_files
 from runners.config.request import game_notices
 from runners.config.resolve import GAME_BINDINGS, cleaned
-from runners.evaluation.pictures import Camera
 from runners.evaluation.play import Interrupted, Scores, level_name, play
 from runners.evaluation.saved import Trial
+from runners.machine import require_extra
 from runners.requests import request_from
-from runners.storage.atomic import write_bytes
+from runners.storage.atomic import WriteFailed, write_bytes
 from runners.storage.folder import RunFolder
 from runners.storage.logs import csv_line
-from runners.storage.policies import PLAY_BINDINGS, find_policy, load_policy, series
+from runners.storage.policies import PLAY_BINDINGS, Policy, find_policy, is_run, load_policy, series
+from runners.storage.recordings import Recorder
 
 _NAMED = ("latest", "best", "all")
 
 
 def evaluate_command(arguments: argparse.Namespace, threads: int) -> int:
     which, episodes = arguments.checkpoint or "latest", arguments.episodes or 10
-    changes = _protocol_changes(arguments, from_file=which not in _NAMED)
-    for notice in game_notices(changes):
-        print(f"Note: {notice}", file=sys.stderr)
-    paths, folder = _locate(arguments, which)
+    _refuse_clashes(arguments, which)
+    changes = protocol_changes(arguments, from_file=which not in _NAMED)
+    paths, folder, is_own = _locate(arguments, which)
+    load = functools.partial(load_policy, allow_imports=is_own or arguments.allow_imports)
     if arguments.watch:
-        if which == "all":
-            raise InputError("--watch shows one policy, so it does not go with --checkpoint=all.")
-        return _watch(paths[0], changes, arguments)
-    try:
-        if which == "all":
-            _score_series(paths, changes, episodes, threads, folder / "policy_scores.csv")
-        else:
-            _score(Trial(load_policy(paths[0]), changes, threads), paths[0], folder, arguments)
-    except OSError as error:
-        print(f"Error: writing to {folder} failed: {error}. --no_video only scores.", file=sys.stderr)
-        return 1
-    return 0
+        return _watch(paths[0], load, changes, arguments)
+    if which == "all":
+        trials = (Trial(load(path), changes, threads) for path in paths)
+        return _score_series(trials, episodes, folder / "policy_scores.csv")
+    return _score(Trial(load(paths[0]), changes, threads), paths[0], folder, arguments)
 
 
-def _protocol_changes(arguments: argparse.Namespace, from_file: bool) -> list[Binding]:
+def _refuse_clashes(arguments: argparse.Namespace, which: str) -> None:
+    for flag in ("watch", "saliency", "record"):
+        if which == "all" and getattr(arguments, flag):
+            raise InputError(f"--{flag} takes one policy, so it does not go with --checkpoint=all.")
+    if arguments.saliency and arguments.no_video:
+        raise InputError("--saliency is drawn on the video, so it does not go with --no_video.")
+    if arguments.record and arguments.watch:
+        raise InputError("--record does not go with --watch. --eval records a policy's games, and `qcade play` yours.")
+
+
+def protocol_changes(arguments: argparse.Namespace, from_file: bool, user: str = "--eval") -> list[Binding]:
     """A run's policies carry its gin files' protocol already. A lone file is checked against theirs."""
     files, flags = read_gin_files(arguments.gin_file).bindings, overrides(arguments)
     for binding in (*files, *flags):
         cleaned(binding)
     for binding in () if arguments.gin_file or arguments.agent else flags:  # otherwise they say which run is meant
         if not binding.name.startswith((*PLAY_BINDINGS, "Experiment.steps")):
-            raise InputError(f"{binding.origin}: {binding.name} would have no effect on --eval.")
+            raise InputError(f"{binding.origin}: {binding.name} would have no effect on {user}.")
     written = [b for b in files if from_file and (not b.inherited or b.name in GAME_BINDINGS)]
-    return [binding for binding in (*written, *flags) if binding.name.startswith(PLAY_BINDINGS)]
+    changes = [binding for binding in (*written, *flags) if binding.name.startswith(PLAY_BINDINGS)]
+    for notice in game_notices(changes):
+        print(f"Note: {notice}", file=sys.stderr)
+    return changes
 
 
-def _locate(arguments: argparse.Namespace, which: str) -> tuple[list[Path], Path]:
-    """The policy files, and the folder for what comes of them."""
+def _locate(arguments: argparse.Namespace, which: str) -> tuple[list[Path], Path, bool]:
+    """The policy files, the folder for what comes of them, and whether they are those of a run that the user named."""
     if which not in _NAMED:
         try:
             path = find_policy(which, "--checkpoint")
         except InputError as error:
             raise InputError(f"{error}{nearest(which, _NAMED)}") from None
-        named = [Path(arguments.run_dir)] if arguments.run_dir else []
-        folder = next((f for f in (*named, *path.parents[:2]) if (f / "run.json").exists()), Path())
-        return [path], folder
+        named = [Path(name).expanduser() for name in (arguments.run_dir, which) if name and is_run(name)]
+        folder = next((folder for folder in (*named, *path.parents[:2]) if is_run(folder)), Path())
+        is_own = any(path.resolve().is_relative_to(run.resolve()) for run in named)
+        if is_own and not arguments.gin_file:
+            run_imports(folder)
+        return [path], folder, is_own
     if not (arguments.run_dir or arguments.gin_file or arguments.agent):
         raise InputError("Say what to evaluate, with --run_dir, --gin_file, or --checkpoint=examples/pong_ddqn.keras.")
     folder = Path(arguments.run_dir).expanduser() if arguments.run_dir else request_from(arguments).run_dir
@@ -78,51 +89,76 @@ def _locate(arguments: argparse.Namespace, which: str) -> tuple[list[Path], Path
         raise InputError(f"{folder} has no saved policy for --checkpoint={which}. {hint}{nearest(str(folder), others)}")
     if (folder / "run.json").exists():
         RunFolder(folder).read_record()  # refuses a newer format
-    if RunFolder(folder).config.exists() and not arguments.gin_file:
-        read_gin_files([RunFolder(folder).config])  # its imports register the user's envs
-    return paths, folder
+    if not arguments.gin_file:
+        run_imports(folder)
+    return paths, folder, True
 
 
-def _score(trial: Trial, path: Path, folder: Path, arguments: argparse.Namespace) -> None:
+def run_imports(folder: Path) -> None:
+    """Those of a run's config.gin, which register the user's envs and layers."""
+    if RunFolder(folder).config.exists():
+        read_gin_files([RunFolder(folder).config])
+
+
+def _score(trial: Trial, path: Path, folder: Path, arguments: argparse.Namespace) -> int:
     card, episodes = trial.player.card, arguments.episodes or 10
+    player = f"{card.agent}, step {card.step}"
+    recorder = trial.recorder(Path(arguments.record).expanduser(), player) if arguments.record else None
     print(f"Policy: {path} ({card.agent}, step {card.step:,})\nGame:   {trial.game.describe()}", flush=True)
     video = None if arguments.no_video else folder / "videos" / f"{path.stem}-step{card.step}.mp4"
     print(f"Playing {episodes} game{'s' * (episodes > 1)}...", file=sys.stderr, flush=True)
-    scores = trial.score(episodes, video, arguments.video_minutes or 10)
+    scores = trial.score(episodes, video, arguments.video_minutes or 10, saliency=arguments.saliency, recorder=recorder)
+    filmed = trial.filmed
     print(f"Scores: {' '.join(f'{score:g}' for score in scores.scores[:100])}{' ...' * (episodes > 100)}")
-    print(f"Mean score: {_summary(scores)}")
+    print(f"Mean score: {summary(scores)}")
     if (normalised := human_normalised(trial.game.game, scores.mean_score)) is not None:
         print(f"Human-normalised score: {normalised:.1%}")
     if scores.predicted_q is not None:
         print(f"Predicted Q: {scores.predicted_q:.3f}; discounted return that followed: {scores.discounted_return:.3f}")
     for level in trial.levels:
-        print(f"On {level_name(level)}: {_summary(trial.score(episodes, level=level))}")
-    if video:
+        print(f"On {level_name(level)}: {summary(trial.score(episodes, level=level))}")
+    if filmed:
         print(f"Video: {video}")
+    return report_recording(recorder)
 
 
-def _summary(scores: Scores) -> str:
+def report_recording(recorder: Recorder | None) -> int:
+    """Returns the exit status."""
+    if recorder:
+        print(recorder.summary())
+    if recorder and recorder.failure:
+        print(f"Error: {recorder.failure}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def summary(scores: Scores) -> str:
     return (
         f"{scores.mean_score:.2f} +/- {scores.std_score:.2f} over {scores.episodes} games "
         f"(min {min(scores.scores):g}, max {max(scores.scores):g}); {scores.capped} hit the cap"
     )
 
 
-def _score_series(paths: list[Path], changes: list[Binding], episodes: int, threads: int, table: Path) -> None:
+def _score_series(trials: Iterable[Trial], episodes: int, table: Path) -> int:
     rows = []
-    for path in paths:
-        trial = Trial(load_policy(path), changes, threads)
+    for trial in trials:
         scores, step = trial.score(episodes), trial.player.card.step
         normalised = human_normalised(trial.game.game, scores.mean_score)
         rows.append(
             {"step": step, "frames": step * trial.game.frame_skip, **scores.row(), "human_normalised": normalised}
         )
-        print(f"Step {step:,}: {_summary(scores)}", flush=True)
-    write_bytes(table, csv_line(rows[0]) + b"".join(csv_line(row.values()) for row in rows))
+        print(f"Step {step:,}: {summary(scores)}", flush=True)
+    try:
+        write_bytes(table, csv_line(rows[0]) + b"".join(csv_line(row.values()) for row in rows))
+    except WriteFailed as error:
+        print(f"Error: writing {table} failed: {error}.", file=sys.stderr)
+        return 1
     print(f"Table: {table}")
+    return 0
 
 
-def _watch(path: Path, changes: list[Binding], arguments: argparse.Namespace) -> int:
+def _watch(path: Path, load: Callable[[Path], Policy], changes: list[Binding], arguments: argparse.Namespace) -> int:
+    require_extra("play", "pygame", "--watch")
     from runners.evaluation.window import Window  # pygame is slow to import
 
     with contextlib.ExitStack() as stack, contextlib.suppress(Interrupted):
@@ -130,10 +166,10 @@ def _watch(path: Path, changes: list[Binding], arguments: argparse.Namespace) ->
         written_at, env = None, None
         for game in range(arguments.episodes) if arguments.episodes else itertools.count():
             if written_at != (written_at := path.stat().st_mtime_ns):  # a run that is training replaces the file
-                trial = Trial(load_policy(path), changes)
+                trial = Trial(load(path), changes)
             env = env or stack.enter_context(contextlib.closing(trial.env(1, film=True)))
             rate = env.simulator.pictures_per_second * (arguments.speed or 1)
-            camera = Camera(env, trial.player.card, functools.partial(window.show, pictures_per_second=rate))
+            camera = trial.camera(env, arguments.saliency, functools.partial(window.show, pictures_per_second=rate))
             scores = play(
                 env, trial.player, 1, trial.seed(game), spectator=camera, should_stop=lambda: not window.is_open
             )

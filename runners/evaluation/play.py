@@ -8,10 +8,12 @@ import numpy as np
 
 from agents import backend
 from agents.algorithms.q_learning import best_values
+from agents.backend.stock import LayerPath
 from agents.parts.exploration import epsilon_greedy, sample_softmax
 from envs.env import Env
 from envs.protocol import Episode, Observation, Transition
 from runners.storage.policies import Card, Policy
+from runners.storage.recordings import Recorder
 
 MOST_ENVS = 16
 
@@ -24,8 +26,10 @@ class Player:
     card: Card
 
     @classmethod
-    def of(cls, policy: Policy) -> "Player":
-        forward = backend.current().compile_forward(policy.model, policy.model.variables)
+    def of(cls, policy: Policy, path: LayerPath | None = None) -> "Player":
+        """On Keras's own layers, unless `path` is another."""
+        function = (path or LayerPath()).wrap(policy.model, lambda: [policy.model])
+        forward = backend.current().compile_forward(function, policy.model.variables)
 
         def assess(observation: Observation) -> tuple[np.ndarray, np.ndarray]:
             outputs = forward(observation.array)
@@ -99,6 +103,7 @@ def play(
     steps: int | None = None,
     spectator: Spectator | None = None,
     should_stop: Callable[[], bool] = lambda: False,
+    recorder: Recorder | None = None,
 ) -> Scores:
     """Each env has a fixed quota of games, and finishes those it starts: the first to end would be the short ones."""
     env.reset(*seed)
@@ -121,6 +126,8 @@ def play(
         if (cut := transition.truncated & counted).any():  # what a capped game had left to earn can only be estimated
             returned += discount * traces[cut] @ np.nan_to_num(player.assess(transition.successor)[1][cut])
         traces[transition.terminated | transition.truncated] = 0
+        if recorder:
+            recorder.add(observation, transition, counted)
         if spectator:
             spectator.show(observation, outputs, transition)
             spectator = None if transition.game_over[0] else spectator

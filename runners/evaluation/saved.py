@@ -2,48 +2,54 @@
 
 import contextlib
 import dataclasses
+import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from agents.base import choose_path
 from agents.config import Config
+from agents.networks.builder import Network
 from agents.parts.exploration import Exploration
+from envs.atari import Atari
 from envs.env import Env
-from envs.filters import Filters
+from envs.filters import Crop, Filters
 from envs.game import Game
-from envs.settings import InputError
 from runners.config.experiment import Experiment
 from runners.config.gin_files import Binding
-from runners.config.resolve import build_game, build_part, layered, level_game, refuse_unused
+from runners.config.resolve import build_game, build_part, cleaned, layered, level_game, refuse_unused
 from runners.evaluation.pictures import Camera
 from runners.evaluation.play import MOST_ENVS, Player, Scores, play
-from runners.evaluation.video import video_sink
+from runners.evaluation.saliency import Saliency
+from runners.evaluation.video import Film
 from runners.storage.policies import Policy
+from runners.storage.recordings import Recorder, protocol_of
+from runners.storage.trust import check_game
 
 
 class Trial:
     """A policy, and the games to try it on. `overrides` may change the protocol, if the policy still fits."""
 
     def __init__(self, policy: Policy, overrides: Sequence[Binding] = (), threads: int = 1) -> None:
-        carried = [
-            Binding(name, value, str(policy.path), inherited=True) for name, value in policy.card.bindings.items()
-        ]
-        bindings = layered(carried, overrides)
-        _refuse_hidden_import(bindings.get("Gym.game"))
+        if not policy.trusted:
+            refuse_hidden_imports(policy, overrides)
+        bindings = layered(_carried(policy), overrides)
         game, filters = build_game(bindings)
         policy.check_fits(game, "--eval")
-        parts = [game, filters, build_part(Experiment, bindings)]
+        parts = [game, filters, build_part(Experiment, bindings), build_part(Network, bindings)]
         parts += [build_part(Exploration, bindings)] * (policy.card.output_kind == "q_values")
         self.config = Config(filter(None, parts))
         refuse_unused(bindings.values(), self.config, f"--eval of {policy.card.agent} on {game.game}")
         card = dataclasses.replace(policy.card, bindings={name: binding.value for name, binding in bindings.items()})
-        self.player = Player.of(dataclasses.replace(policy, card=card))
+        self.path = choose_path(policy.model, self.config[Network])
+        self.player = Player.of(dataclasses.replace(policy, card=card), self.path)
         self.game, self.levels, self._threads = game, self.config[Experiment].eval_levels, threads
         for level in self.levels:
-            if "game" in level:
-                _refuse_hidden_import(bindings["Experiment.eval_levels"]._replace(value=level["game"]))
             level_game(game, level)
+        self.filmed = False
 
     def seed(self, round_number: int = 0) -> tuple[int, ...]:
         """Not the seeds of any evaluation during training, on which the best policy was picked."""
@@ -56,19 +62,53 @@ class Trial:
             min(num_envs, MOST_ENVS), filters.chain(training=False) if filters else (), self._threads, film
         )
 
+    def recorder(self, folder: Path, player: str) -> Recorder:
+        return Recorder(folder, self.game.spec(), protocol_of(self.config, training=False), player)
+
     def score(
-        self, episodes: int, video: Path | None = None, video_minutes: float = 10, level: dict[str, Any] | None = None
+        self,
+        episodes: int,
+        video: Path | None = None,
+        video_minutes: float = 10,
+        level: dict[str, Any] | None = None,
+        saliency: bool = False,
+        recorder: Recorder | None = None,
     ) -> Scores:
+        """If the video fails, stderr says why, and `filmed` is False."""
         with contextlib.ExitStack() as stack:
-            env, camera = stack.enter_context(contextlib.closing(self.env(episodes, bool(video), level))), None
-            if video:
-                sink = stack.enter_context(video_sink(video, env.simulator.pictures_per_second, video_minutes))
-                camera = Camera(env, self.player.card, sink)
-            return play(env, self.player, episodes, self.seed(), spectator=camera)
+            env, film = None, Film(video, video_minutes) if video else None
+            if film:
+                stack.callback(film.close)
+                with film.guarded():
+                    env = self.env(episodes, True, level)
+                    film.start(env.simulator.pictures_per_second, functools.partial(self.camera, env, saliency))
+            env = stack.enter_context(contextlib.closing(env or self.env(episodes, False, level)))
+            scores = play(env, self.player, episodes, self.seed(), spectator=film, recorder=recorder)
+        if film and film.failure:
+            print(f"Note: {film.failure}", file=sys.stderr, flush=True)
+        self.filmed = bool(film and not film.failure)
+        return scores
+
+    def camera(self, env: Env, saliency: bool, sink: Callable[[np.ndarray], bool]) -> Camera:
+        filters = self.config.get(Filters)
+        cropped = any(isinstance(step, Crop) for step in (filters.chain(training=False) if filters else ()))
+        sees_screen = isinstance(self.game, Atari) and env.spec.is_image and not cropped
+        return Camera(env, self.player.card, sink, Saliency(self.player, env.spec) if saliency else None, sees_screen)
 
 
-def _refuse_hidden_import(game: Binding | None) -> None:
-    """Gymnasium imports the module in "module:id", and a file from a stranger must not choose what runs."""
-    module, colon, _ = str(game.value).partition(":") if game and game.inherited else ("", "", "")
-    if game and colon and module not in sys.modules:
-        raise InputError(f"{game.origin} plays {game.value}, which imports {module}. To allow that, name it in --game.")
+def _carried(policy: Policy) -> list[Binding]:
+    return [Binding(name, value, str(policy.path), inherited=True) for name, value in policy.card.bindings.items()]
+
+
+def refuse_hidden_imports(policy: Policy, overrides: Sequence[Binding]) -> None:
+    """Checks what the policy chooses and the user has not overridden. Building a Gym may already import."""
+    carried, origin = _carried(policy), policy.path
+    bindings = layered(carried, overrides)
+    if "Gym.game" not in bindings:
+        return
+    chosen = {binding.name: binding.value for binding in carried if bindings.get(binding.name) is binding}
+    fields = {name.removeprefix("Gym."): value for name, value in chosen.items() if name.startswith("Gym.")}
+    game = str(bindings["Gym.game"].value)
+    check_game(game, fields, origin)
+    for level in cleaned(bindings["Experiment.eval_levels"]) if "Experiment.eval_levels" in chosen else ():
+        check_game(str(level.get("game", game)), fields | level, origin)

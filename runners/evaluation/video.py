@@ -8,6 +8,8 @@ from pathlib import Path
 import av
 import numpy as np
 
+from envs.protocol import Observation, Transition
+from runners.evaluation.play import Spectator
 from runners.storage.atomic import atomic
 
 
@@ -34,3 +36,41 @@ def video_sink(path: Path, pictures_per_second: float, minutes: float) -> Iterat
 
         yield add
         container.mux(stream.encode())
+
+
+class Film:
+    """A spectator whose failure, in the env's drawing or on the disk, ends the video but never the games."""
+
+    def __init__(self, path: Path, minutes: float) -> None:
+        self.path, self._minutes = path, minutes
+        self.failure: str | None = None
+        self._file = contextlib.ExitStack()
+        self._camera: Spectator | None = None
+
+    def start(self, pictures_per_second: float, camera: Callable[[Callable[[np.ndarray], bool]], Spectator]) -> None:
+        with self.guarded():
+            self._camera = camera(self._file.enter_context(video_sink(self.path, pictures_per_second, self._minutes)))
+
+    def look(self) -> None:
+        if self._camera:
+            with self.guarded():
+                self._camera.look()
+
+    def show(self, observation: Observation, outputs: np.ndarray, transition: Transition) -> None:
+        if self._camera:
+            with self.guarded():
+                self._camera.show(observation, outputs, transition)
+
+    def close(self) -> None:
+        with self.guarded():
+            self._file.close()
+
+    @contextlib.contextmanager
+    def guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._camera = None
+            self.failure = self.failure or f"There is no video: {error}"
+            with contextlib.suppress(Exception):
+                self._file.__exit__(type(error), error, None)  # which removes the unfinished file

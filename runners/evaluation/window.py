@@ -1,4 +1,4 @@
-"""A window that shows pictures at a steady rate."""
+"""A window that shows pictures at a steady rate, and knows which keys are down."""
 
 import os
 
@@ -7,9 +7,11 @@ import pygame
 
 from envs.settings import InputError
 
+_NO_DISPLAY = "--watch needs a display, and there is none. --eval without it records a video."
+
 
 class Window:
-    def __init__(self, title: str) -> None:
+    def __init__(self, title: str, without_display: str = _NO_DISPLAY) -> None:
         os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
         os.environ.setdefault("XDG_RUNTIME_DIR", "/nonexistent")  # or the search for Wayland prints an error
         try:
@@ -19,21 +21,39 @@ class Window:
         except pygame.error:
             unseen = True
         if unseen:
-            raise InputError("--watch needs a display, and there is none. --eval without it records a video.")
-        pygame.display.set_caption(title)
+            raise InputError(without_display)
+        self.set_title(title)
         self.is_open = True
         self._clock = pygame.time.Clock()
+        self._held: set[str] = set()
+        self._pressed: set[str] = set()
+
+    def set_title(self, title: str) -> None:
+        pygame.display.set_caption(title)
 
     def show(self, picture: np.ndarray, pictures_per_second: float) -> bool:
         size = (picture.shape[1], len(picture))
         screen = pygame.display.get_surface() or pygame.display.set_mode(size)
         screen.blit(pygame.image.frombuffer(picture.tobytes(), size, "RGB"), (0, 0))
         pygame.display.flip()
+        self.wait(pictures_per_second)
+        return self.is_open
+
+    def wait(self, turns_per_second: float) -> None:
+        self._clock.tick(turns_per_second)
         for event in pygame.event.get():
             if event.type == pygame.QUIT or (event.type == pygame.KEYDOWN and event.key == pygame.K_ESCAPE):
                 self.is_open = False
-        self._clock.tick(pictures_per_second)
-        return self.is_open
+            elif event.type == pygame.KEYDOWN:
+                self._held.add(pygame.key.name(event.key))
+                self._pressed.add(pygame.key.name(event.key))
+            elif event.type == pygame.KEYUP:
+                self._held.discard(pygame.key.name(event.key))
+
+    def keys(self) -> tuple[set[str], set[str]]:
+        """The names of those held now, and of those pressed since the last call: a tap can be shorter than a step."""
+        pressed, self._pressed = self._pressed, set()
+        return set(self._held), pressed
 
     def close(self) -> None:
         pygame.display.quit()

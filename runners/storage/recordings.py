@@ -1,0 +1,141 @@
+"""Recorded games: one .npz file each, with replay's own rows and the protocol that they were played under."""
+
+import contextlib
+import json
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from agents.config import Config
+from agents.experience import Decision
+from agents.memory.streams import Rows, closing_rows, to_rows
+from envs.filters import Filters
+from envs.game import Game
+from envs.protocol import Observation, Spec, Transition
+from envs.settings import InputError
+from runners.storage.archives import open_archive
+from runners.storage.atomic import atomic
+from runners.storage.folder import FORMAT, check_format
+from runners.storage.state_file import DAMAGE
+
+_HEADER = "qcade"
+# These choose how many games are played and where they start and stop. They change nothing in a step.
+_FREE_FIELDS = ("num_envs", "noop_max", "random_start_steps", "fire", "max_episode_frames", "max_episode_steps")
+
+
+def protocol_of(config: Config, training: bool) -> dict[str, Any]:
+    """Everything that shapes a step's observation, action and reward, as JSON holds it."""
+    prefix, filters = f"{type(config[Game]).__name__}.", config.get(Filters)
+    values = {name: value for name, value in config.bindings().items() if name.startswith(prefix)}
+    values = {name: value for name, value in values.items() if name.removeprefix(prefix) not in _FREE_FIELDS}
+    values["Filters"] = [repr(step) for step in filters.chain(training)] if filters else []
+    return dict(json.loads(json.dumps(values, default=repr)))
+
+
+class Recorder:
+    """Follows every env. A game's rows wait on disk, so memory does not grow with its length."""
+
+    def __init__(self, folder: Path, spec: Spec, protocol: dict[str, Any], player: str) -> None:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise InputError(f"--record={folder} cannot be written: {error.strerror}.") from None
+        self.folder, self.games, self.steps = folder, 0, 0
+        self.failure: str | None = None  # a full disk ends the recording, not the games
+        self._spec, self._header = spec, {"format": FORMAT, "player": player, "protocol": protocol}
+        self._stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"  # so that no earlier game is replaced
+        self._spools: dict[int, IO[bytes]] = {}
+        self._row = np.dtype([])
+        self._newest: Observation | None = None
+
+    def add(self, observation: Observation, transition: Transition, counted: np.ndarray) -> None:
+        """One step, of the envs that are `counted`."""
+        if self.failure:
+            return
+        self._newest = transition.successor
+        with self._writing():
+            for envs, rows in to_rows(self._spec, observation, Decision(transition.actions), transition):
+                self._spool(envs[counted[envs]], {name: column[counted[envs]] for name, column in rows.items()})
+            for game in transition.episodes:
+                if counted[game.env]:
+                    self._write(game.env, game.score)
+
+    def close(self) -> None:
+        """Keeps the games that were left unfinished, as if a cap had cut them."""
+        with self._writing():
+            for env in list(self._spools):
+                assert self._newest
+                rows = closing_rows(self._spec, self._newest)
+                self._spool(np.array([env]), {name: column[[env]] for name, column in rows.items()})
+                self._write(env, None)
+
+    def summary(self) -> str:
+        return f"Recorded: {self.games} game{'s' * (self.games != 1)}, {self.steps:,} steps, in {self.folder}"
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.failure = f"writing to {self.folder} failed: {error}."
+            self._spools.clear()
+
+    def _spool(self, envs: np.ndarray, rows: Rows) -> None:
+        if not self._row.names:
+            self._row = np.dtype([(name, column.dtype, column.shape[1:]) for name, column in rows.items()])
+        records = np.zeros(len(envs), self._row)
+        for name, column in rows.items():
+            records[name] = column
+        for env, record in zip(envs.tolist(), records, strict=True):
+            if env not in self._spools:
+                self._spools[env] = tempfile.TemporaryFile(dir=self.folder)  # noqa: SIM115
+            self._spools[env].write(record.tobytes())
+
+    def _write(self, env: int, score: float | None) -> None:
+        with self._spools.pop(env) as spool, atomic(self.folder / f"{self._stem}-{self.games + 1:04}.npz") as temporary:
+            spool.seek(0)
+            records = np.fromfile(spool, self._row)
+            columns: dict[str, Any] = {name: records[name] for name in self._row.names or ()}
+            np.savez_compressed(temporary, **columns, **{_HEADER: json.dumps(self._header | {"score": score})})
+        self.games, self.steps = self.games + 1, self.steps + int(records["is_start"].sum())
+
+
+def find_recordings(name: str, binding: str) -> Sequence[Path]:
+    """The games in a folder and its sub-folders, oldest first, or one game."""
+    path = Path(name).expanduser()
+    found = [path] if path.is_file() else sorted(path.rglob("[!.]*.npz"))
+    if not found:
+        problem = "holds no recorded games" if path.is_dir() else "does not exist"
+        raise InputError(f"{binding}: {path} {problem}. `qcade play --record=D` and `--eval --record=D` make them.")
+    return found
+
+
+def read_recording(path: Path, protocol: dict[str, Any], binding: str) -> Rows:
+    """One game's rows. Refuses a game that was played under another protocol."""
+    try:
+        with open_archive(path, binding), contextlib.closing(np.load(path, allow_pickle=False)) as arrays:
+            header = json.loads(arrays[_HEADER].item())
+            check_format(header["format"], path)
+            _check_protocol(header["protocol"], protocol, f"{binding}: {path}")
+            return {name: arrays[name] for name in arrays if name != _HEADER}
+    except (*DAMAGE, TypeError, AttributeError, MemoryError) as error:
+        raise InputError(f"{binding}: {path} is cut short, damaged, or no Qcade recording ({error}).") from None
+
+
+def _check_protocol(theirs: dict[str, Any], ours: dict[str, Any], origin: str) -> None:
+    games = [next(value for name, value in side.items() if name.endswith(".game")) for side in (theirs, ours)]
+    if games[0] != games[1]:
+        raise InputError(f"{origin} is a game of {games[0]}, and this run plays {games[1]}.")
+    # A setting that only one side has is newer than the recording, or follows from another that differs.
+    if names := [name for name in ours if name in theirs and theirs[name] != ours[name]]:
+        differences = "".join(f"  {name} was {theirs[name]!r}, and is {ours[name]!r} here\n" for name in names)
+        raise InputError(
+            f"{origin} was recorded under another protocol:\n{differences}"
+            "Record with this run's --gin_file, or train with the recording's settings."
+        )
