@@ -14,15 +14,13 @@ from envs.game import Game
 from envs.settings import InputError, Settings
 from qcade.policies import Policy
 from runners import machine
-from runners.config.gin_files import read_gin_files
 from runners.config.request import Request
 from runners.config.resolve import config_from_parts
-from runners.config.user_code import SAVED_FOLDER
+from runners.evaluation.command import run_imports
 from runners.evaluation.play import Scores
 from runners.evaluation.saved import Trial
 from runners.launching.launch import Options, Result, launch
 from runners.storage import policies
-from runners.storage.folder import RunFolder
 from runners.training.assembly import assemble
 from runners.training.loop import Loop
 from runners.training.plan import check_memory
@@ -97,9 +95,9 @@ def evaluate(
 
 
 def _saved(name: str | Path, allow_imports: bool) -> policies.Policy:
-    if (config := RunFolder(Path(name).expanduser()).config).is_file() and (config.parent / SAVED_FOLDER).is_dir():
-        read_gin_files([config])  # its imports register the user's envs
-    return policies.load_policy(config.with_name("latest.keras") if config.is_file() else name, "policy")
+    if policies.is_run(name):  # an exported folder has a config.gin too, but may be a stranger's
+        run_imports(Path(name).expanduser())
+    return policies.load_policy(name, "policy", allow_imports)
 
 
 def _threads(asked: int | None) -> int:
