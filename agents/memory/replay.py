@@ -98,6 +98,7 @@ class ReplayMemory:
         self.streams = Streams(spec, num_envs, -(-settings.capacity // num_envs))
         self.steps = 0  # added so far
         self.updates = 0  # handed out so far
+        self.demonstrations_note: str | None = None  # for the plan
         # An iteration's updates go to the device in one call.
         self.updates_a_call = int(np.clip(num_envs / settings.steps_per_update, 1, _MOST_UPDATES_A_CALL))
         self._discount, self._clock = discount, Clock(config, schedule_steps)

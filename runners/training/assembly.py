@@ -22,6 +22,7 @@ from runners.config.experiment import Experiment
 from runners.config.resolve import schedule_steps
 from runners.evaluation.play import Player
 from runners.storage.policies import Policy, load_policy
+from runners.training.demonstrations import fill_replay
 from runners.training.loop import Loop
 
 _SURVEY_ENVS, _SURVEY_STEPS = 2, 1000
@@ -106,5 +107,8 @@ def assemble(config: Config, threads: int = 1, eager: bool = False, saved: State
             f"{name} needs its actors, so it can only be trained. Check or build the agent it learns with."
         )
     agent, survey, expert = prepare(config, threads, eager, saved)
-    env, memory = build_env(config, game.num_envs, threads, training=True), build_memory(agent, game.num_envs)
+    memory = build_memory(agent, game.num_envs)
+    if not saved:
+        fill_replay(memory, config)
+    env = build_env(config, game.num_envs, threads, training=True)
     return Loop(env, agent, memory, replay.warmup_steps if replay else 0, Player.of(expert) if expert else None), survey

@@ -10,7 +10,7 @@ import zstandard
 from agents import backend
 from agents.base import Agent
 from agents.config import Config
-from agents.memory.replay import Replay
+from agents.memory.replay import Replay, ReplayMemory
 from agents.memory.rollout import Rollout
 from agents.networks.builder import Network
 from agents.parts.updates import Optimizer
@@ -110,6 +110,7 @@ def plan_lines(request: Request, loop: Trainer, survey: Survey, record: dict[str
         "Agent": f"{experiment.agent} ({AGENTS[experiment.agent].summary})",
         "Network": f"{config[Network].torso}, {agent.network.count_params():,} parameters",
         "Transfer": agent.transfer_note,
+        "Recorded": isinstance(loop.memory, ReplayMemory) and loop.memory.demonstrations_note,
         "Device": f"{device} ({processor}), with {record['backend']}",
         "Kernels": f"{agent.path.name} ({agent.path.note})",
         "Memory": f"{store}: {show_bytes(experience_bytes(config))}; about {show_bytes(memory_bytes(config))} in all",

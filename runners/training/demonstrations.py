@@ -1,0 +1,85 @@
+"""Replay.demonstrations: recorded games go into a new replay before the first step."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from agents.config import Config
+from agents.experience import Memory
+from agents.memory.replay import ReplayMemory
+from agents.memory.streams import Rows
+from envs.protocol import Spec
+from envs.settings import InputError
+from runners.storage.recordings import find_recordings, protocol_of, read_recording
+
+_BINDING = "Replay.demonstrations"
+_GROUP_BYTES = 10**8  # of games that are held at once
+
+
+def fill_replay(memory: Memory, config: Config) -> None:
+    """These rows are no steps of the run: they shorten no warm-up, and make no update due."""
+    if not isinstance(memory, ReplayMemory) or not memory.settings.demonstrations:
+        return
+    settings, before, protocol = memory.settings, memory.steps, protocol_of(config, training=True)
+    paths = find_recordings(memory.settings.demonstrations, _BINDING)
+    games = (_checked(read_recording(path, protocol, _BINDING), memory.streams.spec, path) for path in paths)
+    for rows in _grouped(games):
+        _spread(memory, rows)
+    added, memory.steps = memory.steps - before, before
+    if added <= memory.reach_steps:
+        raise InputError(f"{_BINDING}: {settings.demonstrations} holds {added} steps, too few for Replay.n_step.")
+    kept = int(memory.streams.columns["is_start"].sum())
+    overflow = f", of which Replay.capacity holds {kept:,}" * (kept < added)
+    source = f"{len(paths)} game{'s' * (len(paths) > 1)} from {settings.demonstrations}"
+    memory.demonstrations_note = f"{source}: {added:,} steps{overflow}"
+
+
+def _checked(rows: Rows, spec: Spec, path: object) -> Rows:
+    """The same protocol may give other shapes, if the env's code has changed since."""
+    shapes = dict.fromkeys(("rewards", "terminated", "game_over", "is_start"), ()) | {"frames": spec.frame_shape}
+    shapes |= {"actions": (spec.num_actions,) * spec.continuous} | (
+        {"masks": (spec.num_actions,)} if spec.masked else {}
+    )
+    length = np.size(rows.get("game_over", ()))
+    for name, shape in shapes.items():
+        if name not in rows or not length or rows[name].shape != (length, *shape):
+            raise InputError(f"{_BINDING}: {path} does not fit this env: expected {name} of shape {(length, *shape)}.")
+    actions = rows["actions"]
+    are_legal = spec.continuous or 0 <= actions.min() <= actions.max() < spec.num_actions
+    if not (are_legal and rows["game_over"][-1] and np.isfinite(rows["rewards"]).all()):
+        raise InputError(f"{_BINDING}: {path} has an action out of range, a reward that is not finite, or no end.")
+    return rows
+
+
+def _grouped(games: Iterable[Rows]) -> Iterator[Rows]:
+    """Whole games, end to end."""
+    group: list[Rows] = []
+    size_bytes = 0
+    for game in games:
+        if size_bytes > _GROUP_BYTES:
+            yield _joined(group)
+            group, size_bytes = [], 0
+        group.append(game)
+        size_bytes += game["frames"].nbytes
+    yield _joined(group)
+
+
+def _joined(games: list[Rows]) -> Rows:
+    return {name: np.concatenate([game[name] for game in games]) for name in games[0]}
+
+
+def _spread(memory: ReplayMemory, rows: Rows) -> None:
+    """Each stream takes an equal piece, since one long game could overflow a stream while the others stay empty.
+
+    A piece starts with the frames that its first stack needs, and ends with a closing row. Neither is ever sampled.
+    """
+    total, counts = len(rows["frames"]), memory.streams.counts
+    streams = np.argsort(counts, kind="stable")[: max(1, total // (memory.reach_steps + 1))]
+    length = -(-total // len(streams))
+    for offset in range(1 - memory.streams.spec.history, length + 1):
+        positions = np.arange(len(streams)) * length + offset
+        row = {name: column[positions % total] for name, column in rows.items()}  # before the first lies a game's end
+        row["is_start"] &= (0 <= offset < length) & (positions < total)
+        row["terminated"] &= row["is_start"]
+        row["game_over"] |= offset == length
+        memory.append(streams, row)
