@@ -1,0 +1,1 @@
+"""`qcade export`: a folder that others can use, with or without Qcade."""

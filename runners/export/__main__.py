@@ -1,0 +1,62 @@
+"""The export command: `qcade export --help`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from envs.settings import InputError
+from runners.arguments import Parser, number
+from runners.training.signals import run_command
+
+_EXAMPLES = """examples:
+  qcade export runs/pong_ddqn --out=pong
+  qcade export runs/pong_ddqn --checkpoint=best --episodes=30 --out=pong --push=owner/pong"""
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = Parser(
+        prog="qcade export",
+        description="Write a policy, a checked ONNX copy, its config, a video and a model card.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("source", metavar="RUN_OR_POLICY", help="a run folder, a policy file, or hf://owner/name")
+    add("--out", required=True, metavar="FOLDER", help="a new or empty folder, or an earlier export")
+    add("--checkpoint", choices=("latest", "best"), help="which policy of a run; default: latest")
+    add("--episodes", type=number(1, 100_000), default=10, metavar="N", help="games for the score; default: 10")
+    add("--video_minutes", type=number(0.001, whole=False), default=10, metavar="M", help="longest video; default: 10")
+    add("--no_video", action="store_true", help="leave the video out")
+    add("--no_onnx", action="store_true", help="leave the ONNX copy out; only that needs TensorFlow")
+    add("--push", metavar="OWNER/NAME", help="upload the folder to the Hugging Face Hub")
+    add("--private", action="store_true", help="a repository that --push creates is private")
+    add("--allow_imports", action="store_true", help="let a policy file choose modules to import")
+    add("--threads", type=number(1, 1024), metavar="N", help="most threads to use; default: every usable core")
+    arguments = parser.parse(argv)
+    if arguments.private and arguments.push is None:
+        raise InputError("--private needs --push.")
+    return arguments
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status."""
+    try:
+        arguments = _parse(argv)
+        # Imported late: Keras reads its backend and thread count once, when it is first imported.
+        from runners import machine
+
+        for module in () if arguments.no_onnx else ("onnx", "onnxruntime", "tf2onnx"):
+            machine.require_extra("export", module, "qcade export")
+        threads = min(arguments.threads or machine.usable_cores(), machine.usable_cores())
+        machine.start_backend(None if arguments.no_onnx else "tensorflow", threads)  # any policy loads on either
+        from runners.export.command import export_command
+
+        return export_command(arguments, threads)
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+
+
+if __name__ == "__main__":
+    run_command(main)

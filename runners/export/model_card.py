@@ -1,0 +1,129 @@
+"""README.md of an export, in the form that the Hugging Face Hub reads."""
+
+import dataclasses
+import html
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from envs.scores import human_normalised
+from envs.settings import InputError
+from runners.evaluation.command import summary
+from runners.evaluation.play import Scores
+from runners.evaluation.saved import Trial, refuse_hidden_imports
+from runners.export import files
+from runners.export.onnx_copy import INPUT
+from runners.storage.hub import SCHEME
+from runners.storage.policies import Policy
+
+MARK = 'library_name: "qcade"'
+_MARKUP = re.compile(r"[\\`*\[\]{}#!|~$:@]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.")
+_OUTPUTS = {
+    "q_values": "a Q-value for each action; take the largest",
+    "logits": "a logit for each action; sample from their softmax",
+    "actions": "the action's components",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Facts:
+    trial: Trial
+    policy: Policy
+    scores: Scores
+    record: dict[str, Any] | None  # run.json, if the policy's run is at hand
+    onnx_check: str | None
+    has_video: bool
+    has_curve: bool
+    repository: str | None
+
+    @property
+    def name(self) -> str:
+        return _line((self.record or {}).get("name") or f"{self.policy.card.agent} on {self.trial.game.game}")
+
+
+def _line(value: object) -> str:
+    return "".join(character if character.isprintable() else " " for character in str(value))
+
+
+def _text(value: object) -> str:
+    """Markdown that shows `value` as it is, with no link, picture or tag."""
+    return html.escape(_MARKUP.sub(r"\\\g<0>", _line(value)), quote=False)
+
+
+def model_card(facts: Facts) -> str:
+    return "\n\n".join([_front_matter(facts), *_result(facts), *_use(facts), *_protocol(facts)]) + "\n"
+
+
+def _front_matter(facts: Facts) -> str:
+    """Each value is JSON, which is YAML too."""
+    task, game, scores = "reinforcement-learning", facts.trial.game.game, facts.scores
+    metric = {"type": "mean_reward", "value": f"{scores.mean_score:.2f} +/- {scores.std_score:.2f}", "verified": False}
+    result = {"task": {"type": task}, "dataset": {"name": game, "type": game}, "metrics": [metric]}
+    fields = {
+        "pipeline_tag": task,
+        "tags": [task, "deep-reinforcement-learning", "keras", *["onnx"] * bool(facts.onnx_check)],
+        "model-index": [{"name": facts.name, "results": [result]}],
+    }
+    lines = "".join(f"{name}: {json.dumps(value, ensure_ascii=False)}\n" for name, value in fields.items())
+    return f"---\n{MARK}\n{lines}---".replace("<", "\\u003c")  # for viewers that show front matter as text
+
+
+def _result(facts: Facts) -> Iterator[str]:
+    card, game, scores = facts.policy.card, facts.trial.game, facts.scores
+    normalised = human_normalised(game.game, scores.mean_score)
+    acting = {"q_values": f"greedy but for an epsilon of {card.epsilon:g}", "logits": "sampled"}
+    yield f"# {_text(facts.name)}"
+    yield f"A policy for {_text(game.game)}, trained by Qcade's {_text(card.agent)} for {card.step:,} steps."
+    yield "## Score"
+    yield f"**{summary(scores)}.**" + ("" if normalised is None else f" Human-normalised: {normalised:.1%}.")
+    yield (
+        f"These are raw scores of whole games, with their standard deviation, from one training run. The export played "
+        f"them on seeds that training never used. Actions are {acting.get(card.output_kind, 'taken without noise')}. "
+        f"The game is {_text(game.describe())}."
+    )
+    if facts.has_video:
+        yield f"[The first game]({files.VIDEO})"
+    if facts.has_curve:
+        yield f"![Score against steps]({files.CURVE})"
+
+
+def _use(facts: Facts) -> Iterator[str]:
+    spec, card, record = facts.trial.game.spec(), facts.policy.card, facts.record
+    source = f"{SCHEME}{facts.repository}" if facts.repository else files.POLICY
+    flags = f"--checkpoint={source} --episodes={facts.scores.episodes}{' --allow_imports' * _imports(facts.policy)}"
+    yield "## Use it"
+    yield f"Score it again, and record a video:\n\n```\nqcade --eval {flags}\n```"
+    yield (
+        f"It takes {spec.dtype} observations of shape `[batch, {', '.join(map(str, spec.observation_shape))}]`"
+        f"{', oldest frame first' * (spec.history > 1)}, and gives {_OUTPUTS[card.output_kind]}: "
+        f"{_text(', '.join(card.actions[:50]))}{', ...' * (len(card.actions) > 50)}. Without Qcade:"
+    )
+    yield f'```python\nimport keras\n\noutputs = keras.saving.load_model("{files.POLICY}")(observations)\n```'
+    if facts.onnx_check:
+        session = f'onnxruntime.InferenceSession("{files.ONNX}")'
+        yield f'```python\nimport onnxruntime\n\n(outputs,) = {session}.run(None, {{"{INPUT}": observations}})\n```'
+        yield f"At the export, {facts.onnx_check}."
+    yield "## Repeat it"
+    if record is None:
+        yield f"It was exported from a lone policy file, so `{files.CONFIG}` holds only the protocol, not the training."
+        return
+    yield f"```\nqcade --gin_file={files.CONFIG} --run_dir=repeat\n```"
+    versions = ", ".join(f"{name} {version}" for name, version in record.get("packages", {}).items())
+    yield f"The run used {_text(record.get('backend'))}, with {_text(versions)}."
+    if modules := record.get("modules"):
+        yield f"It also needs its author's own code, which is not here: {_text(', '.join(modules))}."
+
+
+def _imports(policy: Policy) -> bool:
+    try:
+        refuse_hidden_imports(policy, ())
+    except InputError:
+        return True
+    return ":" in policy.card.game  # which passes here, where its module is loaded already
+
+
+def _protocol(facts: Facts) -> Iterator[str]:
+    bindings = facts.policy.card.bindings.items()
+    rows = "".join(f"\n| {_text(name)} | {_text(repr(value))} |" for name, value in bindings if value not in (None, []))
+    yield f"## Protocol\n\n| Binding | Value |\n|---|---|{rows}"

@@ -1,0 +1,81 @@
+"""A policy as ONNX, kept only if onnxruntime gives the policy's outputs."""
+
+import contextlib
+import dataclasses
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from envs.protocol import Observation
+from runners.evaluation.play import Player
+from runners.evaluation.saved import Trial
+from runners.storage.policies import Policy
+
+INPUT = "observations"
+_OPSET = 17
+_TOLERANCE = 1e-4  # of the largest output; float32 sums in another order differ by about 1e-6
+_ENVS, _STEPS, _EVERY_STEPS = 2, 256, 8
+
+
+class OnnxFailed(Exception):
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"the ONNX copy {reason}. Nothing was written. --no_onnx exports the rest.")
+
+
+def real_observations(trial: Trial) -> np.ndarray:
+    """From the policy's own play."""
+    seen, random = [], np.random.default_rng(0)
+    with contextlib.closing(trial.env(_ENVS)) as env:
+        env.reset(*trial.seed())
+        for step in range(_STEPS):
+            observation = env.observation
+            seen += [observation.array] * (step % _EVERY_STEPS == 0)
+            env.step(trial.player.choose(trial.player.assess(observation)[0], observation.mask, random))
+    return np.concatenate(seen)
+
+
+def write_onnx(policy: Policy, observations: np.ndarray, path: Path) -> str:
+    """Says how closely the copy agrees."""
+    import onnxruntime
+
+    expected = Player.of(policy).assess(Observation(observations))[0]
+    try:
+        content = _converted(policy)
+        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        # Alone and in a batch: a converter may fix the batch size, or squeeze an axis of length 1.
+        alone, together = (session.run(None, {INPUT: batch})[0] for batch in (observations[:1], observations))
+    except Exception as error:  # these libraries share no narrower class
+        raise OnnxFailed(f"cannot be made ({' '.join(str(error).split())[:300]})") from None
+    if (alone.shape, together.shape) != (expected[:1].shape, expected.shape):
+        raise OnnxFailed(f"gives outputs of shape {together.shape}, and the policy of {expected.shape}")
+    error_size = np.abs(np.concatenate([alone - expected[:1], together - expected])).max()
+    if not error_size <= _TOLERANCE * max(np.abs(expected).max(), 0.01):
+        raise OnnxFailed(f"differs from the policy by {error_size:.2g}")
+    path.write_bytes(content)
+    return f"onnxruntime's outputs are within {error_size:.1e} of Keras's on {len(observations)} real observations"
+
+
+def _converted(policy: Policy) -> bytes:
+    """Not by Keras's own `export`, which turns constants such as the mean frame into further inputs."""
+    import onnx
+    import tf2onnx
+
+    logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)  # what it cannot convert, onnxruntime names
+    model, _ = tf2onnx.convert.from_keras(policy.model, opset=_OPSET, custom_op_handlers={"Erfc": (_erfc, [])})
+    for end, name in ((model.graph.input[0], INPUT), (model.graph.output[0], policy.card.output_kind)):
+        for names in (names for node in model.graph.node for names in (node.input, node.output)):
+            names[:] = [name if old == end.name else old for old in names]
+        end.name, end.type.tensor_type.shape.dim[0].dim_param = name, "batch"
+    onnx.helper.set_model_props(model, {"qcade.json": json.dumps(dataclasses.asdict(policy.card))})
+    return bytes(model.SerializeToString())
+
+
+def _erfc(graph: Any, node: Any, name: str, arguments: Any) -> None:
+    """TensorFlow's GELU uses it, and ONNX has only erf."""
+    one = graph.make_const(f"{name}_one", np.ones((), np.float32))
+    erf = graph.make_node("Erf", node.input[:1])
+    node.type = "Sub"
+    graph.replace_inputs(node, [one.output[0], erf.output[0]])
