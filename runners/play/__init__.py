@@ -1,0 +1,1 @@
+"""`qcade play`: a person at the keyboard, under an agent's protocol."""
