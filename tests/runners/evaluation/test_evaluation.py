@@ -8,12 +8,16 @@ from pathlib import Path
 
 import av
 import gymnasium
+import keras
 import numpy as np
 import pytest
 
 from envs.gym import Gym
+from envs.protocol import Observation
+from runners.config.gin_files import Binding
 from runners.evaluation.play import Player, play
-from runners.storage.policies import Card
+from runners.evaluation.saved import Trial
+from runners.storage.policies import Card, load_policy
 
 
 class Countdown(gymnasium.Env):
@@ -59,6 +63,22 @@ def test_predicted_q_stands_beside_the_return_that_followed():
     assert (scores.predicted_q, scores.discounted_return) == (8, (1.75 + 1.5 + 1 + 1) / 4)
     capped = countdown_scores([3], episodes=1, cap=2)
     assert (capped.capped, capped.discounted_return) == (1, ((1 + 0.5 * 5) + (1 + 0.5 * 8)) / 2)
+
+
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="the native kernel is TensorFlow's")
+def test_a_saved_policy_plays_in_the_native_kernel_unless_told_not_to(monkeypatch):
+    from agents.backend.native import ops
+
+    traced, convolutions = [], ops.convolutions
+    monkeypatch.setattr(ops, "convolutions", lambda *arguments: traced.append(1) or convolutions(*arguments))
+    policy, seen = (
+        load_policy("pong_ddqn"),
+        Observation(np.random.default_rng(0).integers(256, size=(3, 4, 84, 84), dtype=np.uint8)),
+    )
+    stock = Trial(policy, [Binding("Network.kernels", "stock")]).player.assess(seen)[0]
+    assert not traced
+    np.testing.assert_allclose(Trial(policy).player.assess(seen)[0], stock, atol=1e-3)
+    assert traced
 
 
 @pytest.fixture

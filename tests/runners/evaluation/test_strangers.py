@@ -164,7 +164,8 @@ def test_the_file_is_closed_before_keras_starts_on_it(forge, monkeypatch):
     assert load_policy(path).model.output_shape == (None, 2)
 
 
-def test_python_trusts_an_exported_folder_no_more_than_a_file(forge):
+def test_python_trusts_an_exported_folder_no_more_than_a_file(forge, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     Path("export/modules").mkdir(parents=True)
     Path("export/config.gin").write_text("import their_module\n")
     shutil.move(forge({"Gym.wrappers": ["their_module.Shaping"]}), "export/policy.keras")
