@@ -12,18 +12,23 @@ from agents import backend
 from agents.backend.stock import LayerPath
 from agents.config import Config
 from agents.experience import Decision, Lesson, Loss, Tensor
+from agents.networks.augmentation import Augmentation, augmenting
 from agents.networks.builder import Builder, Network
+from agents.networks.dormancy import dormancy_model
 from agents.networks.exporting import check_export
 from agents.networks.nesting import copy_weights
 from agents.networks.scaling import Scaling
 from agents.networks.torsos import TORSOS
 from agents.networks.transfer import Transfer, freeze, load_matching
-from agents.parts.clock import Clock
+from agents.parts.clock import Clock, Resets
 from agents.parts.heads import Head
+from agents.parts.resets import Part, seeded_initializers
 from agents.parts.schedules import Schedule
 from agents.parts.updates import Optimizer, Update
 from envs.protocol import Observation, Spec, State
 from envs.settings import Settings
+
+_DORMANCY_STATES = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +56,7 @@ class Agent:
     uses: ClassVar[tuple[type[Settings], ...]] = (Network, Optimizer, Transfer)
     ignores: ClassVar[tuple[str, ...]] = ()  # bindings in `uses` that mean nothing to this agent
     action_spaces: ClassVar[tuple[str, ...]] = ("discrete",)
+    needs_pictures: ClassVar[bool] = False  # other envs are refused, and the checks draw their tasks as pictures
 
     output_kind: str  # of the policy: "q_values", "logits" or "actions"
     discount: float
@@ -59,7 +65,9 @@ class Agent:
         self.blueprint, self.config, self.spec = blueprint, blueprint.config, blueprint.spec
         self.random = np.random.default_rng([blueprint.seed, *b"agent"])
         self.clock = Clock(self.config, blueprint.schedule_steps)
-        self.builder = Builder(self.config[Network], self.spec, blueprint.scaling)
+        self.builder = Builder(
+            self.config[Network], self.spec, blueprint.scaling, augmentation=self.config.get(Augmentation)
+        )
         self.network = self.acting_network = self.build_network(self.builder)
         transfer = self.config[Transfer]
         freeze(self.network, transfer.frozen_layers)
@@ -70,6 +78,8 @@ class Agent:
         # Checkpoints hold these: named groups of variables, and any other arrays or numbers that change.
         self.variables: dict[str, list[keras.Variable]] = {"online": self.network.variables}
         self.progress: State = {}
+        self._trained_parts = [Part(self.network, self.build_network)]
+        self._updates_by_group: dict[str, Update] = {}
 
     def build_network(self, builder: Builder) -> keras.Model:
         """The network that acts."""
@@ -93,6 +103,44 @@ class Agent:
         """Every scheduled number, by the name it is logged under."""
         return {"learning_rate": self.learning_rate(step)}
 
+    def diagnostics(self, observation: Observation) -> dict[str, float]:
+        """Figures about the network on held-out states, by the name they are logged under. It changes nothing."""
+        return {"dormant_share": float(self._dormancy(observation.array[:_DORMANCY_STATES]))} if self._dormancy else {}
+
+    def passes_per_sample(self) -> float:
+        """What learning from one sample costs, in forward passes of the network. The plan's estimate uses it."""
+        return 3
+
+    def add_part(self, name: str, build: Callable[[Builder], keras.Model], is_encoder: bool = False) -> keras.Model:
+        """A further trained model: saved under `name`, reset with the network, and never exported."""
+        if name in self.variables:
+            raise ValueError(f"{name!r} names a group of variables already")
+        model = build(self.builder)
+        self._trained_parts.append(Part(model, build, is_encoder))
+        self.variables[name] = model.variables
+        return model
+
+    def trained_variables(self) -> list[keras.Variable]:
+        """Of the network and the added parts. One that several of them share comes once."""
+        return list({id(v): v for part in self._trained_parts for v in part.model.trainable_variables}.values())
+
+    def model_variables(self) -> dict[str, list[keras.Variable]]:
+        """The groups of `variables` that are not an optimizer's."""
+        return {name: group for name, group in self.variables.items() if name not in self._updates_by_group}
+
+    def reset_if_due(self, step: int) -> bool:
+        """Shrinks and perturbs the trained models and restarts their optimizers, if `Resets` asks for that now."""
+        due = self.clock.last_reset_step(step)
+        if due <= self.progress.get("reset_step", 0):
+            return False
+        self.progress["reset_step"] = due
+        with seeded_initializers(f"{self.blueprint.seed} reset {due}"):
+            for part in self._trained_parts:
+                part.reset(self.builder, self.config[Resets].kept_share)
+        for update in self._updates_by_group.values():
+            update.restart()
+        return True
+
     def at(self, schedule: Schedule, step: int) -> float:
         return self.clock.at(schedule, step)
 
@@ -112,9 +160,10 @@ class Agent:
         after: Callable[[], None] = lambda: None,
     ) -> Update:
         """`loss` may use the variables registered so far. The optimizer's are registered under `name`."""
-        loss, settings = self.path.wrap(loss, self._models), self.config[Optimizer]
+        loss, settings = augmenting(self._models)(self.path.wrap(loss, self._models)), self.config[Optimizer]
         update = Update(loss, trained, self._all_variables(), settings, after, self.blueprint.eager, self.path)
         self.variables[name] = update.optimizer.variables
+        self._updates_by_group[name] = update
         return update
 
     def policy(self) -> keras.Model:
@@ -146,8 +195,13 @@ class Agent:
         twin = self.build_network(dataclasses.replace(self.builder, export=True))
         return twin, keras.Model(twin.input, self.policy_outputs(twin.output), name="policy")
 
+    @functools.cached_property
+    def _dormancy(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        model = dormancy_model(self.network)
+        return model and backend.current().compile_forward(model, model.variables, self.blueprint.eager)
+
     def _models(self) -> list[keras.Model]:
         return [value for value in vars(self).values() if isinstance(value, keras.Model)]
 
     def _all_variables(self) -> list[keras.Variable]:
-        return [variable for name, group in self.variables.items() if "optimizer" not in name for variable in group]
+        return [variable for group in self.model_variables().values() for variable in group]

@@ -24,6 +24,11 @@ class Loss(NamedTuple):
     errors: Tensor | None = None  # [batch], for priorities; the loss itself by default
     metrics: Mapping[str, Tensor] = _NOTHING  # logged by name, as means
 
+    def plus(self, name: str, per_sample: Tensor, weight: float = 1.0) -> "Loss":
+        """With an auxiliary loss added, and logged under `name`. Priorities stay as they were."""
+        errors = self.per_sample if self.errors is None else self.errors
+        return Loss(self.per_sample + weight * per_sample, errors, {**self.metrics, name: per_sample})
+
 
 @runtime_checkable
 class Weighted(Protocol):

@@ -1,24 +1,27 @@
 """Which agent, memory, head and target rule go together. The numbers live in gin files."""
 
 import dataclasses
-import random
 
 from agents.algorithms.apex import SharedReplay
 from agents.algorithms.ddpg import DDPGAgent
+from agents.algorithms.iqn import IQN, IQNAgent
 from agents.algorithms.policy_gradient import PolicyGradientAgent
 from agents.algorithms.ppo import PPOAgent
 from agents.algorithms.pqn import PQNAgent
 from agents.algorithms.q_learning import QAgent
+from agents.algorithms.spr import SPRAgent
 from agents.base import Agent, Blueprint
 from agents.experience import Memory
 from agents.memory.replay import ReplayMemory
 from agents.memory.rollout import RolloutMemory
 from agents.parts.heads import CategoricalHead, Head, QuantileHead, ScalarHead
+from agents.parts.resets import seeded_initializers
 from agents.parts.targets import DoubleTarget, MaxTarget, Munchausen, Target
 from envs.settings import Settings
 
 DUELING, NOISY, PRIORITIZED = "Network.dueling", "Network.noisy", "Replay.prioritized"
-SWITCHES = (DUELING, NOISY, PRIORITIZED)
+AUGMENTED, RESETS = "Augmentation.enabled", "Resets.enabled"
+SWITCHES = (DUELING, NOISY, PRIORITIZED, AUGMENTED, RESETS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,13 +44,8 @@ class Recipe:
         return dataclasses.replace(self, summary=summary, memory=SharedReplay, switches=switches, distributed=True)
 
     def build_agent(self, blueprint: Blueprint) -> Agent:
-        # Keras seeds initializers and dropout from Python's generator, which is put back for its other users.
-        before = random.getstate()
-        random.seed(blueprint.seed)
-        try:
+        with seeded_initializers(blueprint.seed):
             return self.agent(blueprint)
-        finally:
-            random.setstate(before)
 
 
 AGENTS = {
@@ -57,6 +55,25 @@ AGENTS = {
     "c51": Recipe("Categorical DQN", QAgent, ReplayMemory, CategoricalHead, MaxTarget),
     "rainbow": Recipe("Rainbow", QAgent, ReplayMemory, CategoricalHead, DoubleTarget, (DUELING, NOISY, PRIORITIZED)),
     "munchausen": Recipe("Munchausen DQN; soft Q-learning at alpha 0", QAgent, ReplayMemory, ScalarHead, Munchausen),
+    "iqn": Recipe("Implicit quantile network", IQNAgent, ReplayMemory, IQN, MaxTarget),
+    "btr": Recipe("Beyond the Rainbow", IQNAgent, ReplayMemory, IQN, Munchausen, (DUELING, NOISY, PRIORITIZED)),
+    "drq": Recipe("Data-regularized Q", QAgent, ReplayMemory, ScalarHead, DoubleTarget, (DUELING, AUGMENTED)),
+    "spr": Recipe(
+        "Self-predictive representations",
+        SPRAgent,
+        ReplayMemory,
+        CategoricalHead,
+        DoubleTarget,
+        (DUELING, NOISY, PRIORITIZED, AUGMENTED),
+    ),
+    "bbf": Recipe(
+        "Bigger, better, faster",
+        SPRAgent,
+        ReplayMemory,
+        CategoricalHead,
+        DoubleTarget,
+        (DUELING, PRIORITIZED, AUGMENTED, RESETS),
+    ),
     "pqn": Recipe("Parallelised Q-network", PQNAgent, RolloutMemory, ScalarHead),
     "pg": Recipe("REINFORCE with a value baseline", PolicyGradientAgent, RolloutMemory),
     "ppo": Recipe("Proximal policy optimization", PPOAgent, RolloutMemory),

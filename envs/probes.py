@@ -52,5 +52,17 @@ class Forever(gymnasium.Env):
         return np.ones(1, np.float32), 1.0, False, False, {}
 
 
+class Drawn(gymnasium.ObservationWrapper):
+    """A probe's numbers as grey bands on a screen, wide enough to be read after a shift."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        self.observation_space = spaces.Box(0, 255, (48, 48, 3), np.uint8)
+
+    def observation(self, observation: np.ndarray) -> np.ndarray:
+        rows = np.repeat(127.5 * (observation + 1), 48 // len(observation)).astype(np.uint8)
+        return np.tile(rows[:, None, None], (1, 48, 3))
+
+
 gymnasium.register("qcade/Delay-v0", "envs.probes:Delay")
 gymnasium.register("qcade/Forever-v0", "envs.probes:Forever", max_episode_steps=3)

@@ -11,17 +11,21 @@ if "keras" not in sys.modules:
     machine.start_backend(None, machine.usable_cores(), own_process=False)
 
 from agents.algorithms.apex import Apex
+from agents.algorithms.iqn import IQN, IQNAgent
 from agents.algorithms.policy_gradient import PolicyGradient, PolicyGradientAgent
 from agents.algorithms.ppo import PPO
 from agents.algorithms.pqn import PQN
 from agents.algorithms.q_learning import QAgent
+from agents.algorithms.spr import SPR, SPRAgent
 from agents.base import Agent, Blueprint
 from agents.experience import Decision, Lesson, Loss, Tensor
-from agents.memory.replay import Batch, Replay, ReplayMemory
+from agents.memory.replay import Batch, Replay, ReplayMemory, Window, Windows
 from agents.memory.rollout import Block, Rollout, RolloutMemory
+from agents.networks.augmentation import Augmentation
 from agents.networks.builder import Builder, Network
 from agents.networks.torsos import Torso
 from agents.networks.transfer import Transfer
+from agents.parts.clock import Resets
 from agents.parts.exploration import Exploration, OrnsteinUhlenbeck
 from agents.parts.heads import CategoricalHead, Head, QuantileHead, ScalarHead
 from agents.parts.losses import huber, masked, select
@@ -52,12 +56,13 @@ __all__ = [  # noqa: RUF022
     # Settings, by their names in gin
     "Experiment", "Atari", "Gym", "Filters", "Network", "Optimizer", "Transfer", "Replay", "Rollout", "QLearning",
     "Exploration", "ScalarHead", "QuantileHead", "CategoricalHead", "Munchausen", "PQN", "PolicyGradient", "PPO",
-    "OrnsteinUhlenbeck", "Apex",
+    "OrnsteinUhlenbeck", "Apex", "Augmentation", "Resets", "Windows", "SPR", "IQN",
     # Registering and checking your own parts
     "register_agent", "register_network", "register_env", "check_learns", "check_bootstraps", "check_resumes",
     # What they are made from
     "Settings", "setting", "Schedule", "Recipe", "Agent", "QAgent", "PolicyGradientAgent", "Head", "Target",
     "MaxTarget", "DoubleTarget", "ReplayMemory", "RolloutMemory", "Torso", "huber", "masked", "select",
+    "SPRAgent", "IQNAgent",
     # What they take and return
-    "Blueprint", "Builder", "Observation", "Decision", "Batch", "Block", "Loss", "Lesson", "Tensor",
+    "Blueprint", "Builder", "Observation", "Decision", "Batch", "Window", "Block", "Loss", "Lesson", "Tensor",
 ]  # fmt: skip

@@ -64,7 +64,7 @@ def on_rung(part: Settings, share: float) -> Settings:
 
 def published_variables(agent: Agent) -> list[keras.Variable]:
     """What an actor needs of the learner. Seeds stay behind, or every actor would draw the same noise."""
-    groups = [group for name, group in agent.variables.items() if name != "target" and "optimizer" not in name]
+    groups = [group for name, group in agent.model_variables().items() if name != "target"]
     return [variable for group in groups for variable in group if "float" in variable.dtype]
 
 

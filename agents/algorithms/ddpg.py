@@ -7,7 +7,9 @@ from keras import layers, ops
 from agents.base import Agent, Blueprint
 from agents.experience import Decision, Lesson, Loss, Tensor
 from agents.memory.replay import Batch
+from agents.networks.augmentation import Augmentation
 from agents.networks.builder import Builder
+from agents.parts.clock import Resets
 from agents.parts.distributions import to_action_range, to_unit_range
 from agents.parts.exploration import OrnsteinUhlenbeck
 from agents.parts.target_networks import QLearning, TargetNetworks
@@ -17,7 +19,7 @@ from envs.protocol import Observation
 class DDPGAgent(Agent):
     """Inside, actions lie in [-1, 1]."""
 
-    uses = (*Agent.uses, QLearning, OrnsteinUhlenbeck)
+    uses = (*Agent.uses, QLearning, OrnsteinUhlenbeck, Augmentation, Resets)
     ignores = tuple(f"Network.{name}" for name in ("dueling", "separate_value", "shared_bias", "noisy", "noisy_std"))
     action_spaces = ("continuous",)
     output_kind = "actions"
@@ -25,9 +27,8 @@ class DDPGAgent(Agent):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
         self.discount = self.config[QLearning].final_discount
-        self.critic = self.build_critic(self.builder)
+        self.critic = self.add_part("critic", self.build_critic)
         self.target_network, self.target_critic = self.build_network(self.builder), self.build_critic(self.builder)
-        self.variables["critic"] = self.critic.variables
         self.variables["target"] = self.target_network.variables + self.target_critic.variables
         pairs = (self.network, self.target_network), (self.critic, self.target_critic)
         self.targets = TargetNetworks(self.config[QLearning], self.progress, *pairs)
@@ -64,6 +65,8 @@ class DDPGAgent(Agent):
         return {**super().scheduled(step), "exploration": self.at(self.config[OrnsteinUhlenbeck].sigma, step)}
 
     def learn(self, batch: Batch, step: int) -> Lesson:
+        if self.reset_if_due(step):
+            self.targets.copy()
         self.targets.copy_if_due(step)
         return self.update(batch, self.learning_rate(step))
 

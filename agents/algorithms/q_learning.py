@@ -1,5 +1,7 @@
 """Deep Q-learning. The head and the target rule make it DQN, Double DQN, QR-DQN, C51, Rainbow or Munchausen."""
 
+from typing import ClassVar
+
 import keras
 import numpy as np
 from keras import ops
@@ -7,20 +9,23 @@ from keras import ops
 from agents.base import Agent, Blueprint
 from agents.experience import Decision, Lesson, Loss, Tensor
 from agents.memory.replay import Batch
+from agents.networks.augmentation import Augmentation
 from agents.networks.builder import Builder, q_network
 from agents.networks.noisy import noise_on
+from agents.parts.clock import Resets
 from agents.parts.exploration import Exploration
 from agents.parts.heads import Head
 from agents.parts.losses import select
 from agents.parts.target_networks import QLearning, TargetNetworks
-from agents.parts.targets import Target
+from agents.parts.targets import MaxTarget, Target
 from envs.protocol import Observation
+from envs.settings import Settings
 
 
 class QActor(Agent):
     """Acts on Q-values. How they are learned is left to a subclass."""
 
-    uses = (*Agent.uses, QLearning, Exploration)
+    uses: ClassVar[tuple[type[Settings], ...]] = (*Agent.uses, QLearning, Exploration)
     output_kind = "q_values"
 
     def __init__(self, blueprint: Blueprint) -> None:
@@ -65,6 +70,8 @@ class QActor(Agent):
 class QAgent(QActor):
     """Learns from replay, towards a target network (Mnih et al. 2015)."""
 
+    uses = (*QActor.uses, Augmentation, Resets)
+
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
         self.target_network = self.build_network(self.builder)
@@ -73,9 +80,18 @@ class QAgent(QActor):
         if self.config[QLearning].soft_target_rate and self.config[QLearning].act_with_average:
             self.acting_network = self.target_network
             self._compile_acting()
-        self.update = self.compile_update(self._noisy_loss, self.network.trainable_variables, after=self.targets.blend)
+        self.add_parts()
+        self.update = self.compile_update(self._noisy_loss, self.trained_variables(), after=self.targets.blend)
+
+    def add_parts(self) -> None:
+        """A subclass calls `add_part` here for each further model that its loss trains."""
+
+    def passes_per_sample(self) -> float:
+        return 4 if isinstance(self.config.get(Target), MaxTarget) else 5
 
     def learn(self, batch: Batch, step: int) -> Lesson:
+        if self.reset_if_due(step):
+            self.targets.copy()
         self.targets.copy_if_due(step)
         return self.update(batch, self.learning_rate(step))
 

@@ -1,27 +1,43 @@
 """The layers that every agent's networks are made of."""
 
 import dataclasses
+import math
 from typing import Any
 
 import keras
 from keras import layers, ops
 
 from agents.experience import Tensor
+from agents.networks.augmentation import Augment, Augmentation
 from agents.networks.inputs import SCALING_LAYER as SCALING_LAYER
 from agents.networks.inputs import torso_inputs
-from agents.networks.nesting import copy_weights, weighted_layers  # noqa: F401  (released here)
+from agents.networks.nesting import copy_weights, weighted_layers  # noqa: F401  (both were released here)
 from agents.networks.noisy import NoisyDense
 from agents.networks.scaling import Scaling
+from agents.networks.spectral import SpectralConv2D
 from agents.networks.torsos import TORSOS
 from envs.protocol import Spec
 from envs.settings import InputError, Settings, setting
 
 HEAD = "head_"  # starts the name of every output layer
+_INITIALIZERS = ("glorot_uniform", "glorot_normal", "he_uniform", "he_normal", "lecun_normal", "orthogonal")
+_POOLS = {"max": layers.AdaptiveMaxPooling2D, "average": layers.AdaptiveAveragePooling2D}
 
 
 class Network(Settings):
     torso: str = setting("nature", "the layers next to the input", choices=TORSOS)
     hidden_units: tuple[int, ...] | None = setting(None, "dense layers; None: the torso's own", low=1, high=16_384)
+    width: float = setting(1.0, "multiplies the filters of every convolution in the torso", low=0.01, high=32)
+    padding: str = setting("valid", "of convolutions; IMPALA's are always 'same'", choices=("valid", "same"))
+    spectral_norm: bool = setting(False, "of IMPALA's residual convolutions", when=lambda s: s.torso == "impala")
+    pooling: str | None = setting(None, "of the last feature map, down to pooled_side", choices=_POOLS)
+    pooled_side: int = setting(1, "of the pooled map; 1 is global pooling", low=1, high=64, when=lambda s: s.pooling)
+    unit_features: bool = setting(False, "scale each sample's features to [0, 1]")
+    initializer: str = setting(
+        "glorot_uniform",
+        "of the kernels of layers that are not noisy; orthogonal reaches outputs too",
+        choices=_INITIALIZERS,
+    )
     activation: str = setting("relu", "after each hidden layer", choices=("relu", "tanh", "elu", "gelu", "silu"))
     normalization: str = setting(
         "none",
@@ -48,6 +64,11 @@ class Network(Settings):
             return self.torso
         return "mlp" if spec.picture is None else self.torso if torso.fits(min(spec.picture.sides[:2])) else "board"
 
+    def sees_pictures(self, spec: Spec) -> bool:
+        """Whether the torso is given `[batch, height, width, channel]`."""
+        torso = TORSOS[self.torso_for(spec)]
+        return spec.is_image or bool(spec.picture and (torso.needs_images or torso.convolutions))
+
 
 @dataclasses.dataclass(frozen=True)
 class Builder:
@@ -57,6 +78,9 @@ class Builder:
     spec: Spec
     scaling: Scaling | None = None
     export: bool = False
+    augmentation: Augmentation | None = None
+    noise_per_sample: bool = False  # noisy layers draw once for all rows of a `[batch, row, feature]` input
+    _features: dict[Tensor, Tensor] = dataclasses.field(default_factory=dict, init=False, compare=False)  # by input
 
     @property
     def dtype(self) -> str:
@@ -66,19 +90,66 @@ class Builder:
         """A new input, and the torso's features of it."""
         inputs = keras.Input(self.spec.observation_shape, dtype=self.spec.dtype, name="observations")
         torso = TORSOS[self.settings.torso_for(self.spec)]
-        wants_picture = torso.needs_images or bool(torso.convolutions)
-        x, numbers = torso_inputs(inputs, self.spec, self.scaling, self.dtype, self.export, wants_picture)
+        sees_pictures = self.settings.sees_pictures(self.spec)
+        x, numbers = torso_inputs(inputs, self.spec, self.scaling, self.dtype, self.export, sees_pictures)
+        if sees_pictures and self.augmentation and self.augmentation.enabled and not self.export:
+            x = Augment(self.augmentation, dtype=self.dtype)(x)
         for number, convolution in enumerate(torso.convolutions, 1):
             x = self._convolve(x, number, *convolution)
-        x = torso.build(x, self)
-        return inputs, x if numbers is None else layers.Concatenate(dtype=self.dtype)([x, numbers])
+        x = self.rescale_features(torso.build(x, self))
+        self._features[inputs] = x if numbers is None else layers.Concatenate(dtype=self.dtype)([x, numbers])
+        return inputs, self._features[inputs]
+
+    def has_encoder(self, network: keras.Model) -> bool:
+        return network.inputs[0] in self._features
+
+    def encoder(self, network: keras.Model) -> keras.Model:
+        """Of a network that began with this builder's `features`: its own layers, up to those features."""
+        return keras.Model(network.inputs[0], self._features[network.inputs[0]], name="encoder")
+
+    def heads(self, network: keras.Model) -> keras.Model:
+        """The rest of that network: features to its outputs."""
+        return keras.Model(self._features[network.inputs[0]], network.output, name="heads")
+
+    def feature_map_shape(self, network: keras.Model) -> tuple[int, ...] | None:
+        """`(height, width, channel)`, if the encoder's features are one flattened map."""
+        encoder = self.encoder(network)
+        shapes = [layer.input.shape[1:] for layer in encoder.layers if isinstance(layer, layers.Flatten)]
+        is_map = shapes and len(shapes[-1]) == 3 and encoder.output.shape[1:] == (math.prod(shapes[-1]),)
+        return tuple(shapes[-1]) if is_map else None
+
+    def refuse_features_per_action(self, network: keras.Model, agent: str) -> None:
+        if len(self._features[network.inputs[0]].shape) != 2:
+            raise InputError(f"{agent} needs [batch, feature] from its torso, unlike {self.settings.torso!r}.")
+
+    def filters(self, count: int) -> int:
+        return max(1, round(count * self.settings.width))
+
+    def convolution(self, filters: int, size: int, name: str, residual: bool = False, **options: Any) -> keras.Layer:
+        kind = SpectralConv2D if residual and self.settings.spectral_norm and not self.export else layers.Conv2D
+        return kind(filters, size, kernel_initializer=self._initializer(), dtype=self.dtype, name=name, **options)
+
+    def flatten(self, x: Tensor) -> Tensor:
+        """Pools first, if `x` is a feature map and the settings ask for that."""
+        if self.settings.pooling and len(x.shape) == 4:
+            if (side := self.settings.pooled_side) > min(x.shape[1:3]):
+                raise InputError(f"Network.pooled_side = {side} is more than the {x.shape[1]}x{x.shape[2]} features.")
+            x = _POOLS[self.settings.pooling](side, dtype=self.dtype)(x)
+        return layers.Flatten(dtype=self.dtype)(x)
+
+    def rescale_features(self, x: Tensor) -> Tensor:
+        if not self.settings.unit_features:
+            return x
+        x = x - ops.min(x, axis=-1, keepdims=True)
+        return x / (ops.max(x, axis=-1, keepdims=True) + 1e-5)
 
     def hidden(self, x: Tensor, name: str = "hidden") -> Tensor:
         units = self.settings.hidden_units
         if units is None:
             units = TORSOS[self.settings.torso_for(self.spec)].hidden_units
         for number, width in enumerate(units, 1):
-            x = self.activate(self._dense(width, name=f"{name}{number}", dtype=self.dtype)(x), f"{name}{number}")
+            dense = self._dense(width, name=f"{name}{number}", kernel_initializer=self._initializer(), dtype=self.dtype)
+            x = self.activate(dense(x), f"{name}{number}")
             if self.settings.dropout:
                 x = layers.Dropout(self.settings.dropout, dtype=self.dtype)(x)
         return x
@@ -92,7 +163,11 @@ class Builder:
         return layers.Activation(self.settings.activation, dtype=self.dtype)(x)
 
     def output(self, x: Tensor, units: int, name: str, gain: float = 1.0, use_bias: bool = True) -> Tensor:
-        initializer = keras.initializers.VarianceScaling((gain * self.settings.output_gain) ** 2, "fan_avg", "uniform")
+        gain *= self.settings.output_gain
+        if self.settings.initializer == "orthogonal":
+            initializer = keras.initializers.Orthogonal(gain)
+        else:
+            initializer = keras.initializers.VarianceScaling(gain**2, "fan_avg", "uniform")
         return self._dense(units, name=HEAD + name, kernel_initializer=initializer, use_bias=use_bias)(x)
 
     def constant(self, x: Tensor, units: int, name: str) -> Tensor:
@@ -114,18 +189,27 @@ class Builder:
     def _convolve(self, x: Tensor, number: int, filters: int, size: int, stride: int) -> Tensor:
         name, pool = f"conv{number}", self.settings.max_pool and stride % 2 == 0
         stride //= 1 + pool
-        if min(x.shape[1:3]) < size:
+        if min(x.shape[1:3]) < size and self.settings.padding == "valid":
             raise InputError(
                 f"Network.torso = {self.settings.torso!r} needs a larger frame_shape than {self.spec.frame_shape[:2]}."
             )
-        x = layers.Conv2D(filters, size, stride, dtype=self.dtype, name=name)(x)
+        x = self.convolution(self.filters(filters), size, name, strides=stride, padding=self.settings.padding)(x)
         x = self.activate(x, name, convolution=True)
         return layers.MaxPooling2D(2, padding="same", dtype=self.dtype)(x) if pool else x
 
+    def _initializer(self) -> Any:
+        name = self.settings.initializer
+        return keras.initializers.Orthogonal(math.sqrt(2)) if name == "orthogonal" else name
+
     def _dense(self, units: int, **options: Any) -> keras.Layer:
         if self.settings.noisy and not self.export:
-            return NoisyDense(units, self.settings.noisy_std, **options)
+            return NoisyDense(units, self.settings.noisy_std, self.noise_per_sample, **options)
         return layers.Dense(units, **options)
+
+
+def first_hidden_layers(network: keras.Model) -> list[layers.Dense]:
+    """Those that read the encoder's features: one for each stream."""
+    return [layer for name in ("hidden1", "value_hidden1") for layer in weighted_layers(network) if layer.name == name]
 
 
 def q_network(builder: Builder, width: int) -> keras.Model:

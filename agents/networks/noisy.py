@@ -14,9 +14,10 @@ from agents.networks.nesting import leaves
 class NoisyDense(keras.layers.Dense):
     """A plain Dense, except inside `noise_on`. Each row draws its own noise, so envs explore independently."""
 
-    def __init__(self, units: int, initial_std: float, **options: Any) -> None:
+    def __init__(self, units: int, initial_std: float, per_sample: bool = False, **options: Any) -> None:
         super().__init__(units, **options)
         self.initial_std, self.noisy = initial_std, False
+        self.per_sample = per_sample  # one draw for all rows of a `[batch, row, feature]` input
         self.seeds = keras.random.SeedGenerator()
 
     def build(self, input_shape: tuple[int, ...]) -> None:
@@ -38,7 +39,8 @@ class NoisyDense(keras.layers.Dense):
         return outputs + spread * self._noise_like(outputs)
 
     def _noise_like(self, tensor: Tensor) -> Tensor:
-        noise = keras.random.normal(ops.shape(tensor), dtype=self.compute_dtype, seed=self.seeds)
+        shape = ops.shape(tensor[:, :1] if self.per_sample else tensor)
+        noise = keras.random.normal(shape, dtype=self.compute_dtype, seed=self.seeds)
         return ops.sign(noise) * ops.sqrt(ops.abs(noise))
 
 

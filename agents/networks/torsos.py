@@ -2,18 +2,30 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from keras import layers
 
 from agents.experience import Tensor
 
-if TYPE_CHECKING:
-    from agents.networks.builder import Builder
+
+class LayerMaker(Protocol):
+    """What the torsos here need of the `Builder` that they are given."""
+
+    @property
+    def dtype(self) -> str: ...
+
+    def filters(self, count: int) -> int: ...
+
+    def convolution(self, filters: int, size: int, name: str, residual: bool = False, **options: Any) -> Any: ...
+
+    def activate(self, x: Tensor, name: str, convolution: bool = False) -> Tensor: ...
+
+    def flatten(self, x: Tensor) -> Tensor: ...
 
 
-def flat(x: Tensor, builder: "Builder") -> Tensor:
-    return layers.Flatten(dtype=builder.dtype)(x)
+def flat(x: Tensor, builder: LayerMaker) -> Tensor:
+    return builder.flatten(x)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,7 +33,7 @@ class Torso:
     """`build` gives `[batch, feature]`, or `[batch, action, feature]` for layers that all actions share."""
 
     summary: str
-    build: Callable[[Tensor, "Builder"], Tensor] = flat
+    build: Callable[[Tensor, Any], Tensor] = flat  # it is given a Builder
     hidden_units: tuple[int, ...] = ()
     convolutions: tuple[tuple[int, int, int], ...] = ()  # (filters, size, stride) of each, before `build`
     needs_images: bool = False
@@ -33,18 +45,16 @@ class Torso:
         return side > 0
 
 
-def impala(x: Tensor, builder: "Builder") -> Tensor:
+def impala(x: Tensor, builder: LayerMaker) -> Tensor:
     """The deep ResNet of Espeholt et al. 2018."""
-
-    def convolve(x: Tensor, filters: int, name: str) -> Tensor:
-        return layers.Conv2D(filters, 3, padding="same", dtype=builder.dtype, name=name)(x)
-
-    for stage, filters in enumerate((16, 32, 32), 1):
-        x = layers.MaxPooling2D(3, 2, padding="same", dtype=builder.dtype)(convolve(x, filters, f"stage{stage}"))
+    for stage, filters in enumerate(map(builder.filters, (16, 32, 32)), 1):
+        x = builder.convolution(filters, 3, f"stage{stage}", padding="same")(x)
+        x = layers.MaxPooling2D(3, 2, padding="same", dtype=builder.dtype)(x)
         for block in "ab":
             branch = x
             for name in (f"stage{stage}{block}1", f"stage{stage}{block}2"):
-                branch = convolve(builder.activate(branch, name, convolution=True), filters, name)
+                branch = builder.activate(branch, name, convolution=True)
+                branch = builder.convolution(filters, 3, name, residual=True, padding="same")(branch)
             x = x + branch
     return flat(builder.activate(x, "stages", convolution=True), builder)
 

@@ -29,13 +29,17 @@ class QLearning(Settings):
 
 
 class Resets(Settings):
-    """Shrink and perturb (Ash and Adams 2020), as D'Oro et al. 2023 use it: it gives a worn network new plasticity."""
-
-    period_steps: int | None = setting(
-        None, "steps between resets; one is skipped if less than a period of Experiment.schedule_steps is left", low=1
+    enabled: bool | None = setting(
+        None, "shrink and perturb the weights now and then; None: as the agent's recipe says"
+    )
+    period_steps: int = setting(
+        20_000,
+        "steps between resets; one is skipped if less than a period of Experiment.schedule_steps is left",
+        low=1,
+        when=lambda s: s.enabled,
     )
     kept_share: float = setting(
-        0.5, "of the encoder's weights; the rest is drawn anew", low=0, high=1, when=lambda s: s.period_steps
+        0.5, "of the encoder's weights; the rest is drawn anew", low=0, high=1, when=lambda s: s.enabled
     )
 
 
@@ -47,7 +51,7 @@ class Clock:
     def last_reset_step(self, step: int) -> int:
         """0 before the first reset."""
         resets = self.config.get(Resets)
-        if resets is None or resets.period_steps is None:
+        if resets is None or not resets.enabled:
             return 0
         return max(0, min(step, self.span_steps - resets.period_steps)) // resets.period_steps * resets.period_steps
 

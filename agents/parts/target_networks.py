@@ -13,13 +13,13 @@ class TargetNetworks:
         self._settings, self._progress = settings, progress
         self._weights = [pair for online, target in pairs for pair in zip(online.weights, target.weights, strict=True)]
         progress["target_periods"] = 0
-        self._copy()
+        self.copy()
 
     def copy_if_due(self, step: int) -> None:
         periods = step // self._settings.target_period_steps
         if self._settings.soft_target_rate is None and periods > self._progress["target_periods"]:
             self._progress["target_periods"] = periods
-            self._copy()
+            self.copy()
 
     def blend(self) -> None:
         """Runs inside the compiled update."""
@@ -27,6 +27,6 @@ class TargetNetworks:
             for online, target in self._weights:
                 target.assign(target + rate * (online - target))
 
-    def _copy(self) -> None:
+    def copy(self) -> None:
         for online, target in self._weights:
             target.assign(online.value)

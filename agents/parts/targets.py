@@ -43,8 +43,12 @@ class Munchausen(Target):
     log_policy_floor: float = setting(-1.0, "where tau times the log-policy is clipped", high=0)
 
     def __call__(self, batch: Batch, head: Head, online: Outputs, target: Outputs) -> tuple[Tensor, Tensor]:
-        next_q = masked(head.q_values(target(batch.next_observations)), batch.next_masks)
+        outputs = target(batch.next_observations)
+        next_q = masked(head.q_values(outputs), batch.next_masks)
         soft_value = self.temperature * ops.logsumexp(next_q / self.temperature, axis=-1, keepdims=True)
+        if outputs.shape[-1] > 1:  # quantiles keep their spread, blended by the policy
+            spread = outputs - ops.mean(outputs, axis=-1, keepdims=True)
+            soft_value += ops.sum(ops.softmax(next_q / self.temperature)[:, :, None] * spread, axis=1)
         if not self.alpha:
             return batch.rewards, soft_value
         q = masked(head.q_values(target(batch.observations)), batch.masks)

@@ -78,6 +78,7 @@ class Update:
     ) -> None:
         self.optimizer = settings.build(trained)
         self.optimizer.build(trained)  # restoring into an unbuilt optimizer would leave it cold
+        self._settings, self._trained = settings, trained
 
         def mean_loss(batch: Any, scalars: dict[str, Tensor]) -> tuple[Tensor, Any]:
             per_sample, errors, metrics = loss(batch, **scalars)
@@ -94,6 +95,13 @@ class Update:
         arrays = {name: np.asarray(value, np.float32) for name, value in scalars.items()}  # floats would retrace
         metrics, errors = self.compiled(batches, np.asarray(learning_rate, np.float32), arrays)
         return Lesson(errors.shape[0], metrics, errors)
+
+    def restart(self) -> None:
+        """The optimizer forgets its moments and its count."""
+        fresh = self._settings.build(self._trained)
+        fresh.build(self._trained)
+        for variable, first in zip(self.optimizer.variables, fresh.variables, strict=True):
+            variable.assign(first.value)
 
     def epochs(self, epochs: Any, learning_rate: float, **scalars: float) -> Lesson:
         """One call for each item of `epochs`. The metrics are those of the last."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from agents.config import Config
+from agents.networks.augmentation import Augmentation
 from agents.networks.builder import Network
 from agents.parts.schedules import Schedule
 from agents.registry import AGENTS, SWITCHES
@@ -156,6 +157,14 @@ def _check_together(config: Config, bindings: dict[str, Binding]) -> None:
             lack = f"pictures, and {game.game} gives none" if torso == "mlp" else f"larger pictures than {game.game}'s"
             raise InputError(f"Network.torso = {network.torso!r} needs {lack}. Use {torso!r}.")
         config.parts["Network"] = dataclasses.replace(network, torso=torso)
+    if network and not network.sees_pictures(game.spec()):
+        lack = f"needs pictures, and the {torso!r} torso gets none from {game.game}"
+        if AGENTS[experiment.agent].agent.needs_pictures:
+            raise InputError(f"Experiment.agent = {experiment.agent!r} {lack}.")
+        if (augmentation := config.get(Augmentation)) and augmentation.enabled:
+            if asked := [b.name for b in bindings.values() if b.name.startswith("Augmentation.") and not b.inherited]:
+                raise InputError(f"{asked[0]} {lack}.")
+            config.parts["Augmentation"] = Augmentation(enabled=False)
     if AGENTS[experiment.agent].distributed and isinstance(game, Gym):
         for name in ("normalize_observations", "normalize_rewards"):
             if getattr(game, name):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from agents.config import Config
-from agents.registry import AGENTS, SWITCHES
+from agents.registry import AGENTS, AUGMENTED, SWITCHES
 from envs.settings import choose
 from runners.config.experiment import Experiment
 from runners.config.gin_files import Binding
@@ -37,11 +37,22 @@ _SMALL = {
     "Replay.n_step": 2,
     "Rollout.length_steps": 4,
     "QuantileHead.quantiles": 8,
+    **{f"IQN.{name}": 8 for name in ("fractions", "target_fractions", "acting_fractions", "cosines")},
+    "Resets.period_steps": 1100,
+}
+_PICTURES = {
+    "Gym.wrappers": ("envs.probes.Drawn",),
+    "Gym.frame_shape": (24, 24),
+    "Network.torso": "small",
+    "Network.width": 0.25,
+    "Network.padding": "same",
+    "Network.center_inputs": True,
+    "Augmentation.shift_pixels": 2,
 }
 # These suit a config's own game and budget, so --check leaves them behind.
 _TASK_PARTS = (
     *("Experiment", "Atari", "Gym", "Filters", "Network", "Optimizer", "Transfer"),
-    *("Replay", "Rollout", "QLearning", "Exploration"),
+    *("Replay", "Rollout", "QLearning", "Exploration", "Augmentation"),
 )
 
 
@@ -50,10 +61,15 @@ class CheckFailed(AssertionError):
 
 
 def probe_config(agent: str, game: str, bindings: dict[str, Any] | None = None) -> Config:
-    """Small settings for a probe task. `bindings` that this agent does not use are dropped."""
+    """Small settings for a probe task. `bindings` that this agent does not use are dropped.
+
+    The task is drawn as pictures if the agent needs them, or if `bindings` turn augmentation on.
+    """
     recipe = AGENTS[choose("agent", agent, AGENTS)]
     continuous = "discrete" not in recipe.agent.action_spaces
     values = {**_SMALL, "Experiment.agent": agent, "Gym.game": game, "Gym.kwargs": {"continuous": continuous}}
+    if recipe.agent.needs_pictures or (bindings or {}).get(AUGMENTED):
+        values |= _PICTURES
     values |= {f"{part.__name__}.discount": _DISCOUNT for part in recipe.uses if "discount" in part.rules()}
     return resolve([Binding(name, value, inherited=True) for name, value in (values | (bindings or {})).items()])
 
@@ -93,7 +109,7 @@ def check_resumes(agent: str, bindings: dict[str, Any] | None = None, *, eager: 
     with tempfile.TemporaryDirectory() as folder:
         for name, stops in (("unbroken", [904]), ("broken", [520, 904])):
             for steps in stops:
-                limits = {"Experiment.steps": steps, "Experiment.schedule_steps": 904}
+                limits = {"Experiment.steps": steps, "Experiment.schedule_steps": 904, "Resets.period_steps": 300}
                 config = probe_config(agent, "qcade/Delay-v0", (bindings or {}) | limits)
                 launch(Request(config, name, Path(folder, name)), Options(eager=eager, quiet=True))
             state = Checkpoints(Path(folder, name, "checkpoints"), 2).newest(print)

@@ -162,7 +162,7 @@ class Run:
         step, now, (last_step, last_time) = self.loop.step, time.monotonic(), self._logged_at
         row = self._clock(step) | {"updates": self.tally.updates} | self.agent.scheduled(step)
         row |= {f"loss_{name}" if name in row else name: mean for name, mean in self.tally.take_means().items()}
-        row |= self.loop.take_metrics()
+        row |= self.loop.take_metrics() | self.agent.diagnostics(self.survey.held_out)
         speed = round((step - last_step) / max(now - last_time, 1e-9), 1)
         self.logs.metrics(row | {"mean_q": self._mean_q(), "steps_per_second": speed})
         self.logs.flush()

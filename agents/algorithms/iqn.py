@@ -1,0 +1,90 @@
+"""Implicit quantile networks (Dabney et al. 2018). With Munchausen targets and more, it is BTR (Clark et al. 2025)."""
+
+import dataclasses
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+from agents.algorithms.q_learning import QAgent
+from agents.experience import Loss, Tensor
+from agents.memory.replay import Batch
+from agents.networks.builder import Builder
+from agents.parts.heads import Head
+from agents.parts.losses import huber, select
+from agents.parts.targets import Outputs, Target
+from envs.settings import setting
+
+_QUANTILES = "quantiles"
+
+
+class IQN(Head):
+    fractions: int = setting(64, "drawn for each sample, at which quantiles are learned", low=1, high=1024)
+    target_fractions: int = setting(64, "drawn for each sample's target", low=1, high=1024)
+    acting_fractions: int = setting(32, "evenly spaced; the mean of their quantiles is Q", low=1, high=1024)
+    cosines: int = setting(64, "that embed a fraction", low=1, high=1024)
+    kappa: float = setting(1.0, "error past which the loss is linear", low=1e-9)
+
+    @property
+    def width(self) -> int:
+        return self.acting_fractions
+
+    def loss_at(self, fractions: Tensor, taken: Tensor, targets: Tensor) -> Loss:
+        """Summed over the `[batch, fraction]` quantiles in `taken`, and averaged over `targets`."""
+        errors = targets[:, None, :] - taken[:, :, None]
+        weights = ops.where(errors < 0, 1 - fractions[:, :, None], fractions[:, :, None])
+        losses = ops.mean(weights * huber(errors, self.kappa) / self.kappa, axis=2)
+        return Loss(ops.sum(losses, axis=1), ops.sum(ops.mean(ops.abs(errors), axis=2), axis=1))
+
+
+class IQNAgent(QAgent):
+    """The network maps a state and any fraction between 0 and 1 to that quantile of each action's return."""
+
+    ignores = ("Network.shared_bias",)
+    head: IQN
+
+    def build_network(self, builder: Builder) -> keras.Model:
+        inputs, features = builder.features()
+        builder.refuse_features_per_action(keras.Model(inputs, features), "IQN")
+        midpoints = (np.arange(self.head.width, dtype=np.float32) + 0.5) / self.head.width
+        fractions = ops.zeros_like(features[:, :1], dtype="float32") + midpoints
+        quantiles = self.build_quantiles(dataclasses.replace(builder, noise_per_sample=True), features.shape[1])
+        return keras.Model(inputs, quantiles([features, fractions]))
+
+    def build_quantiles(self, builder: Builder, size: int) -> keras.Model:
+        """Features and `[batch, fraction]` fractions to `[batch, action, fraction]`."""
+        features, fractions = keras.Input((size,), dtype="float32"), keras.Input((None,))
+        cosines = ops.cos(ops.expand_dims(fractions, -1) * np.pi * np.arange(self.head.cosines, dtype=np.float32))
+        x = ops.expand_dims(features, 1) * layers.Dense(size, "relu", name="fraction_embedding")(cosines)
+        hidden = builder.hidden(x)
+        outputs = builder.output(hidden, self.spec.num_actions, "advantages" if builder.settings.dueling else "q")
+        if builder.settings.dueling:
+            hidden = builder.hidden(x, "value_hidden") if builder.settings.separate_value else hidden
+            outputs = builder.output(hidden, 1, "value") + outputs - ops.mean(outputs, axis=-1, keepdims=True)
+        return keras.Model([features, fractions], ops.transpose(outputs, (0, 2, 1)), name=_QUANTILES)
+
+    def add_parts(self) -> None:
+        self.encoder = self.builder.encoder(self.network)
+        self.target_encoder = self.builder.encoder(self.target_network)
+        self.seeds = keras.random.SeedGenerator(self.blueprint.seed)
+        self.variables["fraction_seeds"] = [self.seeds.state]
+
+    def loss(self, batch: Batch) -> Loss:
+        fractions = self.draw_fractions(batch, self.head.fractions)
+        target_fractions = self.draw_fractions(batch, self.head.target_fractions)
+        target = quantiles_at(target_fractions, self.target_encoder, self.target_network)
+        rewards, following = self.config[Target](batch, self.head, self.network, target)
+        outputs = quantiles_at(fractions, self.encoder, self.network, training=True)(batch.observations)
+        targets = ops.stop_gradient(rewards[:, None] + batch.discounts[:, None] * following)
+        return self.head.loss_at(fractions, select(outputs, batch.actions), targets)
+
+    def draw_fractions(self, batch: Batch, count: int) -> Tensor:
+        return keras.random.uniform((ops.shape(batch.actions)[0], count), seed=self.seeds)
+
+    def passes_per_sample(self) -> float:
+        return super().passes_per_sample() * max(1, self.head.fractions / self.head.acting_fractions)
+
+
+def quantiles_at(fractions: Tensor, encoder: keras.Model, network: keras.Model, training: bool = False) -> Outputs:
+    quantiles = network.get_layer(_QUANTILES)
+    return lambda observations: quantiles([encoder(observations, training=training), fractions], training=training)

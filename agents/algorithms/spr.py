@@ -1,0 +1,85 @@
+"""Self-predictive representations (Schwarzer et al. 2021). With resets and a wide encoder, it is BBF (2023)."""
+
+import keras
+from keras import layers, ops
+
+from agents.algorithms.q_learning import QAgent
+from agents.experience import Loss, Tensor
+from agents.memory.replay import Batch, Window, Windows
+from agents.networks.builder import Builder, first_hidden_layers
+from agents.parts.losses import select
+from agents.parts.targets import Target
+from envs.settings import setting
+
+
+class SPR(Windows):
+    window_steps: int = setting(5, "how far ahead features are predicted", low=1, high=1000)
+    weight: float = setting(5.0, "of the prediction's loss, beside the Q loss", low=0)
+
+
+class SPRAgent(QAgent):
+    """Besides Q, the encoder learns features from which the target network's later ones can be predicted."""
+
+    uses = (*QAgent.uses, SPR)
+
+    def add_parts(self) -> None:
+        self.builder.refuse_features_per_action(self.network, "SPR")
+        self.encoder, self.heads = self.builder.encoder(self.network), self.builder.heads(self.network)
+        self.target_encoder = self.builder.encoder(self.target_network)
+        self.transition = self.add_part("transition", self.build_transition, is_encoder=True)
+        self.predictor = self.add_part("predictor", self.build_predictor)
+
+    def build_transition(self, builder: Builder) -> keras.Model:
+        """Features and a one-hot action to the next features: two convolutions, or dense layers on vectors."""
+        features, action = keras.Input(self.encoder.output.shape[1:]), keras.Input((self.spec.num_actions,))
+        if shape := self.builder.feature_map_shape(self.network):
+            planes = ops.tile(action[:, None, None, :], (1, *shape[:2], 1))
+            x = ops.concatenate([ops.reshape(features, (-1, *shape)), planes], axis=-1)
+            for name in ("transition1", "transition2"):
+                x = builder.convolution(shape[-1], 3, name, padding="same", activation="relu")(x)
+        else:
+            x = layers.Dense(max(64, features.shape[1]), "relu")(ops.concatenate([features, action], axis=-1))
+            x = layers.Dense(features.shape[1])(x)
+        return keras.Model([features, action], builder.rescale_features(layers.Flatten()(x)))
+
+    def build_predictor(self, builder: Builder) -> keras.Model:
+        units = sum(layer.units for layer in first_hidden_layers(self.network)) or self.encoder.output.shape[1]
+        projections = keras.Input((units,))
+        return keras.Model(projections, layers.Dense(units)(projections))
+
+    def loss(self, batch: Batch) -> Loss:
+        rewards, following = self.config[Target](batch, self.head, self.network, self.target_network)
+        features = self.encoder(batch.observations, training=True)
+        taken = select(self.heads(features, training=True), batch.actions)
+        q_loss = self.head.loss(taken, ops.stop_gradient(rewards), batch.discounts, ops.stop_gradient(following))
+        return q_loss.plus("spr_loss", self.prediction_loss(features, batch.window), self.config[SPR].weight)
+
+    def prediction_loss(self, features: Tensor, window: Window) -> Tensor:
+        """The squared distance of unit vectors, as a mean over the window. Steps past an episode's end count 0."""
+        steps, predicted = self.config[SPR].window_steps, []
+        for time in range(steps):
+            features = self.transition([features, ops.one_hot(window.actions[:, time], self.spec.num_actions)])
+            predicted.append(features)
+        predictions = self.predictor(project(self.network, _rows(ops.stack(predicted, axis=1))))
+        targets = project(self.target_network, self.target_encoder(_rows(window.next_observations)))
+        distances = ops.sum(ops.square(_unit(predictions) - ops.stop_gradient(_unit(targets))), axis=-1)
+        counts = ops.logical_and(window.valid, ops.logical_not(window.terminated))
+        return ops.mean(ops.where(counts, ops.reshape(distances, (-1, steps)), 0.0), axis=1)
+
+    def passes_per_sample(self) -> float:
+        return super().passes_per_sample() + 2.5 * self.config[SPR].window_steps
+
+
+def project(network: keras.Model, features: Tensor) -> Tensor:
+    """Through the first hidden layer of each stream of the Q head, with no noise and no activation."""
+    features = ops.cast(features, "float32")
+    projections = [ops.matmul(features, layer.kernel) + layer.bias for layer in first_hidden_layers(network)]
+    return ops.concatenate(projections or [features], axis=-1)
+
+
+def _rows(windows: Tensor) -> Tensor:
+    return ops.reshape(windows, (-1, *windows.shape[2:]))
+
+
+def _unit(x: Tensor) -> Tensor:
+    return x * ops.rsqrt(ops.sum(ops.square(x), axis=-1, keepdims=True) + 1e-12)

@@ -1,0 +1,62 @@
+"""Random shifts and changes of intensity (Kostrikov et al. 2021), drawn afresh for each stack that a loss looks at."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import keras
+from keras import ops
+
+from agents.experience import Tensor
+from agents.networks.nesting import leaves
+from envs.settings import Settings, setting
+
+
+class Augmentation(Settings):
+    enabled: bool | None = setting(None, "vary pictures while learning; None: as the agent's recipe says")
+    shift_pixels: int = setting(
+        4, "the furthest shift each way; edges repeat", low=0, high=64, when=lambda s: s.enabled
+    )
+    intensity: float = setting(
+        0.05, "spread of a factor around 1, cut at two spreads", low=0, high=0.49, when=lambda s: s.enabled
+    )
+
+
+class Augment(keras.Layer):
+    """Does nothing outside `augmenting`. It follows the centring, or a shifted background would no longer cancel."""
+
+    def __init__(self, settings: Augmentation, **options: Any) -> None:
+        super().__init__(**options)
+        self.settings, self.is_on = settings, False
+        self.seeds = keras.random.SeedGenerator()
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return input_shape
+
+    def call(self, pictures: Tensor) -> Tensor:
+        if self.is_on and self.settings.shift_pixels:
+            pictures = self._shifted(pictures)
+        if self.is_on and self.settings.intensity:
+            draws = keras.random.normal((ops.shape(pictures)[0], 1, 1, 1), dtype=self.compute_dtype, seed=self.seeds)
+            pictures = pictures * (1 + self.settings.intensity * ops.clip(draws, -2, 2))
+        return pictures
+
+    def _shifted(self, pictures: Tensor) -> Tensor:
+        (count, height, width, channels), reach = ops.shape(pictures), self.settings.shift_pixels
+        shifts = keras.random.randint((2, count, 1), -reach, reach + 1, seed=self.seeds)
+        rows = ops.clip(ops.arange(height) + shifts[0], 0, height - 1) + height * ops.arange(count)[:, None]
+        columns = ops.clip(ops.arange(width) + shifts[1], 0, width - 1)
+        return ops.take(ops.reshape(pictures, (-1, channels)), width * rows[:, :, None] + columns[:, None, :], axis=0)
+
+
+@contextlib.contextmanager
+def augmenting(models: Callable[[], Iterable[keras.Model]]) -> Iterator[None]:
+    """A switch of its own, because targets are augmented too, and they keep `training` off."""
+    layers = [layer for model in models() for layer in leaves(model) if isinstance(layer, Augment)]
+    for layer in layers:
+        layer.is_on = True
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.is_on = False

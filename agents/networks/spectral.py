@@ -1,0 +1,32 @@
+"""Spectral normalization (Miyato et al. 2018), which bounds how much a convolution can stretch its input."""
+
+from keras import layers, ops
+
+from agents.experience import Tensor
+
+_SQUARINGS = 6  # as good as 64 rounds of power iteration
+
+
+class SpectralConv2D(layers.Conv2D):
+    """Keras's own wrapper overwrites the kernel. This divides by the norm inside the gradient, as the paper does."""
+
+    def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
+        return super().convolution_op(inputs, normalized(kernel))
+
+    def plain_weights(self) -> list[Tensor]:
+        return [normalized(self.kernel), self.bias]
+
+
+def normalized(kernel: Tensor) -> Tensor:
+    """`kernel` over its largest singular value. That is found from scratch, so there is no estimate to keep."""
+    kernel = ops.convert_to_tensor(kernel)
+    matrix = ops.reshape(kernel, (-1, kernel.shape[-1]))
+    power = ops.stop_gradient(ops.matmul(ops.transpose(matrix), matrix))
+    for _ in range(_SQUARINGS):
+        power = ops.matmul(power, power)
+        power = power / _length(power)
+    return kernel / _length(ops.matmul(matrix, power))
+
+
+def _length(x: Tensor) -> Tensor:
+    return ops.sqrt(ops.sum(ops.square(x)))
