@@ -1,6 +1,7 @@
 """What a run will need and do, worked out before it starts."""
 
 import math
+import timeit
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +18,7 @@ from agents.parts.updates import Optimizer
 from agents.registry import AGENTS
 from envs.filters import Filters
 from envs.game import Game
+from envs.protocol import Observation
 from envs.settings import InputError
 from runners.config.experiment import Experiment
 from runners.config.request import Request
@@ -32,6 +34,8 @@ _LIBRARY_BYTES = 700e6  # Python, the backend and its compiled functions
 _ENV_BYTES = 2e6
 _FLOAT_COPIES = 24  # bytes held during an update for each byte of a batch of stacks
 _POLICY_FILES = 20
+_TIMED_STATES = 32
+_UNITS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
 
 
 def experience_bytes(config: Config) -> int:
@@ -97,6 +101,31 @@ def disk_bytes(loop: Trainer, survey: Survey) -> int:
     return int(ratio * replay_disk_bytes(agent.config)) + weights_disk_bytes(agent)
 
 
+def network_seconds(agent: Agent, held_out: Observation) -> float:
+    """To act and learn for the whole run. Scaled up from a forward pass, which unlike an update changes nothing."""
+    config, count = agent.config, min(_TIMED_STATES, len(held_out.array))
+    steps, envs, batch = config[Experiment].steps, config[Game].num_envs, _batch_size(config)
+
+    def timed(count: int) -> float:
+        states = Observation(*(None if array is None else array[:count] for array in held_out))
+        return min(timeit.repeat(lambda: agent.assess(states), number=1, repeat=3))  # the first call compiles
+
+    call = timed(1)
+    sample = max(0, timed(count) - call) / max(1, count - 1)
+    updates = 0.0
+    if replay := config.get(Replay):
+        updates = max(0, steps - replay.warmup_steps) / replay.steps_per_update
+    elif rollout := config.get(Rollout):
+        updates = steps * rollout.epochs / batch
+    acting = steps / envs * (call + (envs - 1) * sample)
+    return acting + updates * agent.passes_per_sample() * (call + (batch - 1) * sample)
+
+
+def show_seconds(seconds: float) -> str:
+    unit, length = next((item for item in _UNITS.items() if seconds >= 2 * item[1]), ("second", 1))
+    return f"{max(2, float(f'{seconds / length:.2g}')):,.0f} {unit}s"
+
+
 def plan_lines(request: Request, loop: Trainer, survey: Survey, record: dict[str, Any]) -> Iterator[str]:
     config, agent, hardware = request.config, loop.agent, record["hardware"]
     experiment, game, replay, filters = config[Experiment], config[Game], config.get(Replay), config.get(Filters)
@@ -115,6 +144,8 @@ def plan_lines(request: Request, loop: Trainer, survey: Survey, record: dict[str
         "Kernels": f"{agent.path.name} ({agent.path.note})",
         "Memory": f"{store}: {show_bytes(experience_bytes(config))}; about {show_bytes(memory_bytes(config))} in all",
         "Disk": f"about {show_bytes(disk_bytes(loop, survey))}",
+        "Time": f"roughly {show_seconds(network_seconds(agent, survey.held_out))} here to act and learn for "
+        f"{experiment.steps:,} steps; the env and evaluations come on top",
     }
     return (f"{label + ':':<10}{text}" for label, text in rows.items() if text)
 
