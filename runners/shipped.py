@@ -7,7 +7,10 @@ ROOT = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent  #
 CONFIG_FOLDER = ROOT / "gin"
 
 # By name, so that a user's own file in gin/ is still treated as theirs.
-_AGENTS = ("dqn", "ddqn", "qr_dqn", "pg", "c51", "rainbow", "munchausen", "pqn", "ppo", "ddpg", "apex")
+_AGENTS = (
+    *("dqn", "ddqn", "qr_dqn", "pg", "c51", "rainbow", "munchausen", "pqn", "ppo", "ddpg", "apex"),
+    *("drq", "spr", "bbf", "iqn", "btr"),
+)
 CONFIGS = (
     *_AGENTS,
     *("prioritized_ddqn", "rainbow_data_efficient", "mspacman_dqn_110x84", "fast"),
