@@ -18,6 +18,7 @@ _PIECE = re.compile(
     | (?P<prefix>[rRbBuU]?)(?P<quote>['"])(?P<text>.*?)(?P=quote)
     | [{_CURLY}](?P<curly>[^{_CURLY}'"\n]*)[{_CURLY}'"]
     | (?P<grouped>(?<![\w.])\d{{1,3}},0\d\d)
+    | (?P<constant>(?<![.%])(?i:true|false|none)\b(?![^\S\n]*+[=.]))
     | (?P<word>\w+)
     | (?P<space>[^\S\n]+)
     | (?P<other>.)""",
@@ -66,14 +67,14 @@ def parse(text: str, source: str) -> list[Any]:
         reason = str(error.args[0] if error.args else error).partition("\n")[0].rstrip(".")[:200] or "it ends early"
         hint = number_hint(line.partition("=")[2].partition("#")[0])
         if "parse value" in reason or "malformed node" in reason:
-            reason, hint = "the value cannot be read", " Text needs quotes, and True and False a capital."
+            reason, hint = "the value cannot be read", " Text needs quotes."
         if name := re.match(r"([\w.]+) *(:|= *@)", line):  # a line of RL Zoo's YAML, or a reference of Dopamine's
             hint = binding_hint(name[1]) + " A binding looks like Experiment.steps = 1e6." * (name[2] == ":")
         raise InputError(f"{source}, line {number}: {reason}, in: {line}.{hint}") from None
 
 
 def as_meant(text: str) -> str:
-    """Without comments, and with plain quotes, spaces and minus signs outside of strings."""
+    """Without comments, and with plain quotes, spaces, minus signs and constants outside of strings."""
     # Gin reads indentation only inside `Part:` blocks, but Python's tokenizer would insist on it everywhere.
     has_blocks, pieces, adjoining = _BLOCK.search(text), [], 0
     for number, line in enumerate(text.split("\n"), 1):
@@ -88,6 +89,7 @@ def as_meant(text: str) -> str:
             adjoining = adjoining + 1 if kind in ("text", "curly") else adjoining * (piece == "\\")
             if problem := _problem(kind, piece, adjoining):
                 raise SyntaxError(problem, (None, number, None, None))
+            piece = piece.capitalize() if kind == "constant" else piece
             pieces.append(_string(match) if kind in ("text", "curly") else _AS_TYPED.get(piece, piece))
         pieces.append("\n")
     return "".join(pieces[:-1])

@@ -34,6 +34,7 @@ def read(tmp_path):
         ("\u00a0A.b\u00a0=\u202f\u22125\u200b", -5),
         ("A.b = 'Bob\u2019s\u00a0 1,000 # 2'", "Bob\u2019s\u00a0 1,000 # 2"),
         ('A.b = "it\'s"', "it's"),
+        ("NONE = 3\nA.none = [TRUE, false, none, 'true', %NONE]", [True, False, None, "true", 3]),
         ("A.b = [64,128]", [64, 128]),
         ("A.b = [(0,0.5),(10,0)]", [(0, 0.5), (10, 0)]),
         ("A:\n\u00a0\u00a0b = 1\n", 1),

@@ -2,7 +2,6 @@ import os
 from pathlib import Path
 
 import pytest
-from runners.training.command import request_from
 
 from envs.settings import InputError
 from runners import shipped
@@ -11,6 +10,7 @@ from runners.config.command_line import parse_value
 from runners.config.gin_files import read_gin_files
 from runners.config.render import config_text
 from runners.config.resolve import resolve, with_schedule_steps
+from runners.requests import request_from
 
 
 def request(*flags):
@@ -159,10 +159,10 @@ def test_refusals_are_one_message_and_write_nothing(flags, message, cli):
 
 
 @pytest.mark.parametrize("text", ["", "\n# Experiment.steps = 5\n"])
-def test_a_file_that_sets_nothing_gets_a_notice(text, cli, tmp_path):
+def test_a_file_that_sets_nothing_gets_a_notice(text, tmp_path):
     (tmp_path / "mine.gin").write_text(text)
-    result = cli("--gin_file=fast", "--gin_file=mine.gin", "--dry_run")
-    assert "mine.gin is empty" in result.out + result.err
+    (notice,) = request("--gin_file=fast", f"--gin_file={tmp_path / 'mine.gin'}").notices
+    assert "mine.gin is empty" in notice
 
 
 def test_an_id_outranks_the_files_and_a_parameter_outranks_the_id(cli):
