@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import errno
+import io
 import os
 import signal
 import sys
@@ -84,6 +85,8 @@ class _Pipe:
 def run_command(main: Callable[[], int]) -> NoReturn:
     """Runs a command as the whole of this process."""
     exit_at_once_on_signals()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that its encoding lacks is no reason to end a run
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.stdout, sys.stderr = _Pipe(sys.stdout), _Pipe(sys.stderr)
     status = main()
     sys.stdout.flush()

@@ -1,7 +1,12 @@
 import os
+import tomllib
 
+import keras
+import psutil
 import pytest
 
+from agents import backend
+from envs.settings import InputError
 from runners import hardware, machine
 
 VERSION_2 = {"own": "0::/job/task", "job/memory.max": "5000", "job/memory.stat": "anon 1000\nfile 3000"}
@@ -32,3 +37,56 @@ def test_the_capacity_that_a_refusal_names_does_fit(cli, monkeypatch):
     advice = cli("--gin_file=dqn", "--dry_run", status=2).err.split("; ")[-1].removesuffix(" would fit.\n")
     assert 150_000 < int(advice.split(" = ")[1]) < 2e9 / 7056
     assert "Memory:" in cli("--gin_file=dqn", "--dry_run", f"--gin_param={advice}").out
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="only Linux enforces it")
+def test_a_limit_on_address_space_is_respected():
+    process = psutil.Process()
+    before = process.rlimit(psutil.RLIMIT_AS)
+    process.rlimit(psutil.RLIMIT_AS, (process.memory_info().vms + 300_000_000, before[1]))
+    try:
+        available = hardware.available_memory_bytes()
+    finally:
+        process.rlimit(psutil.RLIMIT_AS, before)
+    assert 0 < available <= 310_000_000
+
+
+def test_an_oversized_network_is_refused_before_a_layer_is_built(cli, monkeypatch):
+    monkeypatch.setattr("runners.training.plan.available_memory_bytes", lambda: 16e9)
+    # Its weights would take 20 GB, so a check that lets it through must fail here, and not in the allocator.
+    monkeypatch.setattr(keras.layers.Layer, "add_weight", lambda *_, **__: pytest.fail("a weight was allocated"))
+    refusal = cli("--gin_file=cartpole_ddqn", f"--gin_param=Network.hidden_units={[16_384] * 20}", status=2).err
+    assert "about 5,100," in refusal and "Lower Network.hidden_units" in refusal and not os.listdir()
+
+
+@pytest.fixture
+def environment(monkeypatch):
+    monkeypatch.setattr(os, "environ", {name: value for name, value in os.environ.items() if "CUDA" not in name})
+    return os.environ
+
+
+@pytest.mark.parametrize(
+    ("visible", "gpu", "chosen"), [(None, 2, "2"), ("4,6", 1, "6"), ("GPU-a1, GPU-b2", 1, "GPU-b2"), ("4", -1, "-1")]
+)
+def test_a_gpu_is_counted_among_the_visible_ones(visible, gpu, chosen, environment):
+    environment.update({"CUDA_VISIBLE_DEVICES": visible} if visible else {})
+    backend.prepare("tensorflow", 1, gpu)
+    assert environment["CUDA_VISIBLE_DEVICES"] == chosen
+
+
+@pytest.mark.parametrize("visible", ["4", "", "4,-1,5"])
+def test_a_gpu_beyond_the_visible_ones_is_refused(visible, environment):
+    environment["CUDA_VISIBLE_DEVICES"] = visible
+    with pytest.raises(InputError, match="--gpu=1: there is no such GPU"):
+        backend.prepare("tensorflow", 1, 1)
+
+
+def test_a_driver_with_no_gpu_names_the_extra(cli, environment, monkeypatch, root):
+    monkeypatch.setattr(hardware, "has_nvidia_driver", lambda: True)
+    monkeypatch.setattr(backend.current(), "gpus", list)
+    extras = tomllib.loads((root / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    for name, extra in (("tensorflow", "cuda"), ("jax", "jax-cuda")):
+        assert f'pip install ".[{extra}]"' in machine.gpu_hint(name) and "cuda" in extras[extra][0]
+    assert "NVIDIA driver" in cli("--gin_file=cartpole_ddqn", "--dry_run").err
+    environment["CUDA_VISIBLE_DEVICES"] = ""  # hidden on purpose
+    assert machine.gpu_hint("tensorflow") is None

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from runners.arguments import COMMANDS
 from runners.storage.policies import load_policy, series
 
 
@@ -61,7 +62,20 @@ def test_help_does_not_import_a_backend(root):
     command = [sys.executable, "-X", "importtime", "-m", "runners.train", "--help"]
     result = subprocess.run(command, cwd=root, capture_output=True, text=True, check=True)
     assert "--gin_file" in result.stdout
+    assert all(f"qcade {name}" in result.stdout for name in ("sweep", "report", "export", "play"))
     assert not any(name in result.stderr for name in ("tensorflow", "keras", "numpy"))
+
+
+@pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"train"}))
+def test_each_command_runs_under_the_one_name(name, spawn):
+    process = spawn(name, "--help")
+    out, err = process.communicate()
+    assert process.returncode == 0 and out.startswith(f"usage: qcade {name}"), out + err
+
+
+def test_a_misspelt_command_gets_the_nearest(cli):
+    assert "swep is not a command. Did you mean sweep?" in cli("swep", status=2).err
+    assert "Did you mean --agent" in cli("--algo=ppo", status=2).err
 
 
 def test_dry_run_and_list_write_nothing(cli):

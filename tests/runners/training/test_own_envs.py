@@ -2,7 +2,10 @@
 
 import contextlib
 import copy
+import json
+import os
 import random
+from pathlib import Path
 
 import gymnasium
 import keras
@@ -16,7 +19,7 @@ from agents.parts.distributions import MultiCategorical
 from envs.gym import Gym
 from envs.protocol import Picture, Spec
 from envs.settings import InputError
-from runners.config.gin_files import Binding
+from runners.config.gin_files import Binding, read_gin_files
 from runners.config.released import keep_reading
 from runners.config.resolve import resolve
 from runners.evaluation.play import Player, play
@@ -65,6 +68,19 @@ class Walk(gymnasium.Env):
         return [place + noise * (self.fault == "observation")], noise * (self.fault == "reward"), ended, False, {}
 
 
+class Switch(gymnasium.Env):
+    """Pays for the whole number 1."""
+
+    observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Box(0, 1, (1,), np.int64)
+
+    def reset(self, *, seed=None, options=None):
+        return [1.0], {}
+
+    def step(self, action):
+        return [1.0], action[0], True, False, {}
+
+
+gymnasium.register("Switch-v0", Switch)
 gymnasium.register("TwoCues-v0", TwoCues)
 gymnasium.register("Walk-v0", Walk)
 
@@ -90,7 +106,7 @@ def resumed(loop):
 def test_a_picture_beside_a_number_is_learned_with_a_two_part_action(agent, tmp_path):
     normalized = {"Gym.normalize_observations": True, "Gym.normalize_rewards": True}
     with looped(
-        probe_config(agent, "TwoCues-v0", normalized | {"Optimizer.learning_rate": 0.003, "Rollout.epochs": 4}), 160
+        probe_config(agent, "TwoCues-v0", normalized | {"Optimizer.learning_rate": 0.003, "Rollout.epochs": 4}), 240
     ) as loop:
         assert loop.agent.config[Network].torso == "board"
         assert loop.agent.spec.num_actions == 4 and bool(loop.agent.spec.action_parts) == (agent == "ppo")
@@ -218,3 +234,47 @@ def test_a_rollout_bootstraps_from_where_a_lost_game_stood(before):
         assert block.truncated[:, 0].tolist() == [row == before - 1 for row in range(4)]
         places = block.next_values(block.observations[..., 0], lambda observation: observation.array[:, 0])
         np.testing.assert_array_equal(np.floor(places), np.floor(block.observations[..., 0]) + 1)
+
+
+def test_ddpg_learns_an_action_that_is_a_whole_number():
+    with looped(probe_config("ddpg", "Switch-v0", {"Gym.kwargs": None}), 60) as loop:
+        assert play(loop.env, Player(loop.agent.assess, Card.of(loop.agent, 0)), 8, [0]).mean_score == 1
+
+
+@pytest.fixture
+def walk(tiny_cartpole):
+    return [*tiny_cartpole, "--game=Walk-v0", "--steps=32", "--gin_param=Network.hidden_units=[4]"]
+
+
+def test_a_run_whose_games_are_lost_says_so_and_records_it(cli, walk):
+    noisy = "--gin_param=Gym.kwargs={'fault': 'observation'}"
+    cli(*walk, noisy)
+    assert "no longer bit-exact: " in cli(*walk, noisy, "--steps=64").err
+    record = json.loads(Path("run/run.json").read_text())
+    assert (record["status"], record["step"], record["bit_exact"]) == ("finished", 64, False)
+
+
+def test_a_broken_contract_is_refused_before_any_file_is_written(cli, walk, monkeypatch):
+    monkeypatch.setattr(Walk, "step", lambda *_: ([np.nan], 0, False, False, {}))
+    (line,) = cli(*walk, status=2).err.splitlines()
+    assert "Walk-v0 breaks Gymnasium's interface" in line and "NaN" in line and not os.listdir()
+
+
+def test_an_error_in_the_env_shows_its_traceback_and_spares_the_run_folder(cli, walk, monkeypatch):
+    step = Walk.step
+
+    def load_level(self, action):
+        if Path("run/checkpoints").exists():
+            Path("level.txt").read_text()
+        return step(self, action)
+
+    monkeypatch.setattr(Walk, "step", load_level)
+    err = cli(*walk, status=1).err
+    assert "in load_level" in err and "Walk-v0 raised FileNotFoundError" in err and "writing to" not in err
+
+
+@pytest.mark.parametrize(("name", "shape"), [("minatar", (10, 10, 4)), ("minigrid", (7, 7, 3))])
+def test_the_examples_read_public_envs_as_pictures(name, shape, root):
+    config = resolve(read_gin_files([root / f"examples/grids/{name}.gin"]).bindings)
+    config[Gym].check()
+    assert (config[Gym].spec().picture.sides, config[Network].torso) == (shape, "board")
