@@ -41,7 +41,7 @@ class Bars:
     def ticks(self) -> list[float]:
         """The ends, and zero or the middle where its label has room."""
         inner = 0.0 if self.low < 0 < self.high else (self.low + self.high) / 2
-        return [self.low, *[inner] * (0.28 < self.position(inner) < 0.72), self.high]
+        return [self.low, *[inner] * (0.19 < self.position(inner) < 0.81), self.high]
 
 
 def _round_up(value: float) -> float:

@@ -134,7 +134,7 @@ def report_recording(recorder: Recorder | None) -> int:
 
 def summary(scores: Scores) -> str:
     return (
-        f"{scores.mean_score:.2f} +/- {scores.std_score:.2f} over {scores.episodes} games "
+        f"{scores.mean_score:.2f} +/- {scores.std_score:.2f} over {scores.episodes} game{'s' * (scores.episodes > 1)} "
         f"(min {min(scores.scores):g}, max {max(scores.scores):g}); {scores.capped} hit the cap"
     )
 

@@ -1,4 +1,4 @@
-"""What a policy attends to: how far its outputs move when a patch is blurred (after Greydanus et al. 2018).
+"""What a policy attends to: how far its outputs move when a patch is erased (after Greydanus et al. 2018).
 
 It takes only forward passes, so it works for any saved policy on any backend.
 """
@@ -43,13 +43,8 @@ class Saliency:
         return (heat / self._peak).reshape(self._plane if self._spec.is_image else -1)
 
     def _vague(self, stack: np.ndarray) -> np.ndarray:
-        """A picture blurred. The numbers of a vector have no neighbours, so each takes its mean in this game."""
-        if self._spec.is_image:
-            from scipy import ndimage  # slow to import
-
-            sigma = max(1, self._side / 2)
-            vague = ndimage.gaussian_filter(stack.astype(np.float32), (0, sigma, sigma, 0))
-        else:
-            self._steps += 1
-            vague = self._mean = self._mean + (stack - self._mean) / self._steps
-        return (np.rint(vague) if stack.dtype == np.uint8 else vague).astype(stack.dtype)
+        """The mean frame of this game. A blur would light the still walls, which no network has seen blurred."""
+        self._steps += 1
+        self._mean = self._mean + (stack[-1] - self._mean) / self._steps
+        frame = np.rint(self._mean) if stack.dtype == np.uint8 else self._mean
+        return np.broadcast_to(frame.astype(stack.dtype), stack.shape)

@@ -148,3 +148,15 @@ def test_saliency_lights_only_what_decides_between_actions(spec, read, decoy, li
     for array in np.random.default_rng(0).integers(256, size=(2, *spec.observation_shape)).astype(spec.dtype):
         heat = saliency(array, assess(Observation(array[None]))[0][0])
     assert np.min(heat[lit]) > 0 and heat.sum() == pytest.approx(np.sum(heat[lit]))
+
+
+def test_saliency_lights_a_ball_and_not_the_wall_that_never_moves():
+    def assess(seen):
+        return seen.array.max(axis=1).reshape(len(seen.array), -1).var(axis=1)[:, None] * np.array([1.0, -1]), None
+
+    saliency = Saliency(Player(assess, CARD), SCREEN)
+    for column in range(40, 45):
+        array = np.zeros(SCREEN.observation_shape, np.uint8)
+        array[:, :9] = array[:, 50, column] = 255
+        heat = saliency(array, assess(Observation(array[None]))[0][0])
+    assert heat[50, column] > 0 and not heat[:48].any()
