@@ -96,7 +96,7 @@ def _use(facts: Facts) -> Iterator[str]:
     yield f"Score it again, and record a video:\n\n```\nqcade --eval {flags}\n```"
     yield (
         f"It takes {spec.dtype} observations of shape `[batch, {', '.join(map(str, spec.observation_shape))}]`"
-        f"{', oldest frame first' * (spec.history > 1)}, and gives {_OUTPUTS[card.output_kind]}: "
+        f"{', oldest frame first' * (spec.history > 1)}, and gives {_OUTPUTS[card.output_kind]}. In order, they are "
         f"{_text(', '.join(card.actions[:50]))}{', ...' * (len(card.actions) > 50)}. Without Qcade:"
     )
     yield f'```python\nimport keras\n\noutputs = keras.saving.load_model("{files.POLICY}")(observations)\n```'
