@@ -17,7 +17,7 @@ from agents.memory.rollout import RolloutMemory
 from agents.parts.heads import CategoricalHead, Head, QuantileHead, ScalarHead
 from agents.parts.resets import seeded_initializers
 from agents.parts.targets import DoubleTarget, MaxTarget, Munchausen, Target
-from envs.settings import Settings
+from envs.settings import InputError, Settings
 
 DUELING, NOISY, PRIORITIZED = "Network.dueling", "Network.noisy", "Replay.prioritized"
 AUGMENTED, RESETS = "Augmentation.enabled", "Resets.enabled"
@@ -42,6 +42,16 @@ class Recipe:
         """This replay agent as the learner of Ape-X."""
         switches = tuple(sorted({*self.switches, DUELING, PRIORITIZED} - {*self.agent.ignores}))
         return dataclasses.replace(self, summary=summary, memory=SharedReplay, switches=switches, distributed=True)
+
+    def check_loss(self, name: str) -> None:
+        """Such a recipe can be built and can act. Training it would fail only when the warm-up is over."""
+        needs_head = getattr(self.agent, "loss", None) in (QAgent.loss, SPRAgent.loss, PQNAgent.loss)
+        for part in self.uses if needs_head else ():
+            if issubclass(part, Head) and part.loss is Head.loss:
+                raise InputError(
+                    f"The agent {name!r} has no loss. Define `loss` in its head, {part.__name__}, or in a subclass "
+                    f"of {self.agent.__name__}, or give its recipe a head that has one, such as ScalarHead."
+                )
 
     def build_agent(self, blueprint: Blueprint) -> Agent:
         with seeded_initializers(blueprint.seed):

@@ -6,7 +6,6 @@ from typing import Any
 import gymnasium
 
 from agents.algorithms.iqn import IQNAgent
-from agents.algorithms.pqn import PQNAgent
 from agents.algorithms.q_learning import QActor, QAgent
 from agents.algorithms.spr import SPRAgent
 from agents.base import Agent
@@ -28,19 +27,10 @@ def register_agent(name: str, recipe: Recipe) -> None:
     _check_name("agent", name)
     if not (isinstance(recipe, Recipe) and _is_class(recipe.agent, Agent) and hasattr(recipe.memory, "uses")):
         raise InputError(f"The agent {name!r} needs a Recipe(summary, a subclass of Agent, a memory's class).")
-    loss = getattr(recipe.agent, "loss", None)
-    needs_target = loss in (QAgent.loss, SPRAgent.loss, IQNAgent.loss)
+    needs_target = getattr(recipe.agent, "loss", None) in (QAgent.loss, SPRAgent.loss, IQNAgent.loss)
     for kind, needed in ((Head, issubclass(recipe.agent, QActor)), (Target, needs_target)):
         if needed and not any(_is_class(part, kind) for part in recipe.uses):
             raise InputError(f"The recipe of {name!r} needs {kind.__name__.lower()}=, a subclass of {kind.__name__}.")
-    lossless = [
-        part.__name__ for part in recipe.uses if _is_class(part, Head) and getattr(part, "loss", None) is Head.loss
-    ]
-    if lossless and loss in (QAgent.loss, SPRAgent.loss, PQNAgent.loss):
-        raise InputError(
-            f"The recipe of {name!r} has no loss: define one in the head {lossless[0]} or in {recipe.agent.__name__}, "
-            "or use a head that has one, such as ScalarHead."
-        )
     known = known_parts()
     for part in (*recipe.uses, *Agent.uses):
         if not _is_class(part, Settings):

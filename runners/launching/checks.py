@@ -66,6 +66,7 @@ def probe_config(agent: str, game: str, bindings: dict[str, Any] | None = None) 
     The task is drawn as pictures if the agent needs them, or if `bindings` turn augmentation on.
     """
     recipe = AGENTS[choose("agent", agent, AGENTS)]
+    recipe.check_loss(agent)
     continuous = "discrete" not in recipe.agent.action_spaces
     values = {**_SMALL, "Experiment.agent": agent, "Gym.game": game, "Gym.kwargs": {"continuous": continuous}}
     if recipe.agent.needs_pictures or (bindings or {}).get(AUGMENTED):

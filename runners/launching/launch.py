@@ -71,6 +71,7 @@ class _Launch:
         folder, options, experiment = self.folder, self.options, self.request.config[Experiment]
         if options.ray_address is not None and not self.is_distributed:
             raise InputError(f"--ray_address would have no effect: {experiment.agent} trains in one process.")
+        AGENTS[experiment.agent].check_loss(experiment.agent)
         existing = folder.read_record()
         # A run that was killed before it wrote its config holds nothing yet.
         previous = existing if existing and not options.fresh and (existing["step"] or folder.config.exists()) else None

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-CASES = ["ddqn", "qr_dqn", "c51", "munchausen", "pqn", "pg", "ppo", "ddpg"]
+CASES = ["ddqn", "qr_dqn", "c51", "munchausen", "pqn", "pg", "ppo", "ddpg", "spr"]
 
 
 def train_from_fixed_weights(agent):
@@ -16,9 +16,10 @@ def train_from_fixed_weights(agent):
 
     bindings = {"Network.normalization": "layer", "Optimizer.max_gradient_norm": 1, "Optimizer.epsilon": 1e-3}
     bindings |= {"Replay.steps_per_update": 4, "Rollout.minibatches": 2, "QLearning.soft_target_rate": 0.1}
+    bindings["Network.noisy"] = False  # the backends draw different noise
     loop, _ = assemble(probe_config(agent, "qcade/Delay-v0", bindings))
     random = np.random.default_rng(0)
-    weights = [v for name, group in loop.agent.variables.items() if name != "optimizer" for v in group]
+    weights = [variable for group in loop.agent.model_variables().values() for variable in group]
     for variable in weights:
         variable.assign(random.normal(0, 0.3, variable.shape))
     before = np.concatenate([variable.numpy().ravel() for variable in weights])
@@ -52,6 +53,7 @@ def test_both_backends_give_the_same_updates(without_tensorflow, tmp_path):
 
 def test_jax_resumes_traces_once_and_keeps_seeds_and_statistics(without_tensorflow, root):
     chosen = "(rainbow and traces) or (resumes and ppo) or noisy_layers"
+    chosen += " or (bbf and between) or (btr and resumes) or (learns and (iqn or drq)) or crop or normed"
     assert " passed" in without_tensorflow("-m", "pytest", root / "tests/agents", "-q", "-k", f"({chosen}) and not jax")
 
 

@@ -5,6 +5,7 @@ import pytest
 from agents.experience import Loss
 from agents.memory.replay import Batch
 from agents.parts.updates import Optimizer, Update
+from envs.settings import InputError
 
 
 def descend(settings, gradients, rate=0.1, eager=False):
@@ -62,3 +63,42 @@ def test_scalars_reach_the_loss_under_their_own_names():
     given = [{"b": 2, "a": 1}, {"a": 3}, {"b": 3}]
     losses = [update(np.zeros((1, 1, 1), np.float32), 0, **scalars).metrics["loss"][0] for scalars in given]
     assert losses == [12, 30, 3]
+
+
+def test_adam_takes_its_betas():
+    # With no memory, each step is the learning rate against the gradient's sign.
+    found = descend(Optimizer(adam_betas=(0, 0), epsilon=1e-12), [[3, -4], [-1, -9]])
+    np.testing.assert_allclose(found, [1, 1.2], rtol=1e-5)
+
+
+def test_weight_decay_can_spare_biases():
+    kernel, bias = keras.Variable(np.ones((1, 1), np.float32)), keras.Variable(np.ones(1, np.float32))
+    settings = Optimizer(weight_decay=0.5, decay_biases=False)
+    Update(lambda batch: Loss(batch @ kernel + 0 * bias), [kernel, bias], [], settings)(np.zeros((1, 1, 1), "f"), 0.1)
+    assert [kernel.numpy().item(), bias.numpy().item()] == pytest.approx([0.95, 1])
+
+
+def test_any_keras_optimizer_by_name():
+    found = descend(Optimizer(name="sgd", kwargs={"momentum": 0.5}), [[1, 2], [0, 0]])
+    np.testing.assert_allclose(found, [0.85, 0.7], rtol=1e-6)
+    with pytest.raises(InputError, match="momentun"):
+        Optimizer(name="sgd", kwargs={"momentun": 0.5}).build()
+
+
+def test_the_gradient_norm_is_reported_before_clipping():
+    weights = keras.Variable(np.ones(2, np.float32))
+    update = Update(
+        lambda batch: Loss(keras.ops.sum(batch * weights, 1)), [weights], [], Optimizer(max_gradient_norm=1)
+    )
+    assert float(update(np.float32([[[3, -4]]]), 0.1).metrics["gradient_norm"][0]) == pytest.approx(5)
+
+
+@pytest.mark.parametrize("averaged", [False, True])
+def test_the_average_can_act_and_be_exported(make_agent, averaged):
+    agent = make_agent("dqn", {"QLearning.soft_target_rate": 0.25, "QLearning.act_with_average": averaged})
+    learn(agent, 0)
+    states = np.ones((1, 3), np.float32)
+    online, average = (np.asarray(network(states))[..., 0] for network in (agent.network, agent.target_network))
+    assert np.abs(online - average).max() > 0.01
+    found = [agent.acting_q_values(states), agent.policy()(states)]
+    np.testing.assert_allclose(found, [average if averaged else online] * 2, atol=1e-6)

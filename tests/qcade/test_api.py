@@ -10,13 +10,12 @@ import qcade
 from runners.config.resolve import known_parts
 
 PROMISED = """
-Agent Apex
-Atari Batch Block Blueprint Builder CategoricalHead Decision DoubleTarget Experiment Exploration Filters Gym Head
-InputError Lesson Loss MaxTarget Munchausen Network Observation Optimizer OrnsteinUhlenbeck PPO PQN PolicyGradient
-PolicyGradientAgent QAgent QLearning QuantileHead Recipe Replay ReplayMemory Result Rollout RolloutMemory ScalarHead
-Schedule Scores Settings Target Tensor Torso Transfer build check_bootstraps check_learns check_resumes evaluate huber
-masked register_agent register_env register_network select setting train
-Policy load open_run replay_arrays save_policy
+Agent Apex Atari Augmentation Batch Block Blueprint Builder CategoricalHead Decision DoubleTarget Experiment
+Exploration Filters Gym Head IQN IQNAgent InputError Lesson Loss MaxTarget Munchausen Network Observation Optimizer
+OrnsteinUhlenbeck PPO PQN Policy PolicyGradient PolicyGradientAgent QAgent QLearning QuantileHead Recipe Replay
+ReplayMemory Resets Result Rollout RolloutMemory SPR SPRAgent ScalarHead Schedule Scores Settings Target Tensor Torso
+Transfer Window Windows build check_bootstraps check_learns check_resumes evaluate huber load masked open_run
+register_agent register_env register_network replay_arrays save_policy select setting train
 """
 
 

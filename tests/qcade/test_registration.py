@@ -28,6 +28,27 @@ def test_the_head_network_and_env_of_the_docs_train_together(cli, listings, forg
     assert "Mean score: -5.00" in cli("--run_dir=runs/mine", "--eval", "--episodes=1", "--no_video").out  # no detour
 
 
+def test_the_auxiliary_loss_of_the_docs_is_checked_on_pictures_and_refused_on_vectors(cli, listings, monkeypatch):
+    (listing,) = [text for text in listings("extending.md", "python") if text.startswith("# my_inverse.py")]
+    Path("my_inverse.py").write_text(listing)
+    Path("mine.gin").write_text("import my_inverse\nExperiment.agent = 'inverse'")
+    assert "'inverse' needs pictures" in cli("--gin_file=mine.gin", "--game=CartPole-v1", status=2).err
+    monkeypatch.setattr(checks, "_SMALL", checks._SMALL | {"Experiment.steps": 1600})
+    assert cli("--gin_file=mine.gin", "--check").out.count("passed") == 3
+
+
+@pytest.mark.parametrize("flags", [[], ["--check"]])
+def test_a_head_with_no_loss_is_refused_before_any_step(cli, flags):
+    qcade.register_agent("mine", recipe(qcade.QAgent, qcade.Head, qcade.MaxTarget))
+    assert "'mine' has no loss" in cli("--agent=mine", "--game=CartPole-v1", *flags, status=2).err
+    assert not list(Path().iterdir())
+
+
+def test_a_program_may_still_register_a_name_that_qcade_took_later():
+    qcade.register_agent("drq", recipe(FromScratch))
+    assert isinstance(qcade.build(qcade.Experiment(agent="drq"), qcade.Gym()).agent, FromScratch)
+
+
 class Restless(qcade.Settings):
     discount: float = qcade.setting(0.99, "of rewards", low=0, high=1)
     period: int = qcade.setting(7, "decisions between random ones", low=1)

@@ -8,9 +8,10 @@ import pytest
 
 from agents.config import Config
 from agents.experience import Decision, Lesson
-from agents.memory.replay import Replay, ReplayMemory
+from agents.memory.replay import Replay, ReplayMemory, Window, Windows
 from agents.memory.rollout import Rollout, RolloutMemory
 from agents.memory.sum_tree import SumTree
+from agents.parts.clock import QLearning
 from envs.atari import Atari
 from envs.env import Env, Rules
 from envs.protocol import Observation, Outcome, Spec, Transition
@@ -175,3 +176,40 @@ def test_a_rollout_finds_every_true_successor():
         truncations += block.truncated[:-1].sum()
         np.testing.assert_array_equal(found[~block.terminated], expected[~block.terminated])
     assert truncations > 5
+
+
+@pytest.mark.parametrize("prioritized", [False, True])
+def test_windows_match_a_naive_store_across_ends_lives_and_the_write_head(prioritized):
+    env, steps, seen = dice(2, history=3), [], collections.Counter()
+    parts = [Replay(capacity=40, warmup_steps=0, prioritized=prioritized), Windows(window_steps=4)]
+    memory = ReplayMemory(Config(parts), env.spec, 2, discount=DISCOUNT, seed=0, schedule_steps=100)
+    for count in range(150):
+        steps.append(step(env, memory))
+        starts = {shown.array[i].tobytes(): (time, i) for time, row in enumerate(steps) for i, shown, _ in row}
+        batch = memory.sample((8,)) if count > 4 else None
+        for sample in range(8 if batch else 0):
+            (time, i), found = starts[batch.observations[sample].tobytes()], Window(*(x[sample] for x in batch.window))
+            expected = Window(*(np.zeros_like(array) for array in found))
+            for offset in range(4):
+                transition = steps[time + offset][i][2]
+                ended, cut = transition.terminated[i], transition.truncated[i] and not transition.terminated[i]
+                is_lost = transition.game_over[i] and not transition.truncated[i]
+                values = 0 if is_lost else transition.successor.array[i], transition.actions[i], transition.rewards[i]
+                for array, value in zip(expected, (*values, ended, cut, True), strict=True):
+                    array[offset] = value
+                if ended or cut:
+                    break
+            seen["over" if is_lost else "life" if ended else "cut" if cut else "whole"] += 1
+            np.testing.assert_equal(tuple(found), tuple(expected))
+    assert len(seen) == 4
+
+
+def test_n_step_and_discount_follow_their_schedules():
+    env = dice(1, history=1, ending=0)
+    parts = [Replay(capacity=40, warmup_steps=0, n_step=[(0, 4), (100, 1)]), QLearning(discount=[(0, 0.5), (100, 0.8)])]
+    memory = ReplayMemory(Config(parts), env.spec, 1, discount=0.8, seed=0, schedule_steps=100)
+    rewards = [step(env, memory)[0][2].rewards[0] for _ in range(6)]
+    for at, n_step, discount in ((0, 4, 0.5), (60, 2, 0.68), (500, 1, 0.8)):
+        batch = memory.gather(np.zeros(1, int), np.zeros(1, int), step=at)
+        expected = [rewards[:n_step] @ discount ** np.arange(n_step), discount**n_step]
+        assert [batch.rewards[0], batch.discounts[0]] == pytest.approx(expected, rel=1e-5)
