@@ -42,7 +42,7 @@ class _Chain:
         return ops.convolutions(kernels, x, stack, self.decoding, bool(training), self.input_gradient)
 
 
-class _Native(keras.Layer):
+class NativeStep(keras.Layer):
     """Stands in for whatever gave the symbolic tensor `stock`."""
 
     def __init__(self, function: Callable[[Any, bool], Any], stock: Any) -> None:
@@ -82,10 +82,10 @@ class Fusion:
             self._stacks[id(output)] = x
         elif _is_large_dense(operation, x):
             self.covered.add(operation.name)
-            output = _Native(functools.partial(_dense, self._kernels, operation), output)(x)
+            output = NativeStep(functools.partial(_dense, self._kernels, operation), output)(x)
         elif (chain := self._extended(operation, x, is_fixed)) and chain.steps:
             self.covered.add(chain.steps[-1][0].name)
-            output = _Native(functools.partial(chain, self._kernels), output)(chain.source)
+            output = NativeStep(functools.partial(chain, self._kernels), output)(chain.source)
         self._seen.append(output)
         if chain:
             self._chains[id(output)] = chain
