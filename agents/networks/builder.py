@@ -21,7 +21,7 @@ from envs.settings import InputError, Settings, setting
 
 HEAD = "head_"  # starts the name of every output layer
 _INITIALIZERS = ("glorot_uniform", "glorot_normal", "he_uniform", "he_normal", "lecun_normal", "orthogonal")
-_POOLS = {"max": layers.AdaptiveMaxPooling2D, "average": layers.AdaptiveAveragePooling2D}
+_POOLS = {"max": ops.max, "average": ops.mean}
 
 
 class Network(Settings):
@@ -134,7 +134,8 @@ class Builder:
         if self.settings.pooling and len(x.shape) == 4:
             if (side := self.settings.pooled_side) > min(x.shape[1:3]):
                 raise InputError(f"Network.pooled_side = {side} is more than the {x.shape[1]}x{x.shape[2]} features.")
-            x = _POOLS[self.settings.pooling](side, dtype=self.dtype)(x)
+            for axis in (1, 2):
+                x = _pooled(x, axis, side, _POOLS[self.settings.pooling])
         return layers.Flatten(dtype=self.dtype)(x)
 
     def rescale_features(self, x: Tensor) -> Tensor:
@@ -205,6 +206,13 @@ class Builder:
         if self.settings.noisy and not self.export:
             return NoisyDense(units, self.settings.noisy_std, self.noise_per_sample, **options)
         return layers.Dense(units, **options)
+
+
+def _pooled(x: Tensor, axis: int, count: int, reduce: Any) -> Tensor:
+    """PyTorch's adaptive bins, along one axis. Keras's adaptive layers fail on a single bin."""
+    size = x.shape[axis]
+    bins = [slice(size * number // count, -(-size * (number + 1) // count)) for number in range(count)]
+    return ops.stack([reduce(x[:, part] if axis == 1 else x[:, :, part], axis=axis) for part in bins], axis=axis)
 
 
 def first_hidden_layers(network: keras.Model) -> list[layers.Dense]:

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from keras import ops
 
 from agents.algorithms.iqn import IQN, quantiles_at
 from agents.memory.replay import Batch
@@ -26,7 +27,7 @@ def test_munchausen_blends_the_quantiles_of_all_actions():
 
 def test_q_is_the_mean_quantile_at_evenly_spaced_fractions(make_agent):
     agent = make_agent("btr", {"IQN.acting_fractions": 2})
-    outputs = np.asarray(quantiles_at(np.float32([[0.25, 0.75]] * 4), agent.encoder, agent.network)(STATES))
+    outputs = np.asarray(quantiles_at(ops.array([[0.25, 0.75]] * 4), agent.encoder, agent.network)(STATES))
     assert np.abs(outputs[..., 0] - outputs[..., 1]).min() > 1e-5
     np.testing.assert_allclose(agent.q_values(STATES), outputs.mean(axis=-1), atol=1e-6)
 
@@ -34,9 +35,7 @@ def test_q_is_the_mean_quantile_at_evenly_spaced_fractions(make_agent):
 def test_a_sample_has_the_same_noise_at_every_fraction(make_agent):
     agent = make_agent("btr")
     with noise_on(agent.network):
-        outputs = np.asarray(
-            quantiles_at(np.full((2, 5), 0.3, np.float32), agent.encoder, agent.network)(STATES[[0, 0]])
-        )
+        outputs = np.asarray(quantiles_at(ops.full((2, 5), 0.3), agent.encoder, agent.network)(STATES[[0, 0]]))
     assert np.ptp(outputs, axis=2).max() < 1e-6 < np.ptp(outputs, axis=0).min()
 
 

@@ -33,7 +33,7 @@ def test_the_prediction_loss_matches_a_naive_one(make_agent):
             guess = np.asarray(agent.predictor(projected(agent.network, features)))[0]
             truth = projected(agent.target_network, following[sample, time])
             expected[sample] += (2 - 2 * guess @ truth / np.linalg.norm(guess) / np.linalg.norm(truth)) / 3
-    np.testing.assert_allclose(agent.prediction_loss(states, window), expected, rtol=1e-4)
+    np.testing.assert_allclose(agent.prediction_loss(keras.ops.array(states), window), expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize("weight", [0, 5])

@@ -25,6 +25,7 @@ from agents.networks.noisy import noise_on
 from agents.networks.scaling import measure_scaling
 from agents.parts.updates import Optimizer, Update
 from envs.protocol import Spec
+from runners.launching import checks
 
 if "QCADE_SANITIZED_KERNELS" in os.environ:
     library.folder = Path(os.environ["QCADE_SANITIZED_KERNELS"])
@@ -155,6 +156,18 @@ def test_bytes_reach_the_kernel_raw_and_acting_takes_any_batch():
     compiled = tf.function(function, autograph=False).get_concrete_function(tf.TensorSpec((None, 4, 84, 84), "uint8"))
     assert "Transpose" not in {op.type for op in compiled.graph.get_operations()}
     assert_close([compiled(stacks[:1]), compiled(stacks)], [model(stacks[:1]), model(stacks)])
+
+
+@pytest.mark.parametrize("name", ["ddpg", "spr"])
+def test_agents_that_call_parts_of_networks_learn_alike_on_both_paths(name):
+    bindings = {"Augmentation.enabled": True, "Experiment.steps": 128, "SPR.window_steps": 2, "Optimizer.epsilon": 1e-3}
+    native, stock = (
+        checks.trained(checks.probe_config(name, "qcade/Delay-v0", bindings | {"Network.kernels": kernels})).agent
+        for kernels in ("auto", "stock")
+    )
+    assert native.path.name.startswith("native") and int(native.update.optimizer.iterations) > 1
+    for ours, theirs in zip(native.trained_variables(), stock.trained_variables(), strict=True):
+        np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=2e-4, err_msg=ours.path)
 
 
 def test_layers_that_are_not_covered_stay_stock(make_agent, monkeypatch, tmp_path):

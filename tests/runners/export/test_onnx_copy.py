@@ -22,6 +22,8 @@ PONG = {"Atari.game": "pong", "Atari.frame_shape": (44, 44)}
 OPTIONS = {  # spread over the torsos, since each conversion takes a second
     "nature": {"Network.activation": "gelu", "Network.normalization": "layer"},
     "small": {"Network.activation": "silu", "Network.normalization": "batch", "Network.max_pool": True},
+    "impala": {"Network.spectral_norm": True, "Network.pooling": "max", "Network.pooled_side": 4},
+    "board": {"Network.pooling": "average", "Network.unit_features": True},
     "mlp": {"Network.activation": "elu", "Network.shared_bias": True, "Network.dropout": 0.1},
 }
 # Agents that differ only in their targets or their actors export the same network.
