@@ -9,6 +9,8 @@ from agents.networks.torsos import TORSOS
 from agents.registry import AGENTS
 from envs.game import Game
 from envs.protocol import Observation, random_actions
+from runners.config.gin_files import Binding, read_gin_files
+from runners.config.resolve import resolve
 from runners.evaluation.play import Player
 from runners.export.onnx_copy import write_onnx
 from runners.launching.checks import probe_config
@@ -26,9 +28,12 @@ OPTIONS = {  # spread over the torsos, since each conversion takes a second
     "board": {"Network.pooling": "average", "Network.unit_features": True},
     "mlp": {"Network.activation": "elu", "Network.shared_bias": True, "Network.dropout": 0.1},
 }
+WITH_OWN_LAYERS = ("spr", "bbf", "btr")
 # Agents that differ only in their targets or their actors export the same network.
 NETWORKS = {
-    (recipe.agent, recipe.head, recipe.switches): name for name, recipe in AGENTS.items() if not recipe.distributed
+    (recipe.agent, recipe.head, recipe.switches): name
+    for name, recipe in AGENTS.items()
+    if not (recipe.distributed or name in WITH_OWN_LAYERS)
 }
 
 
@@ -59,6 +64,12 @@ def check(config, folder):
 def test_every_agent(agent, tmp_path):
     game = "CartPole-v1" if "discrete" in AGENTS[agent].agent.action_spaces else "Pendulum-v1"
     check(probe_config(agent, game, {"Gym.kwargs": None}), tmp_path)
+
+
+@pytest.mark.parametrize("agent", WITH_OWN_LAYERS)
+def test_the_papers_that_bring_layers_of_their_own(agent, tmp_path):
+    smaller = [Binding("Atari.game", "pong"), Binding("Network.hidden_units", [32])]
+    check(resolve(read_gin_files([agent]).bindings, smaller), tmp_path)
 
 
 @pytest.mark.parametrize("torso", list(TORSOS))
