@@ -7,7 +7,7 @@ import re
 import shlex
 import subprocess
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from envs.settings import InputError, nearest
 from runners.other_names import flag_hint
@@ -35,6 +35,9 @@ _TRAIN_ONLY = ("fresh", "dry_run", "check", "ray_address")
 
 class Parser(argparse.ArgumentParser):
     """Turns a mistake into one message that suggests the nearest flag."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **options)
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See --help.")
@@ -75,8 +78,6 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         usage="qcade [flags]  |  qcade COMMAND [flags]",
         description=_DESCRIPTION,
         epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
     )
     add = parser.add_argument_group("what to train").add_argument
     add("--gin_file", action="append", default=[], metavar="FILE", help="a config, or a shipped one's name; repeatable")

@@ -18,8 +18,6 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         prog="qcade export",
         description="Write a policy, a checked ONNX copy, its config, a video and a model card.",
         epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
     )
     add = parser.add_argument
     add("source", metavar="RUN_OR_POLICY", help="a run folder, a policy file, or hf://owner/name")

@@ -19,8 +19,6 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         prog="qcade play",
         description="Play by keyboard, under an agent's protocol.",
         epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
     )
     add = parser.add_argument
     add("--game", help="an Atari game, or a Gymnasium id with discrete actions")

@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parse(argv: Sequence[str] | None) -> tuple[list[Path], Path, Options]:
-    parser = Parser(prog="qcade report", description=__doc__, allow_abbrev=False)
+    parser = Parser(prog="qcade report", description=__doc__)
     add = parser.add_argument
     add("folders", nargs="+", type=_path, metavar="FOLDER", help="a run folder, or one that holds runs at any depth")
     add("--out", type=_path, default="report", help="the folder to write (default: %(default)s)")

@@ -27,8 +27,6 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         prog="qcade sweep",
         description="Train configs x agents x games x seeds x a grid of bindings, or search for the best bindings.",
         epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
     )
     add = parser.add_argument_group("what to train").add_argument
     add("--gin_file", action="append", default=[], metavar="FILE", help="a config to compare; repeatable")
