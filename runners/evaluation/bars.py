@@ -11,7 +11,7 @@ MOST_BARS = 18
 
 
 class Bar(NamedTuple):
-    index: int
+    action: int
     value: float
 
 

@@ -96,7 +96,7 @@ def _game(name: str, methods: list[Method], published: list[PublishedCurve], opt
 
 
 def _suite_scores(found: Found, methods: list[Method], options: Options) -> list[SuiteScore]:
-    scores = []
+    scores: list[SuiteScore] = []
     for name, suite in SUITES.items():
         sweeps = set(found.suites.get(name, ()))
         for method in methods:

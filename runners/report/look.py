@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib.style
 from matplotlib.artist import Artist
@@ -121,7 +121,7 @@ def save_pdf(figure: Figure, path: Path, legend: Mapping[str, Pen] | None = None
     figure.savefig(path, bbox_inches=box.padded(0.04), metadata={"CreationDate": None})
     figure.legends.clear()
     figure.texts.clear()
-    figure.set_size_inches(size)
+    figure.set_size_inches(*size)
 
 
 def _add_legend(figure: Figure, legend: Mapping[str, Pen]) -> Bbox:
@@ -133,7 +133,7 @@ def _add_legend(figure: Figure, legend: Mapping[str, Pen]) -> Bbox:
         labels = [wrapped(name, int(box.width * 15)) for name in names]
         longest = max(len(line) for label in labels for line in label.split("\n"))
         columns = max(1, int(box.width / (0.4 + longest * 0.056)))
-        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "ncols": columns}
+        place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "ncols": columns}
         key = figure.legend(handles, labels, title=title and wrapped(title, int(box.width * 15)), **place)
         whole = _with(box, key, figure)
         if box.height >= (1 - _LARGEST_LEGEND) * whole.height:

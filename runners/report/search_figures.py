@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -61,9 +62,9 @@ def _history(history: History) -> Figure:
     return figure
 
 
-def _mark(axes: Axes, points: list, **style: object) -> None:
+def _mark(axes: Axes, points: list, **style: Any) -> None:
     if points:
-        axes.plot(*np.array(points, dtype=float).T, **{"linestyle": "none", "markersize": 4, "clip_on": False} | style)
+        axes.plot(*np.array(points, dtype=float).T, **{"linestyle": "none", "markersize": 4, "clip_on": False, **style})
 
 
 def _importances(history: History) -> Figure:

@@ -41,7 +41,7 @@ def beside_published(results: Sequence[SuiteScore], options: Options) -> list[Be
             sticky = f"Atari.sticky_probability is {source.sticky_probability}" if source.sticky_probability else ""
             rows.append({"method": source.label, "source": source.credit, **facts, "differs": sticky})
         for row in rows:
-            means = scores[row["method"]]
+            means = scores[str(row["method"])]
             row |= {f"{kind}_of_game_means": means.statistic(kind, games) for kind in ("iqm", "median", "mean")}
             row["unseen_iqm_of_game_means"] = means.statistic("iqm", unseen)
         tables.append(Beside(name, games, rows, scores))

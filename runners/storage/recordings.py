@@ -102,7 +102,8 @@ class Recorder:
             spool.seek(0)
             records = np.fromfile(spool, self._row)
             columns: dict[str, Any] = {name: records[name] for name in self._row.names or ()}
-            np.savez_compressed(temporary, **columns, **{_HEADER: json.dumps(self._header | {"score": score})})
+            columns[_HEADER] = json.dumps(self._header | {"score": score})
+            np.savez_compressed(temporary, **columns)
         self.games, self.steps = self.games + 1, self.steps + int(records["is_start"].sum())
 
 
