@@ -35,20 +35,26 @@ def fill_replay(memory: Memory, config: Config) -> None:
 
 
 def _checked(rows: Rows, spec: Spec, path: object) -> Rows:
-    """The same protocol may give other shapes, if the env's code has changed since."""
-    shapes = dict.fromkeys(("rewards", "terminated", "game_over", "is_start"), ()) | {"frames": spec.frame_shape}
-    shapes |= {"actions": (spec.num_actions,) * spec.continuous} | (
-        {"masks": (spec.num_actions,)} if spec.masked else {}
-    )
+    """The same protocol may give other shapes, if the env's code has changed. The first rows set the replay's types."""
+    layout: dict[str, tuple[tuple[int, ...], str]] = {
+        "frames": (spec.frame_shape, spec.dtype),
+        "actions": ((spec.num_actions,), "float32") if spec.continuous else ((), "int32"),
+        "rewards": ((), "float32"),
+        **dict.fromkeys(("terminated", "game_over", "is_start"), ((), "bool")),
+        **({"masks": ((spec.num_actions,), "bool")} if spec.masked else {}),
+    }
     length = np.size(rows.get("game_over", ()))
-    for name, shape in shapes.items():
-        if name not in rows or not length or rows[name].shape != (length, *shape):
-            raise InputError(f"{_BINDING}: {path} does not fit this env: expected {name} of shape {(length, *shape)}.")
+    for name, (shape, dtype) in layout.items():
+        column = rows.get(name, np.zeros(()))
+        if not (length and column.shape == (length, *shape) and np.can_cast(column.dtype, dtype, "same_kind")):
+            raise InputError(
+                f"{_BINDING}: {path} does not fit this env: expected {name} of {dtype} {(length, *shape)}."
+            )
     actions = rows["actions"]
     are_legal = spec.continuous or 0 <= actions.min() <= actions.max() < spec.num_actions
     if not (are_legal and rows["game_over"][-1] and np.isfinite(rows["rewards"]).all()):
         raise InputError(f"{_BINDING}: {path} has an action out of range, a reward that is not finite, or no end.")
-    return rows
+    return {name: rows[name].astype(dtype, copy=False) for name, (_, dtype) in layout.items()}
 
 
 def _grouped(games: Iterable[Rows]) -> Iterator[Rows]:

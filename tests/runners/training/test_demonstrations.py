@@ -16,7 +16,7 @@ from runners.launching.checks import probe_config
 from runners.storage.policies import Card
 from runners.storage.recordings import Recorder, protocol_of
 from runners.training import demonstrations
-from runners.training.assembly import assemble
+from runners.training.assembly import assemble, build_agent, build_memory
 from runners.training.demonstrations import fill_replay
 
 
@@ -96,6 +96,17 @@ def test_they_are_sampled_but_make_no_update_due(prioritized, tmp_path):
     assert (batch.actions == batch.observations[:, -1, 1] % 3).all() and (batch.rewards > 0).all()
 
 
+def test_apex_spreads_them_over_every_actors_streams(tmp_path):
+    record(tmp_path)
+    bindings = {"Gym.history": 3, "Gym.num_envs": 2, "Apex.num_actors": 2, "Replay.demonstrations": str(tmp_path)}
+    config = probe_config("apex", "Counter-v0", bindings | {"Gym.kwargs": None})
+    memory = build_memory(build_agent(config, None), 2)
+    fill_replay(memory, config)
+    assert len(memory.streams.counts) == 4 and memory.streams.counts.min() > 15
+    batch = memory.sample((200,))
+    assert (batch.actions == batch.observations[:, -1, 1] % 3).all() and (batch.rewards > 0).all()
+
+
 def test_a_small_replay_says_how_much_it_holds(tmp_path):
     record(tmp_path)
     memory, note = filled(config_with(tmp_path, Gym_num_envs=2, Replay_capacity=20, Replay_warmup_steps=0))
@@ -119,6 +130,7 @@ def test_bad_recordings_are_refused(tmp_path):
     for change, problem in [
         ({"actions": arrays["actions"] + 3}, "out of range"),
         ({"frames": arrays["frames"][:, :1]}, "expected frames"),
+        ({"actions": arrays["actions"] + 0.5}, "expected actions of int32"),
         ({"rewards": np.array([print])}, "damaged"),  # a pickle
     ]:
         np.savez(path, **arrays | change)
