@@ -9,6 +9,7 @@ DATA = {"runners.data.gin": "gin", "runners.data.examples": "examples"}
 
 NATIVE = "agents/backend/native"
 FLAGS = ["-std=gnu11", "-O3", "-g0", "-ffp-contract=fast", "-fno-math-errno", "-fvisibility=hidden", "-pthread"]
+FLAGS += ["-fno-wrapv"]  # Python's own -fwrapv keeps loops from being vectorised
 INSTRUCTIONS: dict[str, list[str]] = {"portable": []}
 if platform.machine() == "x86_64":
     INSTRUCTIONS["avx2"] = ["-mavx2", "-mfma"]
@@ -20,7 +21,7 @@ def library(name: str, sources: list[str], flags: list[str]) -> Extension:
     return Extension(
         f"agents.backend.native._{name}",
         [f"{NATIVE}/{source}.c" for source in sources],
-        depends=[f"{NATIVE}/call.h", f"{NATIVE}/product.h"],
+        depends=[f"{NATIVE}/{header}.h" for header in ("bytes", "call", "product")],
         extra_compile_args=FLAGS + flags,
         libraries=["m"],
         optional=True,

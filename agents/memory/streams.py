@@ -1,5 +1,6 @@
 """The store under replay: a ring of rows for each env, with every frame held once."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -43,6 +44,12 @@ def _seen(spec: Spec, observation: Observation) -> Rows:
     return {"frames": frames} if observation.mask is None else {"frames": frames, "masks": observation.mask}
 
 
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An empty array on a 64-byte boundary. TensorFlow would copy any other once more."""
+    spare = np.empty(math.prod(shape) * dtype.itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, spare, -spare.ctypes.data % 64)
+
+
 class Streams:
     """A row is addressed by its stream and its absolute position, and never changes until it is overwritten."""
 
@@ -69,7 +76,8 @@ class Streams:
     def observations(self, streams: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """The stacks that the agent saw, zero-padded at the start of a game as Env pads them."""
         back = np.arange(self.spec.history)[::-1]
-        stacks = self.columns["frames"].take(self.index(streams[:, None], positions[:, None] - back), axis=0)
+        frames, index = self.columns["frames"], self.index(streams[:, None], positions[:, None] - back)
+        stacks = frames.take(index, 0, _aligned((*index.shape, *frames.shape[1:]), frames.dtype), mode="clip")
         stacks[back > self.columns["ages"][self.index(streams, positions)][:, None]] = 0
         return stacks.reshape(len(streams), *self.spec.observation_shape)
 

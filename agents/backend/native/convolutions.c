@@ -1,9 +1,10 @@
 // A stack of unpadded convolutions, each with a bias and perhaps a ReLU.
 // A tile of samples goes through all the layers while it is in cache.
+#include "bytes.h"
 #include "call.h"
 #include "product.h"
 
-enum { TILE = 8, MOST_LAYERS = 8 };
+enum { TILE = 8, MOST_LAYERS = 8, AHEAD_BYTES = 512 };
 
 typedef struct {
     int height, width, channels;  // of the input
@@ -65,31 +66,27 @@ typedef struct { const float *values; const int *patches, *output_rows; int coun
 
 // One stack of bytes as floats. Less its background, most of a frame is often 0, and those patches are left out.
 static Visits decode(const Stack *s, int sample) {
-    static _Thread_local Scratch scratch[5];
+    static _Thread_local Scratch scratch[4];
     const Layer l = s->layers[0];
     const int area = l.height * l.width;
-    const uint8_t *restrict bytes = (const uint8_t *)s->inputs + (size_t)sample * l.in_size, *restrict mean = s->mean;
-    float *restrict values = room(scratch, l.in_size), scale = s->scale;
-    uint8_t *restrict differs = room(scratch + 1, area / 4 + 1), *restrict band = room(scratch + 2, l.width / 4 + 1);
-    int *patches = room(scratch + 3, l.positions), *output_rows = room(scratch + 4, l.positions), count = 0;
-    memset(differs, 0, area);
-    for (int c = 0; c < l.channels; c++, bytes += area)
-        for (int i = 0; i < area; i++) {
-            values[c * area + i] = (bytes[i] - mean[i]) * scale;
-            differs[i] |= bytes[i] ^ mean[i];
-        }
-    for (int y = 0, position = 0; y < l.out_height; y++) {
-        memset(band, 0, l.width);
-        for (int row = y * l.stride_y; row < y * l.stride_y + l.kernel_height; row++)
-            for (int x = 0; x < l.width; x++) band[x] |= differs[row * l.width + x];
-        for (int x = 0; x < l.out_width; x++, position++) {
-            uint32_t any = 0, four;
-            int i = x * l.stride_x, end = i + l.kernel_width;
-            for (; i + 4 <= end; i += 4) memcpy(&four, band + i, 4), any |= four;
-            for (; i < end; i++) any |= band[i];
+    const uint8_t *bytes = (const uint8_t *)s->inputs + (size_t)sample * l.in_size, *mean = s->mean;
+    float *values = room(scratch, l.in_size);
+    uint8_t *differs = room(scratch + 1, l.width / 4 + 1);
+    int *patches = room(scratch + 2, l.positions), *output_rows = room(scratch + 3, l.positions);
+    int count = 0, decoded = 0;
+    for (int y = 0; y < l.out_height; y++) {
+        const int start = y * l.stride_y * l.width, stop = start + l.kernel_height * l.width;
+        for (int c = 0; c < l.channels; c++) fetch(bytes + c * area + stop + AHEAD_BYTES, l.stride_y * l.width);
+        mark_columns(differs, bytes + start, mean + start, l.channels, area, l.kernel_height, l.width);
+        if (!any(differs, l.width)) continue;
+        for (int x = 0, position = y * l.out_width; x < l.out_width; x++, position++) {
             patches[count] = l.patches[position], output_rows[count] = l.output_rows[position];
-            count += any != 0;
+            count += any(differs + x * l.stride_x, l.kernel_width);
         }
+        const int from = decoded > start ? decoded : start;
+        for (int c = 0; c < l.channels; c++)
+            centre(values + c * area + from, bytes + c * area + from, mean + from, s->scale, stop - from);
+        decoded = stop;
     }
     return (Visits){values, patches, output_rows, count};
 }

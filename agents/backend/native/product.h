@@ -24,6 +24,11 @@ typedef int Mask __attribute__((vector_size(4 * LANES)));
 INLINE int least(int a, int b) { return a < b ? a : b; }
 INLINE int pieces(int total, int size) { return (total + size - 1) / size; }
 
+// Asks for memory ahead of its use. The address need not be valid.
+INLINE void fetch(const void *start, int bytes) {
+    for (int i = 0; i < bytes; i += 64) __builtin_prefetch((const char *)start + i, 0, 2);
+}
+
 // Memory that outlives a call, since fresh pages cost more than the arithmetic on them.
 typedef struct { void *memory; size_t bytes; } Scratch;
 
@@ -59,6 +64,7 @@ INLINE void multiply_panel(const Product *p, const int ROWS, const int VECTORS) 
         UNROLLED for (int m = 0; m < ROWS; m++) {
             a[m] = p->a + p->a_rows[least(first + m, p->rows - 1)];
             UNROLLED for (int v = 0; v < VECTORS; v++) sums[m][v] = AT(p->bias + v * LANES);
+            if (VECTORS > 2) fetch(p->c + p->c_rows[least(first + m, p->rows - 1)], VECTORS * sizeof(Vector));
         }
         for (const int *k = p->a_depth, *end = k + p->depth; k < end; k++, b += VECTORS * LANES)
             UNROLLED for (int m = 0; m < ROWS; m++)

@@ -1,0 +1,52 @@
+// Rows of a frame's bytes, a vector at a time. A row's last vector overlaps the one before, so nothing is read past it.
+#pragma once
+#include <stdint.h>
+
+#include "product.h"
+
+typedef uint8_t Bytes __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
+
+// Compilers make slow code of the portable way to widen bytes.
+#if defined(__AVX2__)
+#include <immintrin.h>
+#endif
+INLINE Mask widened(const uint8_t *bytes) {
+#if defined(__AVX512F__)
+    return (Mask)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)bytes));
+#elif defined(__AVX2__)
+    return (Mask)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)bytes));
+#else
+    return (Mask){bytes[0], bytes[1], bytes[2], bytes[3]};
+#endif
+}
+
+INLINE void centre(float *to, const uint8_t *bytes, const uint8_t *mean, float scale, int count) {
+    for (int i = 0; count < LANES && i < count; i++) to[i] = (bytes[i] - mean[i]) * scale;
+    for (int next = 0; count >= LANES && next < count; next += LANES) {
+        const int i = least(next, count - LANES);
+        AT(to + i) = __builtin_convertvector(widened(bytes + i) - widened(mean + i), Vector) * scale;
+    }
+}
+
+// Whether each column may differ from the mean, in any of these rows and planes.
+INLINE void mark_columns(uint8_t *differs, const uint8_t *bytes, const uint8_t *mean, int planes, int area, int rows,
+                         int width) {
+    enum { WIDE = sizeof(Bytes) };
+    if (width < WIDE) memset(differs, 1, width);
+    for (int next = 0; width >= WIDE && next < width; next += WIDE) {
+        const int x = least(next, width - WIDE);
+        Bytes found = {0};
+        for (int i = x; i < rows * width; i += width)
+            for (int plane = 0; plane < planes; plane++)
+                found |= *(Bytes *)(bytes + plane * area + i) ^ *(Bytes *)(mean + i);
+        *(Bytes *)(differs + x) = found;
+    }
+}
+
+INLINE bool any(const uint8_t *bytes, int count) {
+    uint32_t found = 0, four;
+    int i = 0;
+    for (; i + 4 <= count; i += 4) memcpy(&four, bytes + i, 4), found |= four;
+    for (; i < count; i++) found |= bytes[i];
+    return found;
+}
