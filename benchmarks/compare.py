@@ -1,35 +1,24 @@
-"""`make bench`: Qcade's own command beside Stable-Baselines3, in turns, on equal work. Keep the machine idle."""
+"""`make bench`: Qcade's own command in turns with a baseline: Stable-Baselines3, or stock layers. Keep the machine idle."""
 
 import argparse
 import contextlib
 import json
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import psutil
 
+from benchmarks.workloads import WORKLOADS, Workload
 from runners import machine
-
-# Nature network, DQN, batch 32, one update per 4 steps, Adam and gradient clipping: the peer's defaults.
-EQUAL_WORK = [
-    "Atari.num_envs=16",
-    "Replay.capacity=100_000",
-    "Optimizer.name=adam",
-    "Optimizer.max_gradient_norm=10",
-    "Exploration.epsilon=0.1",
-]
-OURS = {
-    "Qcade, equal work": ("dqn", EQUAL_WORK),
-    "Qcade, equal work in bfloat16": ("dqn", [*EQUAL_WORK, "Network.precision=mixed_bfloat16"]),
-    "Qcade, pong_ddqn": ("pong_ddqn", []),
-}
-_SETTLED_STEPS = 640
 
 
 class Trial(NamedTuple):
@@ -50,29 +39,43 @@ def watch(process: subprocess.Popen, is_done: Callable[[], bool]) -> float:
     return peak / 1e6
 
 
-def run_peer(python: str, seconds: float, settings: Sequence[str]) -> list[Trial]:
-    started, command = time.time(), [python, str(Path(__file__).with_name("peer.py")), str(seconds), *settings]
+def run_peer(python: str, agent: str, seconds: float, settings: Sequence[str]) -> list[Trial]:
+    command = [python, str(Path(__file__).with_name("peer.py")), agent, str(seconds), *settings]
+    started = time.time()
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
     peak = watch(process, lambda: False)
     results = map(json.loads, process.communicate()[0].splitlines())
     return [Trial(result["steps_per_second"], result["first_step"] - started, peak) for result in results]
 
 
-def run_ours(config: str, bindings: Sequence[str], seconds: float, backend: str) -> Trial:
+def best_for_peer(python: str, work: Workload, seconds: float, cores: int) -> str:
+    usual = work.peer_envs[len(work.peer_envs) // 2]
+    candidates = [f"{envs},{cores},0" for envs in work.peer_envs]
+    candidates += [f"{usual},{max(1, cores // 2)},0", f"{usual},{cores},1"]
+    speeds = [trial.steps_per_second for trial in run_peer(python, work.config, seconds, candidates)]
+    tried = ", ".join(f"{setting}: {speed:.0f}" for setting, speed in zip(candidates, speeds, strict=True))
+    print(f"The peer's {work.config}, in steps/s by envs,threads,processes: {tried}", flush=True)
+    return candidates[speeds.index(max(speeds))]
+
+
+def run_ours(work: Workload, seconds: float, backend: str, kernels: str = "auto") -> Trial:
     with tempfile.TemporaryDirectory() as folder:
         run = Path(folder, "run")
-        bindings = [*bindings, "Replay.warmup_steps=200", "Experiment.log_period_steps=320"]
-        flags = [f"--gin_file={config}", f"--run_dir={run}", f"--backend={backend}"]
+        bindings = [*work.bindings, f"Network.kernels={kernels}"]
+        flags = [f"--gin_file={work.config}", f"--run_dir={run}", f"--backend={backend}"]
+        flags += ["--threads=1"] * work.one_core
         flags += [f"--gin_param={binding}" for binding in bindings]
         rows: list[dict[str, float]] = []
 
         def is_done() -> bool:
             lines = [line for log in run.glob("metrics.jsonl") for line in log.read_text().split("\n")[:-1]]
-            rows[:] = [row for row in map(json.loads, lines) if row["step"] >= _SETTLED_STEPS]
+            rows[:] = [row for row in map(json.loads, lines) if row["step"] >= work.settled_steps]
             return bool(rows) and rows[-1]["seconds"] - rows[0]["seconds"] >= seconds
 
         started, command = time.time(), [sys.executable, "-m", "runners.train", *flags]
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        if work.one_core and hasattr(os, "sched_setaffinity"):  # or the emulator would have a core of its own
+            os.sched_setaffinity(process.pid, [min(os.sched_getaffinity(0))])
         peak = watch(process, is_done)
         process.kill()
         process.wait()
@@ -84,31 +87,49 @@ def spread(values: Sequence[float], digits: int = 0) -> str:
     return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
+def peak_gigaflops() -> float:
+    """The best rate of a large float32 matrix product, on every core."""
+    matrix = np.ones((3072, 3072), np.float32)
+    return 2 * len(matrix) ** 3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=8)) / 1e9
+
+
+def rows(name: str, trials: dict[str, list[Trial]], peak: float) -> str:
+    """The baseline comes first. A ratio compares trials of one turn."""
+    lines, baseline = [], next(iter(trials.values()))
+    for program, results in trials.items():
+        speeds, launches, megabytes = map(list, zip(*results, strict=True))
+        ratios = [speed / other.steps_per_second for speed, other in zip(speeds, baseline, strict=True)]
+        share = statistics.median(speeds) * WORKLOADS[name].megaflops_a_step / 1e3 / peak
+        cells = [name, program, spread(speeds), "1" if results is baseline else spread(ratios, 2), f"{share:.0%}"]
+        cells += [f"{statistics.median(launches):.1f}", f"{statistics.median(megabytes):.0f}"]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer_python", required=True)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=6, help="measured in each trial")
     parser.add_argument("--backend", default="tensorflow")
-    arguments, cores = parser.parse_args(), machine.usable_cores()
-    print(f"{machine.cpu_name()}, {cores} cores", flush=True)
+    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    arguments, cores, peak = parser.parse_args(), machine.usable_cores(), peak_gigaflops()
+    python, seconds = arguments.peer_python, arguments.seconds
+    print(f"{machine.cpu_name()}, {cores} cores, {peak:.0f} GFLOP/s at peak", flush=True)
 
-    candidates = [f"{envs},{cores},0" for envs in (1, 4, 16)] + [f"4,{max(1, cores // 2)},0", f"4,{cores},1"]
-    speeds = [trial.steps_per_second for trial in run_peer(arguments.peer_python, arguments.seconds / 2, candidates)]
-    best = candidates[speeds.index(max(speeds))]
-    tried = ", ".join(f"{setting}: {speed:.0f}" for setting, speed in zip(candidates, speeds, strict=True))
-    print(f"The peer's steps/s by envs,threads,processes: {tried}. It gets {best}.\n", flush=True)
-
-    trials: dict[str, list[Trial]] = {name: [] for name in ("Stable-Baselines3", *OURS)}
-    for _ in range(arguments.repeats):
-        trials["Stable-Baselines3"] += run_peer(arguments.peer_python, arguments.seconds, [best])
-        for name, (config, bindings) in OURS.items():
-            trials[name].append(run_ours(config, bindings, arguments.seconds, arguments.backend))
-    print("| Median (range) | Steps/s | Times the peer | Seconds to the first step | Peak MB |\n|---|---|---|---|---|")
-    for name, results in trials.items():
-        speeds, launches, peaks = map(list, zip(*results, strict=True))
-        ratios = [ours / peer[0] for ours, peer in zip(speeds, trials["Stable-Baselines3"], strict=True)]
-        print(f"| {name} | {spread(speeds)} | {spread(ratios, 2)} | {spread(launches, 1)} | {spread(peaks)} |")
+    chosen = {name: WORKLOADS[name] for name in arguments.only}
+    best = {name: best_for_peer(python, work, seconds / 2, cores) for name, work in chosen.items() if work.peer_envs}
+    print("\n| Work | Program | Steps/s: median (range) | Ratio | Of peak | Launch, s | Peak MB |\n" + "|---" * 7 + "|")
+    for name, work in chosen.items():
+        baseline, ours = [], []
+        for _ in range(arguments.repeats):
+            if work.peer_envs:
+                baseline += run_peer(python, work.config, seconds, [best[name]])
+            else:
+                baseline.append(run_ours(work, seconds, arguments.backend, kernels="stock"))
+            ours.append(run_ours(work, seconds, arguments.backend))
+        trials = {"Stable-Baselines3" if work.peer_envs else "Stock layers": baseline, "Qcade": ours}
+        print(rows(name, trials, peak / cores if work.one_core else peak), flush=True)
 
 
 if __name__ == "__main__":

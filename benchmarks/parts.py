@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from benchmarks.compare import EQUAL_WORK
+from benchmarks.workloads import EQUAL_WORK
 from runners import machine
 
 THREADS = machine.usable_cores()
