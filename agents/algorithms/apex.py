@@ -64,7 +64,8 @@ def on_rung(part: Settings, share: float) -> Settings:
 
 def published_variables(agent: Agent) -> list[keras.Variable]:
     """What an actor needs of the learner. Seeds stay behind, or every actor would draw the same noise."""
-    groups = [group for name, group in agent.model_variables().items() if name != "target"]
+    acts_on_target = agent.acting_network is not agent.network
+    groups = [group for name, group in agent.model_variables().items() if name != "target" or acts_on_target]
     return [variable for group in groups for variable in group if "float" in variable.dtype]
 
 

@@ -32,7 +32,9 @@ class DDPGAgent(Agent):
         self.variables["target"] = self.target_network.variables + self.target_critic.variables
         pairs = (self.network, self.target_network), (self.critic, self.target_critic)
         self.targets = TargetNetworks(self.config[QLearning], self.progress, *pairs)
-        self.unit_actions = self.compile_forward(self.network)
+        if self.config[QLearning].average_acts:
+            self.acting_network = self.target_network
+        self.unit_actions = self.compile_forward(self.acting_network)
         self._assess = self.compile_forward(self._actions_and_values)
         self.update = self.compile_update(
             self.loss, self.critic.trainable_variables + self.network.trainable_variables, after=self.targets.blend
@@ -83,5 +85,5 @@ class DDPGAgent(Agent):
         return Loss(critic_loss + actor_loss, errors, {"critic_loss": critic_loss, "actor_loss": actor_loss})
 
     def _actions_and_values(self, observations: Tensor) -> tuple[Tensor, Tensor]:
-        actions = self.network(observations)
+        actions = self.acting_network(observations)
         return self.policy_outputs(actions), self.critic([observations, actions])

@@ -77,7 +77,7 @@ class QAgent(QActor):
         self.target_network = self.build_network(self.builder)
         self.variables["target"] = self.target_network.variables
         self.targets = TargetNetworks(self.config[QLearning], self.progress, (self.network, self.target_network))
-        if self.config[QLearning].soft_target_rate and self.config[QLearning].act_with_average:
+        if self.config[QLearning].average_acts:
             self.acting_network = self.target_network
             self._compile_acting()
         self.add_parts()

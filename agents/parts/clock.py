@@ -24,6 +24,10 @@ class QLearning(Settings):
             raise InputError("QLearning.discount: a geometric schedule needs values below 1.")
 
     @property
+    def average_acts(self) -> bool:
+        return bool(self.soft_target_rate and self.act_with_average)
+
+    @property
     def final_discount(self) -> float:
         return levels(self.discount)[-1]
 

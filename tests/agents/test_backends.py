@@ -53,7 +53,7 @@ def test_both_backends_give_the_same_updates(without_tensorflow, tmp_path):
 
 def test_jax_resumes_traces_once_and_keeps_seeds_and_statistics(without_tensorflow, root):
     chosen = "(rainbow and traces) or (resumes and ppo) or noisy_layers"
-    chosen += " or (bbf and between) or (btr and resumes) or (learns and (iqn or drq)) or crop or normed"
+    chosen += " or (bbf and between) or (btr and resumes) or crop or singular"
     assert " passed" in without_tensorflow("-m", "pytest", root / "tests/agents", "-q", "-k", f"({chosen}) and not jax")
 
 

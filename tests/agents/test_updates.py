@@ -2,6 +2,7 @@ import keras
 import numpy as np
 import pytest
 
+from agents.algorithms.apex import published_variables
 from agents.experience import Loss
 from agents.memory.replay import Batch
 from agents.parts.updates import Optimizer, Update
@@ -76,6 +77,15 @@ def test_weight_decay_can_spare_biases():
     settings = Optimizer(weight_decay=0.5, decay_biases=False)
     Update(lambda batch: Loss(batch @ kernel + 0 * bias), [kernel, bias], [], settings)(np.zeros((1, 1, 1), "f"), 0.1)
     assert [kernel.numpy().item(), bias.numpy().item()] == pytest.approx([0.95, 1])
+
+
+def test_ddpg_can_act_with_its_average_and_actors_are_sent_it(make_agent):
+    agent = make_agent("ddpg", {"QLearning.soft_target_rate": 0.25, "QLearning.act_with_average": True})
+    bias = agent.target_network.get_layer("head_actions").bias
+    bias.assign([9])
+    states = np.ones((1, 3), np.float32)
+    np.testing.assert_allclose([agent.unit_actions(states), agent.policy()(states)], 1, atol=1e-4)
+    assert any(variable is bias for variable in published_variables(agent))
 
 
 def test_any_keras_optimizer_by_name():
