@@ -12,15 +12,16 @@ from agents import backend
 from agents.config import Config
 from envs.game import Game
 from envs.settings import InputError, Settings
+from qcade.loops import import_parts
 from qcade.policies import Policy
 from runners import machine
 from runners.config.request import Request
 from runners.config.resolve import config_from_parts
-from runners.evaluation.command import run_imports
 from runners.evaluation.play import Scores
 from runners.evaluation.saved import Trial
 from runners.launching.launch import Options, Result, launch
 from runners.storage import policies
+from runners.storage.folder import RunFolder
 from runners.training.assembly import assemble
 from runners.training.loop import Loop
 from runners.training.plan import check_memory
@@ -96,7 +97,7 @@ def evaluate(
 
 def _saved(name: str | Path, allow_imports: bool) -> policies.Policy:
     if policies.is_run(name):  # an exported folder has a config.gin too, but may be a stranger's
-        run_imports(Path(name).expanduser())
+        import_parts(RunFolder(Path(name).expanduser()))
     return policies.load_policy(name, "policy", allow_imports)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import warnings
 from pathlib import Path
 
@@ -14,10 +15,17 @@ from runners.requests import saved_config
 from runners.storage import policies
 from runners.storage.checkpoints import Checkpoints
 from runners.storage.folder import RunFolder
+from runners.storage.record import read_imports
 from runners.training.assembly import assemble
 from runners.training.loop import Loop
 from runners.training.plan import check_memory
 from runners.training.trainer import restore_trainer, streams_of
+
+
+def import_parts(folder: RunFolder) -> None:
+    """A run's imports register the user's parts. Modules that the program has loaded stand, even if edited since."""
+    if folder.config.is_file() and not all(module in sys.modules for module in read_imports(folder.path)):
+        read_gin_files([folder.config])
 
 
 def open_run(run_dir: str | Path, eager: bool = False) -> Loop:
@@ -26,7 +34,7 @@ def open_run(run_dir: str | Path, eager: bool = False) -> Loop:
     checkpoints = Checkpoints(folder.checkpoints, kept=2)
     if not folder.read_record() or not (state := checkpoints.newest(warnings.warn)):
         raise InputError(f"{folder.path} holds no checkpoint of a run.")
-    read_gin_files([folder.config])  # its imports register the user's parts
+    import_parts(folder)
     config = saved_config(folder)
     check_memory(config)
     loop, _ = assemble(config, hardware.usable_cores(), eager, state)

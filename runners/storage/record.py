@@ -52,11 +52,16 @@ def checked(record: dict[str, Any]) -> dict[str, Any]:
     return {"recent_score": None} | record
 
 
+def read_imports(folder: Path) -> list[str]:
+    """The modules that config.gin names."""
+    return [name.decode() for name in re.findall(rb"^import ([\w.]+)", (folder / CONFIG).read_bytes(), re.MULTILINE)]
+
+
 def read_bindings(folder: Path) -> dict[str, Any]:
     """config.gin by name, with `"import module": True` for each import. Nothing is imported."""
     path = folder / CONFIG
     try:
-        imports = re.findall(rb"^import [\w.]+", path.read_bytes(), re.MULTILINE)
+        imports = read_imports(folder)
         bindings = read_gin_files([path], run_imports=False).bindings
     except OSError as error:
         raise DamagedRun(f"{CONFIG} cannot be read ({error.strerror})") from None
@@ -64,4 +69,4 @@ def read_bindings(folder: Path) -> dict[str, Any]:
         raise DamagedRun(str(error).replace(str(path), CONFIG).rstrip(".")) from None
     if not bindings:
         raise DamagedRun(f"{CONFIG} has no bindings")
-    return {line.decode(): True for line in imports} | {binding.name: binding.value for binding in bindings}
+    return {f"import {module}": True for module in imports} | {binding.name: binding.value for binding in bindings}

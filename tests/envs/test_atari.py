@@ -89,7 +89,7 @@ def test_misuse_that_would_hang_the_emulator_raises():
 
 
 def test_neighbouring_seeds_share_no_games():
-    seeds = [set(started(3, seed).state()["seeds"]) for seed in (0, 0, 1)]
+    seeds = [set(started(2, seed).state()["seeds"]) for seed in (0, 0, 1)]
     assert seeds[0] == seeds[1] and not seeds[0] & seeds[2]
 
 

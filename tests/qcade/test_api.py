@@ -85,7 +85,8 @@ def test_a_run_continues_from_python_or_the_command_and_refuses_other_settings(w
     assert "Continuing from step 32" in cli("--run_dir=run", "--steps=48").out
 
 
-def test_the_listings_in_the_docs_run(listings):
+def test_the_listings_in_the_docs_run(listings, without_gin):
+    without_gin.undo()
     namespace = {}
     for listing in listings("api.md", "python"):
         exec(listing, namespace)

@@ -18,9 +18,12 @@ def test_the_head_network_and_env_of_the_docs_train_together(cli, listings, forg
     listed = cli("--gin_file=mine.gin", "--list").out
     assert all(text in listed for text in ("Expectile Double DQN", "a gated linear unit", "ExpectileHead.expectile"))
 
-    assert "observations of 6, 2 masked actions" in cli("--gin_file=mine.gin").out
+    assert "observations of 6 (from one-hot of 6), 2 masked actions" in cli("--gin_file=mine.gin").out
     assert 0 < json.loads(Path("runs/mine/metrics.jsonl").read_text().splitlines()[-1])["too_low"] < 1
     assert keras.saving.load_model("runs/mine/latest.keras").get_layer("gate").units == 64
+
+    Path("my_env.py").write_text(Path("my_env.py").read_text() + "# edited since")
+    assert qcade.evaluate("runs/mine", 1).mean_score == -5  # with the modules that this program has loaded
 
     forget_user_code()
     for module in Path().glob("*.py"):

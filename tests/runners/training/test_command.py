@@ -15,6 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from runners.arguments import COMMANDS
 from runners.storage.policies import load_policy, series
+from runners.train import main
 
 
 def test_trains_on_the_real_emulator_and_its_own_commands_work(spawn, cli, tiny_pong, read_csv):
@@ -73,8 +74,8 @@ def test_each_command_runs_under_the_one_name(name, spawn):
     assert process.returncode == 0 and out.startswith(f"usage: qcade {name}"), out + err
 
 
-def test_a_misspelt_command_gets_the_nearest(cli):
-    assert "swep is not a command. Did you mean sweep?" in cli("swep", status=2).err
+def test_a_misspelt_command_gets_the_nearest(cli, capsys):
+    assert main(["swep"]) == 2 and "swep is not a command. Did you mean sweep?" in capsys.readouterr().err
     assert "Did you mean --agent" in cli("--algo=ppo", status=2).err
 
 

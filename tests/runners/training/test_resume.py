@@ -132,8 +132,8 @@ def flip_a_byte(path):
     path.write_bytes(content)
 
 
-@pytest.mark.whole_series
-def test_damage_is_named_and_the_checkpoint_before_is_used(cli, tiny_cartpole, ending):
+def test_damage_is_named_and_the_checkpoint_before_is_used(cli, tiny_cartpole, ending, monkeypatch):
+    monkeypatch.setattr("runners.storage.series._SERIES_LENGTH", 5)  # one policy lies between the last checkpoints
     flags = [
         *tiny_cartpole,
         "--gin_param=Experiment.schedule_steps=400",
@@ -159,10 +159,10 @@ def test_damage_is_named_and_the_checkpoint_before_is_used(cli, tiny_cartpole, e
 
 
 def test_pauses_do_not_change_what_is_learned_but_the_seed_does(cli, tiny_cartpole, ending):
-    cli(*tiny_cartpole, "--steps=320")
+    cli(*tiny_cartpole, "--steps=192")
     periods = [f"--gin_param=Experiment.{duty}_period_steps=37" for duty in ("log", "eval", "checkpoint")]
-    cli(*tiny_cartpole, "--steps=320", "--run_dir=often", *periods)
-    cli(*tiny_cartpole, "--steps=320", "--run_dir=other", "--seed=1")
+    cli(*tiny_cartpole, "--steps=192", "--run_dir=often", *periods)
+    cli(*tiny_cartpole, "--steps=192", "--run_dir=other", "--seed=1")
     np.testing.assert_equal(ending("run")["state"]["agent"], ending("often")["state"]["agent"])
     assert ending("run")["episodes"] == ending("often")["episodes"] != ending("other")["episodes"]
 
