@@ -1,4 +1,4 @@
-"""`make bench`: Qcade's own command in turns with a baseline: Stable-Baselines3, or stock layers. Keep the machine idle."""
+"""`make bench`: Qcade's own command, in turns with Stable-Baselines3 or stock layers. Keep the machine idle."""
 
 import argparse
 import contextlib

@@ -24,9 +24,7 @@ class Workload(NamedTuple):
     config: str
     bindings: Sequence[str]
     megaflops_a_step: float
-    peer_envs: Sequence[
-        int
-    ] = ()  # the numbers of envs that the peer is tried with; none: stock layers are the baseline
+    peer_envs: Sequence[int] = ()  # those that the peer is tried with; if none, stock layers are the baseline
     one_core: bool = False
     settled_steps: int = 320  # by when everything is compiled
 
