@@ -64,6 +64,8 @@ class _Continuous(Actions):
 class _Parts(Actions):
     def __init__(self, space: Any) -> None:
         self._space = space
+        firsts: Any
+        counts: Any
         if isinstance(space, spaces.Tuple):
             firsts, counts = zip(*((part.start, part.n) for part in space), strict=True)
         elif isinstance(space, spaces.MultiDiscrete):

@@ -179,7 +179,8 @@ def _part(keys: tuple[str | int, ...], space: Any, layout: str) -> Part:
     picture = _picture(space, layout) if isinstance(space, _ARRAYS) else None
     if picture is None:
         return Part(keys, space, None, False)
-    is_screen = len(space.shape) < 4 and picture.sides[2] in (1, 3) and min(picture.sides[:2]) >= _SMALLEST_SCREEN_SIDE
+    is_stack = len(space.shape or ()) > 3
+    is_screen = not is_stack and picture.sides[2] in (1, 3) and min(picture.sides[:2]) >= _SMALLEST_SCREEN_SIDE
     if layout == "byte_screens":
         is_screen = is_screen and space.dtype == np.uint8 and not picture.channels_first
         return Part(keys, space, dataclasses.replace(picture, top=255) if is_screen else None, is_screen)

@@ -112,7 +112,7 @@ class Settings:
         return {name: value.literal if hasattr(value, "literal") else value for name, value in values.items()}
 
 
-_kinds = functools.cache(typing.get_type_hints)
+_kinds: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
 def _convert(value: Any, kind: Any) -> Any:

@@ -107,7 +107,7 @@ def network_seconds(agent: Agent, held_out: Observation) -> float:
     steps, envs, batch = config[Experiment].steps, config[Game].num_envs, _batch_size(config)
 
     def timed(count: int) -> float:
-        states = Observation(*(None if array is None else array[:count] for array in held_out))
+        states = Observation(held_out.array[:count], None if held_out.mask is None else held_out.mask[:count])
         return min(timeit.repeat(lambda: agent.assess(states), number=1, repeat=3))  # the first call compiles
 
     call = timed(1)

@@ -56,7 +56,7 @@ class Run:
         self._done_at, best = state["done_at"], state["best_score"]
         self._best_score = best if best is not None and math.isfinite(best) else None
         self._earlier_seconds, self._log_lengths = state["seconds"], state["log_lengths"]
-        self._earlier_cpu_seconds = state.get("cpu_seconds", state["seconds"])
+        self._earlier_cpu_seconds = state["cpu_seconds" if "cpu_seconds" in state else "seconds"]
         return restore_trainer(self.loop, state, self.checkpoints)
 
     def train(

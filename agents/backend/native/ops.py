@@ -100,7 +100,7 @@ def adam(
     corrected = rate * tf.sqrt(1 - optimizer.beta_2**count) / (1 - optimizer.beta_1**count)
     most_norm = optimizer.global_clipnorm or math.inf
     inputs = [tf.stack([rate, corrected, optimizer.beta_1, optimizer.beta_2, optimizer.epsilon, most_norm])]
-    inputs.append(np.float32(decays))
+    inputs.append(np.array(decays, np.float32))
     for gradient, variables in zip(gradients, slots, strict=True):
         inputs += [gradient, *(variable.value.handle for variable in variables)]
     return kernels("adam", [len(slots), *(math.prod(slot[0].shape) for slot in slots)], inputs, [[]])[0]

@@ -160,7 +160,8 @@ def test_watch_says_when_there_is_no_display_and_nothing_else(spawn, monkeypatch
 
 
 PLAIN_KERAS = """
-import gc, sys
+import gc, os, sys
+os.environ.update(OMP_NUM_THREADS="1", TF_NUM_INTRAOP_THREADS="1")  # more would spin while other tests hold the cores
 gc.disable()  # halves the time that the imports take
 import ale_py, gymnasium, keras, numpy as np, tensorflow as tf
 
