@@ -71,7 +71,7 @@ def draw_pong() -> None:
 
 def draw_overestimation() -> None:
     names = {
-        f"{title}, {returns}": f"fast-ms_pacman-{agent}-0{suffix}"
+        f"{title}, {returns}": f"small-ms_pacman-{agent}-0{suffix}"
         for returns, suffix in (("5-step returns", ""), ("1-step returns", "-n_step=1"))
         for title, agent in (("DQN", "dqn"), ("Double DQN", "ddqn"))
     }

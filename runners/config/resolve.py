@@ -21,6 +21,8 @@ from runners.config.released import implied_by_age
 from runners.other_names import binding_hint
 
 GAME_BINDINGS = ("Atari.game", "Gym.game")
+# A user who sets the first means it, although a shipped config's second would leave it unused.
+_DISPLACES = {"QLearning.target_period_steps": "QLearning.soft_target_rate"}
 
 
 def known_parts() -> dict[str, type[Settings]]:
@@ -50,6 +52,9 @@ def layered(files: Sequence[Binding], overrides: Sequence[Binding]) -> dict[str,
         implied = [Binding(f"Atari.{field}", value, game.origin) for field, value in parsed.protocol.items()]
         game = game._replace(value=parsed.rom)
     chosen = {b.name: b for b in (*files, *implied, *overrides) if b.name not in GAME_BINDINGS}
+    for name, rival in _DISPLACES.items():
+        if name in chosen and rival in chosen and chosen[rival].inherited and not chosen[name].inherited:
+            del chosen[rival]
     return chosen | {game.name: game}
 
 

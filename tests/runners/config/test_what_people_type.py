@@ -206,3 +206,12 @@ def test_shipped_configs_fit_other_agents_and_games(agent, game):
         assert (found["Network.torso"] == "mlp") == (game == "CartPole-v1")
         prioritized = ["dqn", "qr_dqn", "rainbow", "munchausen"] if config == "fast" else ["rainbow"]
         assert found.get("Replay.prioritized", False) == (agent in prioritized)
+
+
+def test_a_target_period_turns_off_shipped_soft_updates_but_not_ones_own():
+    period = "--gin_param=QLearning.target_period_steps=2000"
+    assert bindings("--gin_file=fast")["QLearning.soft_target_rate"]
+    found = bindings("--gin_file=fast", period)
+    assert found["QLearning.target_period_steps"] == 2000 and found["QLearning.soft_target_rate"] is None
+    with pytest.raises(InputError, match="target_period_steps would have no effect"):
+        bindings("--gin_file=fast", period, "--gin_param=QLearning.soft_target_rate=0.1")

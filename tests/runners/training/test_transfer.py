@@ -10,9 +10,9 @@ PONG = "examples/pong_ddqn.keras"
 
 
 def started(bindings):
-    small = {"Atari.num_envs": 2, "Replay.batch_size": 4, "Replay.warmup_steps": 20, "Replay.steps_per_update": 2}
+    tiny = {"Atari.num_envs": 2, "Replay.batch_size": 4, "Replay.warmup_steps": 20, "Replay.steps_per_update": 2}
     loop, _ = assemble(
-        resolve(read_gin_files(["fast"]).bindings, [Binding(*item) for item in (small | bindings).items()])
+        resolve(read_gin_files(["small"]).bindings, [Binding(*item) for item in (tiny | bindings).items()])
     )
     loop.start()
     return loop
