@@ -2,9 +2,11 @@
 // It uses TensorFlow's C interface for plug-ins, found at run time, so it builds without TensorFlow.
 #include <fenv.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <string.h>
+#include <time.h>
 
 #include "call.h"
 
@@ -18,17 +20,34 @@ EXPORT bool has_instructions(const char *name) {
 
 // Threads. The caller works too, so a helper that wakes late only takes fewer items.
 
+static const double AWAKE_SECONDS = 0.003;
 static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER, lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t posted = PTHREAD_COND_INITIALIZER, finished = PTHREAD_COND_INITIALIZER;
 static struct {
     Task *task;
     const void *work;
-    int items, taken, done;
+    _Atomic int items, taken, done;
     fenv_t rounding;  // the caller's, which flushes denormal numbers
 } job;
 
+static bool has_work(void) { return job.taken < job.items; }
+static bool is_done(void) { return job.done == job.items; }
+
+static double seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec + 1e-9 * now.tv_nsec;
+}
+
+// Waking a core takes longer than the gaps in an update, so a thread first stays awake, yielding to any other.
+static void await(bool (*is_ready)(void), pthread_cond_t *signal) {
+    pthread_mutex_unlock(&lock);
+    for (const double end = seconds() + AWAKE_SECONDS; !is_ready() && seconds() < end;) sched_yield();
+    for (pthread_mutex_lock(&lock); !is_ready();) pthread_cond_wait(signal, &lock);
+}
+
 static void work_until_none_is_left(void) {
-    while (job.taken < job.items) {
+    while (has_work()) {
         int item = job.taken++;
         pthread_mutex_unlock(&lock);
         fesetenv(&job.rounding);
@@ -39,17 +58,17 @@ static void work_until_none_is_left(void) {
 }
 
 static void *help(void *nothing) {
-    for (pthread_mutex_lock(&lock);; pthread_cond_wait(&posted, &lock)) work_until_none_is_left();
+    for (pthread_mutex_lock(&lock);; await(has_work, &posted)) work_until_none_is_left();
     return nothing;
 }
 
 static void parallel(Task *task, const void *work, int items) {
     pthread_mutex_lock(&lock);
-    job.task = task, job.work = work, job.items = items, job.taken = job.done = 0;
+    job.task = task, job.work = work, job.taken = 0, job.done = 0, job.items = items;
     fegetenv(&job.rounding);
     if (items > 1) pthread_cond_broadcast(&posted);
     work_until_none_is_left();
-    while (job.done < job.items) pthread_cond_wait(&finished, &lock);
+    await(is_done, &finished);
     pthread_mutex_unlock(&lock);
 }
 
