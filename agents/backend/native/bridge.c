@@ -64,7 +64,9 @@ static void *help(void *nothing) {
 
 static void parallel(Task *task, const void *work, int items) {
     pthread_mutex_lock(&lock);
-    job.task = task, job.work = work, job.taken = 0, job.done = 0, job.items = items;
+    job.task = task, job.work = work;
+    job.taken = job.done = 0;
+    job.items = items;
     fegetenv(&job.rounding);
     if (items > 1) pthread_cond_broadcast(&posted);
     work_until_none_is_left();
