@@ -36,7 +36,8 @@ def keep(run: Path, changes: Sequence[str]) -> None:
     record, episodes = json.loads((run / "run.json").read_text()), read(run / "episodes.csv")
     scores, evaluations = [float(row["score"]) for row in episodes], read(run / "evaluations.csv")
     rows: dict[int, dict[str, Any]] = {}
-    for game in np.linspace(0, len(scores) - 1, _POINTS).round().astype(int).tolist():
+    first = min(_RECENT_GAMES, len(scores)) - 1  # the first games to end are the shortest, and no fair sample
+    for game in np.linspace(first, len(scores) - 1, _POINTS).round().astype(int).tolist():
         recent = np.mean(scores[max(0, game + 1 - _RECENT_GAMES) : game + 1])
         rows[int(episodes[game]["step"])] = {"recent_score": f"{recent:.4g}"}
     for row in evaluations:

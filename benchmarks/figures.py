@@ -94,6 +94,7 @@ def draw_by_game(name: str, entries: list[Entry]) -> None:
 def draw_all() -> None:
     draw_pong()
     draw_overestimation()
-    draw_by_game("other_games", runs(lambda entry: entry["config"] == "fast" and entry["name"].endswith("-ddqn-0")))
-    draw_by_game("control", runs(lambda entry: entry["config"].startswith(("cartpole", "pendulum"))))
-    draw_by_game("combinatorial", runs(lambda entry: "examples/" in entry["flags"]))
+    draw_by_game("other_games", runs(lambda entry: entry["config"] == "small" and entry["name"].endswith("-ddqn-0")))
+    draw_by_game("control", runs(lambda entry: entry["config"].startswith(("cartpole", "mountain_car", "pendulum"))))
+    for example in ("combinatorial", "grids"):
+        draw_by_game(example, [entry for entry in read(INDEX) if f"examples/{example}/" in entry["flags"]])
