@@ -48,14 +48,15 @@ def run_peer(python: str, agent: str, seconds: float, settings: Sequence[str]) -
     return [Trial(result["steps_per_second"], result["first_step"] - started, peak) for result in results]
 
 
-def best_for_peer(python: str, work: Workload, seconds: float, cores: int) -> str:
+def best_for_peer(python: str, work: Workload, seconds: float, cores: int) -> list[str]:
+    """Its two best settings, since one short trial cannot be trusted to rank them."""
     usual = work.peer_envs[len(work.peer_envs) // 2]
     candidates = [f"{envs},{cores},0" for envs in work.peer_envs]
     candidates += [f"{usual},{max(1, cores // 2)},0", f"{usual},{cores},1"]
     speeds = [trial.steps_per_second for trial in run_peer(python, work.config, seconds, candidates)]
     tried = ", ".join(f"{setting}: {speed:.0f}" for setting, speed in zip(candidates, speeds, strict=True))
     print(f"The peer's {work.config}, in steps/s by envs,threads,processes: {tried}", flush=True)
-    return candidates[speeds.index(max(speeds))]
+    return [setting for _, setting in sorted(zip(speeds, candidates, strict=True))[-2:]]
 
 
 def run_ours(work: Workload, seconds: float, backend: str, kernels: str = "auto") -> Trial:
@@ -124,7 +125,7 @@ def main() -> None:
         baseline, ours = [], []
         for _ in range(arguments.repeats):
             if work.peer_envs:
-                baseline += run_peer(python, work.config, seconds, [best[name]])
+                baseline.append(max(run_peer(python, work.config, seconds, [setting])[0] for setting in best[name]))
             else:
                 baseline.append(run_ours(work, seconds, arguments.backend, kernels="stock"))
             ours.append(run_ours(work, seconds, arguments.backend))
