@@ -22,6 +22,8 @@ class Window:
             unseen = True
         if unseen:
             raise InputError(without_display)
+        if pygame.display.get_driver() == "x11":  # OpenGL would load Mesa, which crashes beside TensorFlow 2.20
+            os.environ.setdefault("SDL_FRAMEBUFFER_ACCELERATION", "0")
         self.set_title(title)
         self.is_open = True
         self._clock = pygame.time.Clock()
