@@ -9,6 +9,8 @@ from envs.gym import Gym
 from envs.protocol import random_actions
 from envs.settings import InputError
 
+TAXI = next(name for name in gymnasium.registry if name.startswith("Taxi-"))  # its version follows Gymnasium's
+
 
 class Orange(gymnasium.Env):
     def __init__(self, action_space=None):
@@ -25,7 +27,7 @@ class Orange(gymnasium.Env):
 gymnasium.register("Orange-v0", Orange)
 
 
-@pytest.mark.parametrize("game", ["CartPole-v1", "Pendulum-v1", "FrozenLake-v1", "Taxi-v4", "Blackjack-v1"])
+@pytest.mark.parametrize("game", ["CartPole-v1", "Pendulum-v1", "FrozenLake-v1", TAXI, "Blackjack-v1"])
 def test_restores_in_mid_game(game):
     original, restored = (Gym(game=game, max_episode_steps=17).build(3) for _ in range(2))
     original.reset(0)

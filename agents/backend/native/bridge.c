@@ -86,11 +86,12 @@ static struct Interface {  // in the order of _INTERFACE in library.py
     int (*NumInputs)(void *context), (*NumOutputs)(void *context);
     int (*InputDatatype)(void *context, int index);
     void (*GetInput)(void *context, int index, void **tensor, void *status);
-    void (*GetInputTensorFromVariable)(void *context, int index, bool, bool, bool, Copy *, void **tensor, void *status);
     void *(*AllocateOutput)(void *context, int index, int type, const int64_t *shape, int rank, size_t, void *status);
     void *(*TensorData)(void *tensor);
     size_t (*TensorByteSize)(void *tensor);
     void (*DeleteTensor)(void *tensor);
+    // Null in older TensorFlows, where no kernel is given a variable.
+    void (*GetInputTensorFromVariable)(void *context, int index, bool, bool, bool, Copy *, void **tensor, void *status);
 } tf;
 
 EXPORT void start(const struct Interface *interface, int threads) {

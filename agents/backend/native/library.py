@@ -11,7 +11,8 @@ import tensorflow as tf
 
 INSTRUCTIONS = ("avx512", "avx2", "portable")  # best first; on ARM, the portable vectors are NEON's
 _INTERFACE = """NewStatus DeleteStatus GetCode OpKernelContext_Failure NumInputs NumOutputs InputDatatype GetInput
-    GetInputTensorFromVariable AllocateOutput TensorData TensorByteSize DeleteTensor"""
+    AllocateOutput TensorData TensorByteSize DeleteTensor"""
+_VARIABLE_ACCESS = "GetInputTensorFromVariable"
 _OPS = {False: "QcadeKernel", True: "QcadeKernelInPlace"}  # by whether it writes variables
 folder = Path(__file__).parent
 
@@ -33,11 +34,21 @@ def _load(name: str) -> ctypes.CDLL:
 
 
 @functools.cache
+def _tensorflow() -> ctypes.CDLL:
+    return ctypes.CDLL(str(next(Path(tf.sysconfig.get_lib()).glob("libtensorflow_framework.*2*"))))
+
+
+def can_write_variables() -> bool:
+    """TensorFlow 2.20 lacks this one function, which only the optimizer's step needs."""
+    return hasattr(_tensorflow(), f"TF_{_VARIABLE_ACCESS}")
+
+
+@functools.cache
 def _bridge() -> ctypes.CDLL:
     bridge = _load("bridge")
     try:
-        api = ctypes.CDLL(str(next(Path(tf.sysconfig.get_lib()).glob("libtensorflow_framework.*2*"))))
-        functions = [ctypes.cast(api[f"TF_{name}"], ctypes.c_void_p) for name in _INTERFACE.split()]
+        api, names = _tensorflow(), _INTERFACE.split() + [_VARIABLE_ACCESS] * can_write_variables()
+        functions = [ctypes.cast(api[f"TF_{name}"], ctypes.c_void_p) for name in names]
     except (StopIteration, OSError, AttributeError):
         raise Unavailable("this build of TensorFlow has no C interface for plug-ins") from None
 
@@ -46,7 +57,7 @@ def _bridge() -> ctypes.CDLL:
         function.restype = ctypes.c_void_p
         return ctypes.c_void_p(function(*(x.encode() if isinstance(x, str) else x for x in arguments)))
 
-    bridge.start((ctypes.c_void_p * len(functions))(*functions), threads())
+    bridge.start((ctypes.c_void_p * (len(_INTERFACE.split()) + 1))(*functions), threads())
     bridge.has_instructions.restype = ctypes.c_bool
     status = call("NewStatus")
     for in_place, name in _OPS.items():

@@ -97,6 +97,7 @@ def test_convolutions_of_random_shapes(kernels, seed, monkeypatch):
     assert_same(native, stock, arrays)
 
 
+@pytest.mark.skipif(not library.can_write_variables(), reason="this TensorFlow leaves Adam to its own op")
 @pytest.mark.parametrize("options", [{}, {"max_gradient_norm": 3, "weight_decay": 0.1, "adam_betas": (0.5, 0.9)}])
 def test_adam_steps_as_stock_adam_does_and_spares_a_copy(kernels, options):
     random, endings = np.random.default_rng(0), []

@@ -19,6 +19,8 @@ from runners.evaluation.play import Player, play
 from runners.evaluation.saved import Trial
 from runners.storage.policies import Card, load_policy
 
+TAXI = next(name for name in gymnasium.registry if name.startswith("Taxi-"))  # its version follows Gymnasium's
+
 
 class Countdown(gymnasium.Env):
     """Pays 1 a step. Its games last as long as the next of `lengths`."""
@@ -123,7 +125,7 @@ def test_bad_policy_files_are_refused(cli, run):
     assert not (run / "videos").exists()
 
 
-@pytest.mark.parametrize(("agent", "game"), [("ppo", "Taxi-v4"), ("ddpg", "Pendulum-v1"), ("pg", "Pong-ram-v4")])
+@pytest.mark.parametrize(("agent", "game"), [("ppo", TAXI), ("ddpg", "Pendulum-v1"), ("pg", "Pong-ram-v4")])
 def test_every_kind_of_output_is_filmed(agent, game, cli):
     cap = "Atari.max_episode_frames=20" if "Pong" in game else "Gym.max_episode_steps=20"
     cli(f"--agent={agent}", f"--game={game}", "--run_dir=run", "--steps=1", f"--gin_param={cap}")
