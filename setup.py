@@ -3,6 +3,7 @@
 import platform
 
 from setuptools import Extension, find_packages, setup
+from setuptools.command.build_ext import build_ext
 
 # Installed as gin/, the configs would land inside the gin library.
 DATA = {"runners.data.gin": "gin", "runners.data.examples": "examples"}
@@ -28,7 +29,16 @@ def library(name: str, sources: list[str], flags: list[str]) -> Extension:
     )
 
 
+class BuildInBothPlaces(build_ext):
+    """In a checkout, `python -m runners.train` runs the checkout's files and not the installed ones."""
+
+    def run(self) -> None:
+        super().run()
+        self.copy_extensions_to_source()
+
+
 setup(
+    cmdclass={"build_ext": BuildInBothPlaces},
     packages=[*find_packages(include=["agents*", "envs*", "runners*", "qcade*"]), *DATA],
     package_dir=DATA,
     package_data={"": ["*.gin", "*.keras", "*.csv", "templates/*"]},

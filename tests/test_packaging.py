@@ -6,11 +6,13 @@ import sys
 
 def test_an_installed_wheel_works_from_another_folder(root, tmp_path):
     source, site, work = tmp_path / "source", tmp_path / "site", tmp_path / "work"
-    shutil.copytree(root, source, ignore=shutil.ignore_patterns(".*", "runs", "sweeps", "build", "*.egg-info"))
+    shutil.copytree(root, source, ignore=shutil.ignore_patterns(".*", "runs", "sweeps", "build", "*.egg-info", "*.so"))
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", f"--target={site}", source], check=True)
     packages = {path.name for path in site.iterdir() if path.suffix != ".dist-info"}
     assert packages == {"agents", "envs", "runners", "qcade", "bin"}  # above all, no gin/
     assert list(site.glob("runners/report/templates/*"))
+    for folder in (site, source):  # the README trains from the checkout
+        assert list(folder.glob("agents/backend/native/_bridge.*so")) or not shutil.which("cc")
 
     work.mkdir()
     flags = ["--gin_file=gin/pong_ddqn.gin", "--eval", "--checkpoint=examples/pong_ddqn.keras", "--episodes=1"]

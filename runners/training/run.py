@@ -201,7 +201,7 @@ class Run:
         self.logs.flush()
         self.progress.say(
             f"Evaluation at step {step:,}{level and f' on {level}'}: {scores.mean_score:.1f} "
-            f"+/- {scores.std_score:.1f} over {scores.episodes} games"
+            f"+/- {scores.std_score:.1f} over {scores.episodes} game{'s' * (scores.episodes > 1)}"
         )
 
     def _check_weights(self) -> State:
