@@ -7,6 +7,7 @@ import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
+from benchmarks import suite
 from benchmarks.curves import INDEX, RESULTS, ROOT, read
 
 Entry = dict[str, str]
@@ -61,7 +62,7 @@ def draw_pong() -> None:
     (axes,) = panels(["Pong, without sticky actions: seed 0"])
     plt.gcf().set_size_inches(8, 3.8)
     axes.axhline(18, color="grey", linestyle=":")
-    first_seeds = runs(lambda entry: entry["game"] == "pong" and entry["seed"] == "0")
+    first_seeds = runs(lambda entry: entry["config"].startswith("pong_") and entry["seed"] == "0")
     for config, entry in {entry["config"]: entry for entry in first_seeds}.items():
         curve(axes, entry, label=config)
     for (name, steps), marker in zip(PUBLISHED_PONG.items(), "o^s", strict=True):
@@ -91,10 +92,25 @@ def draw_by_game(name: str, entries: list[Entry]) -> None:
     save(name)
 
 
+def draw_suite() -> None:
+    methods = suite.methods()
+    ours = methods[suite.OURS]
+    games = sorted(ours.by_game, key=lambda game: ours.normalised([game]))
+    _, axes = plt.subplots(figsize=(8, 4.2), layout="constrained")
+    axes.bar(games, ours.normalised(games), label="fast: 250k steps, ten core-minutes, one seed")
+    for name, style in (("SPR", "kD"), ("Data-efficient Rainbow", "C1o")):
+        axes.plot(games, methods[name].normalised(games), style, markersize=4, label=f"{name}: 100k steps, published")
+    axes.axhline(1, color="grey", linestyle=":")
+    axes.set(ylabel="Human-normalised score")
+    axes.tick_params("x", labelrotation=90)
+    axes.spines[["top", "right"]].set_visible(False)
+    save("suite")
+
+
 def draw_all() -> None:
+    draw_suite()
     draw_pong()
     draw_overestimation()
-    draw_by_game("other_games", runs(lambda entry: entry["config"] == "small" and entry["name"].endswith("-ddqn-0")))
     draw_by_game("control", runs(lambda entry: entry["config"].startswith(("cartpole", "mountain_car", "pendulum"))))
     for example in ("combinatorial", "grids"):
         draw_by_game(example, [entry for entry in read(INDEX) if f"examples/{example}/" in entry["flags"]])
