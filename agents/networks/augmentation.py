@@ -33,20 +33,22 @@ class Augment(keras.Layer):
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
         return input_shape
 
-    def call(self, pictures: Tensor) -> Tensor:
-        if self.is_on and self.settings.shift_pixels:
-            pictures = self._shifted(pictures)
-        if self.is_on and self.settings.intensity:
-            draws = keras.random.normal((ops.shape(pictures)[0], 1, 1, 1), dtype=self.compute_dtype, seed=self.seeds)
-            pictures = pictures * (1 + self.settings.intensity * ops.clip(draws, -2, 2))
-        return pictures
+    def draw(self, count: int) -> tuple[Tensor, Tensor]:
+        """Shifts as `[down or across, stack]`, and a factor for each stack. The native kernel applies them itself."""
+        reach = self.settings.shift_pixels
+        shifts = keras.random.randint((2, count), -reach, reach + 1, seed=self.seeds)
+        draws = keras.random.normal((count,), dtype=self.compute_dtype, seed=self.seeds)
+        return shifts, 1 + self.settings.intensity * ops.clip(draws, -2, 2)
 
-    def _shifted(self, pictures: Tensor) -> Tensor:
-        (count, height, width, channels), reach = ops.shape(pictures), self.settings.shift_pixels
-        shifts = keras.random.randint((2, count, 1), -reach, reach + 1, seed=self.seeds)
-        rows = ops.clip(ops.arange(height) + shifts[0], 0, height - 1) + height * ops.arange(count)[:, None]
-        columns = ops.clip(ops.arange(width) + shifts[1], 0, width - 1)
-        return ops.take(ops.reshape(pictures, (-1, channels)), width * rows[:, :, None] + columns[:, None, :], axis=0)
+    def call(self, pictures: Tensor) -> Tensor:
+        if not self.is_on:
+            return pictures
+        count, height, width, channels = ops.shape(pictures)
+        shifts, factors = self.draw(count)
+        rows = ops.clip(ops.arange(height) + shifts[0, :, None], 0, height - 1) + height * ops.arange(count)[:, None]
+        columns = ops.clip(ops.arange(width) + shifts[1, :, None], 0, width - 1)
+        pixels = width * rows[:, :, None] + columns[:, None, :]
+        return ops.take(ops.reshape(pictures, (-1, channels)), pixels, axis=0) * factors[:, None, None, None]
 
 
 @contextlib.contextmanager

@@ -28,6 +28,19 @@ INLINE void centre(float *to, const uint8_t *bytes, const uint8_t *mean, float s
     }
 }
 
+INLINE int within(int value, int low, int high) { return value < low ? low : least(value, high); }
+
+// to[y][x] = from[y + down][x + across], and past an edge, that edge.
+INLINE void shift(uint8_t *to, const uint8_t *from, int height, int width, int down, int across) {
+    const int left = within(-across, 0, width), right = within(across, 0, width);
+    for (int y = 0; y < height; y++, to += width) {
+        const uint8_t *row = from + within(y + down, 0, height - 1) * width;
+        memset(to, row[0], left);
+        memcpy(to + left, row + right, width - left - right);
+        memset(to + width - right, row[width - 1], right);
+    }
+}
+
 // Whether each column may differ from the mean, in any of these rows and planes.
 INLINE void mark_columns(uint8_t *differs, const uint8_t *bytes, const uint8_t *mean, int planes, int area, int rows,
                          int width) {

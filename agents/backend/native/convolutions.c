@@ -5,6 +5,9 @@
 #include "product.h"
 
 enum { TILE = 8, MOST_LAYERS = 8, AHEAD_BYTES = 512 };
+enum { FLOATS, BYTES, VARIED_BYTES };  // how `raw` the inputs are
+
+typedef struct { float scale, down, across; } View;
 
 typedef struct {
     int height, width, channels;  // of the input
@@ -19,18 +22,19 @@ typedef struct {
     int batch, depth, raw, keep, shares, gradient_size;
     const void *inputs;  // floats as [y][x][channel], or if `raw`, bytes as [channel][y][x]
     const uint8_t *mean;  // [y][x]; the layers see (byte - mean) * scale
+    const View *views;  // one for each sample of VARIED_BYTES, or else one for all
     const float *upstream;
-    float scale, *share_gradients, *input_gradient;
+    float *share_gradients, *input_gradient;
     Layer layers[MOST_LAYERS];
 } Stack;
 
 // Plan: batch, layers, raw, keep, shares, the input's height, width and channels, then six numbers a layer.
-// Inputs: observations, mean, scale, then each layer's kernel and bias.
+// Inputs: observations, mean, views, then each layer's kernel and bias.
 static Stack read_stack(const Call *call, void **outputs) {
     static Scratch tables[MOST_LAYERS][6];
     const int64_t *plan = call->plan, *shape = plan + 8;
     Stack s = {plan[0], plan[1], plan[2], plan[3], plan[4], .inputs = call->inputs[0], .mean = call->inputs[1]};
-    s.scale = *(float *)call->inputs[2];
+    s.views = call->inputs[2];
     int height = plan[5], width = plan[6], channels = plan[7];
     for (int i = 0; i < s.depth; i++, shape += 6) {
         Layer l = {height, width, channels, shape[0], shape[1], shape[2], shape[3], shape[4], shape[5],
@@ -66,10 +70,17 @@ typedef struct { const float *values; const int *patches, *output_rows; int coun
 
 // One stack of bytes as floats. Less its background, most of a frame is often 0, and those patches are left out.
 static Visits decode(const Stack *s, int sample) {
-    static _Thread_local Scratch scratch[4];
+    static _Thread_local Scratch scratch[5];
     const Layer l = s->layers[0];
     const int area = l.height * l.width;
     const uint8_t *bytes = (const uint8_t *)s->inputs + (size_t)sample * l.in_size, *mean = s->mean;
+    const View view = s->views[s->raw == VARIED_BYTES ? sample : 0];
+    if (view.down || view.across) {
+        uint8_t *moved = room(scratch + 4, pieces(l.in_size + area, 4));
+        for (int c = 0; c <= l.channels; c++)  // the mean moves too, so that the background still cancels
+            shift(moved + c * area, c < l.channels ? bytes + c * area : mean, l.height, l.width, view.down, view.across);
+        bytes = moved, mean = moved + l.in_size;
+    }
     float *values = room(scratch, l.in_size);
     uint8_t *differs = room(scratch + 1, l.width / 4 + 1);
     int *patches = room(scratch + 2, l.positions), *output_rows = room(scratch + 3, l.positions);
@@ -85,7 +96,7 @@ static Visits decode(const Stack *s, int sample) {
         }
         const int from = decoded > start ? decoded : start;
         for (int c = 0; c < l.channels; c++)
-            centre(values + c * area + from, bytes + c * area + from, mean + from, s->scale, stop - from);
+            centre(values + c * area + from, bytes + c * area + from, mean + from, view.scale, stop - from);
         decoded = stop;
     }
     return (Visits){values, patches, output_rows, count};

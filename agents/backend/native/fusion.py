@@ -17,6 +17,7 @@ from keras import layers
 from agents.backend.native import ops
 from agents.backend.native.library import Kernels
 from agents.backend.stock import LayerPath, Models
+from agents.networks.augmentation import Augment
 from agents.networks.noisy import NoisyDense
 
 _FEWEST_DENSE_WEIGHTS = 20_000  # below this, the call costs more than the product
@@ -31,6 +32,7 @@ class _Chain:
     decoding: ops.Decoding | None = None
     steps: tuple[tuple[layers.Conv2D, bool], ...] = ()  # each convolution, and whether a ReLU follows
     input_gradient: bool = False
+    augment: Augment | None = None  # between the decoding and the first step
 
     def __call__(self, kernels: Kernels, x: Any, training: bool) -> Any:
         first = self.steps[0][0]
@@ -39,7 +41,10 @@ class _Chain:
             extra = [max(0, size - (side % stride or stride)) for side, size, stride in sides]
             x = tf.pad(x, [(0, 0), *((both // 2, both - both // 2) for both in extra), (0, 0)])
         stack = [ops.Convolution(layer.kernel, layer.bias, layer.strides, relu) for layer, relu in self.steps]
-        return ops.convolutions(kernels, x, stack, self.decoding, bool(training), self.input_gradient)
+        decoding = self.decoding
+        if decoding and self.augment and self.augment.is_on:
+            decoding = dataclasses.replace(decoding, variation=self.augment.draw(keras.ops.shape(x)[0]))
+        return ops.convolutions(kernels, x, stack, decoding, bool(training), self.input_gradient)
 
 
 class NativeStep(keras.Layer):
@@ -97,6 +102,8 @@ class Fusion:
         chain = self._chains.get(id(x))
         if id(x) in self._stacks and (decoding := _decoding(operation, x.shape)):
             return _Chain(self._stacks[id(x)], decoding)
+        if type(operation) is Augment and chain and not (chain.steps or chain.augment):
+            return dataclasses.replace(chain, augment=operation)
         if _is_plain_convolution(operation, x):
             if chain is None or operation.padding == "same" or len(chain.steps) == ops.MOST_LAYERS:
                 chain = _Chain(x, input_gradient=not is_fixed)

@@ -44,6 +44,14 @@ class Decoding:
 
     mean: np.ndarray  # [y, x] bytes
     scale: float
+    variation: tuple[Any, Any] | None = None  # as `Augment.draw` gives it
+
+    def views(self) -> Any:
+        """Rows of (scale, shift down, shift across): one for each sample, or one for all."""
+        if self.variation is None:
+            return np.array([self.scale, 0, 0], np.float32)
+        shifts, factors = self.variation
+        return tf.stack([self.scale * factors, *tf.unstack(tf.cast(shifts, tf.float32))], axis=1)
 
 
 def convolutions(
@@ -68,11 +76,12 @@ def convolutions(
         height, width = (height - tall) // layer.strides[0] + 1, (width - wide) // layer.strides[1] + 1
         geometry += [filters, tall, wide, *layer.strides, int(layer.relu)]
         shapes.append([batch, height, width, filters])
-    constants = [decoding.mean, np.float32(decoding.scale)] if decoding else [np.uint8(0), np.float32(1)]
+    constants = [decoding.mean, decoding.views()] if decoding else [np.uint8(0), np.float32(1)]
     input_gradient &= decoding is None
+    raw = 0 if decoding is None else 1 if decoding.variation is None else 2  # as in convolutions.c
 
     def plan(flag: bool) -> list[Any]:
-        return [batch, len(layers), int(bool(decoding)), int(flag), shares, *geometry]
+        return [batch, len(layers), raw, int(flag), shares, *geometry]
 
     @tf.custom_gradient
     def differentiable(x: Any, *weights: Any) -> Any:

@@ -20,9 +20,10 @@ from agents import backend
 from agents.backend.native import library, ops
 from agents.backend.native.fusion import NativePath
 from agents.experience import Loss
+from agents.networks.augmentation import Augmentation, augmenting
 from agents.networks.builder import Builder, Network, q_network
 from agents.networks.noisy import noise_on
-from agents.networks.scaling import measure_scaling
+from agents.networks.scaling import Scaling, measure_scaling
 from agents.parts.updates import Optimizer, Update
 from envs.protocol import Spec
 from runners.launching import checks
@@ -147,6 +148,34 @@ def test_a_fused_network_gives_the_outputs_and_gradients_of_its_stock_layers(sha
     assert len(path.fusion(model).covered) == covered
     types = {op.type for op in compiled.graph.get_operations()}
     assert "QcadeKernel" in types and "Conv2D" not in types
+
+
+@pytest.mark.parametrize(("sides", "reach"), [((84, 84), 4), ((23, 37), 64), ((30, 21), 0)])
+def test_the_kernel_augments_raw_bytes_as_the_stock_layer_does_floats(kernels, sides, reach):
+    random, spec = np.random.default_rng(reach), Spec(sides, "uint8", 3, True, tuple("abc"))
+    background, moving = random.integers(256, size=sides, dtype=np.uint8), random.random((13, 3, *sides)) < 0.02
+    stacks = np.where(moving, random.integers(256, size=moving.shape, dtype=np.uint8), background)
+    scaling, augmentation = (
+        Scaling(np.float32(background), np.float32(900)),
+        Augmentation(enabled=True, shift_pixels=reach, intensity=0.3),
+    )
+    keras.utils.set_random_seed(0)
+    model = keras.Model(*Builder(Network(torso="board"), spec, scaling, augmentation=augmentation).features())
+    seeds = [(variable, variable.numpy()) for variable in model.non_trainable_variables]
+
+    def run():
+        with tf.GradientTape() as tape, augmenting(lambda: [model]):
+            outputs = model(stacks, training=True)
+            total = tf.reduce_sum(tf.sin(outputs))
+        return [outputs, *tape.gradient(total, [variable.value for variable in model.trainable_variables])]
+
+    compiled = tf.function(NativePath(kernels).wrap(run, lambda: [model]), autograph=False).get_concrete_function()
+    found = compiled()
+    for variable, value in seeds:
+        variable.assign(value)
+    assert_close(found, run())
+    assert np.abs(found[0] - model(stacks)).max() > 0.01
+    assert "GatherV2" not in {op.type for op in compiled.graph.get_operations()}
 
 
 def test_bytes_reach_the_kernel_raw_and_acting_takes_any_batch():
