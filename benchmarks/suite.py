@@ -1,5 +1,7 @@
 """The kept runs of fast.gin beside published scores: `python -m benchmarks.suite` prints the docs' tables."""
 
+from collections.abc import Iterable, Sequence
+
 from benchmarks.curves import INDEX, RESULTS, read
 from envs.scores import human_normalised
 from runners.report.estimates import AGGREGATES
@@ -7,10 +9,18 @@ from runners.report.published_scores import MeanScores, published_scores
 
 CHOSEN_ON = ("boxing", "freeway", "kung_fu_master", "pong", "road_runner")
 OURS, OURS_EARLY = "`fast`", "`fast` at 100k"
+# What a run went without, by how its name ends in the index.
+INGREDIENTS = {
+    "Augmentation": "-enabled=False",
+    "Held random actions": "-max_hold_steps=1",
+    "A lost life as an end": "-life_loss_terminal=False",
+    "Annealed n-step and discount (5 and 0.98 instead)": "-n_step=5-discount=0.98",
+    "Acting with the averaged network": "-act_with_average=False",
+}
 
 
-def our_scores(step: int) -> MeanScores:
-    entries = [entry for entry in read(INDEX) if (entry["config"], entry["seed"]) == ("fast", "0")]
+def our_scores(step: int = 250_000, seed: int = 0, suffix: str = "") -> MeanScores:
+    entries = [entry for entry in read(INDEX) if entry["name"] == f"fast-{entry['game']}-dqn-{seed}{suffix}"]
     rows = [(entry["game"], row) for entry in entries for row in read(RESULTS / f"{entry['name']}.csv")]
     return MeanScores({game: float(r["mean_score"]) for game, r in rows if r["mean_score"] and int(r["step"]) == step})
 
@@ -18,34 +28,56 @@ def our_scores(step: int) -> MeanScores:
 def methods() -> dict[str, MeanScores]:
     published = {source.label: scores for source, scores in published_scores("atari100k").items()}
     peers = {name: published[name] for name in ("Data-efficient Rainbow", "DrQ(ε)", "SPR")}
-    return {OURS: our_scores(250_000), OURS_EARLY: our_scores(100_000), **peers}
+    return {OURS: our_scores(), OURS_EARLY: our_scores(100_000), **peers}
 
 
-def row(*cells: str) -> None:
-    print(f"| {' | '.join(cells)} |")
+def table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    header, *body = (f"| {' | '.join(cells)} |" for cells in (titles, *rows))
+    return "\n".join([header, "|---" + "|--:" * (len(titles) - 1) + "|", *body])
 
 
-def main() -> None:
+def raw(game: str, columns: Iterable[MeanScores]) -> list[str]:
+    scores = (column.by_game.get(game) for column in columns)
+    return ["" if score is None else f"{score:,.{int(abs(score) < 100)}f}" for score in scores]
+
+
+def aggregates() -> str:
     scores = methods()
     games = sorted(scores[OURS].by_game)
-    row("Human-normalised", *scores)
-    print("|---" + "|--:" * len(scores) + "|")
-    for label, some in (("all", games), ("the unseen", [game for game in games if game not in CHOSEN_ON])):
-        for statistic in ("iqm", "median", "mean"):
-            values = [m.statistic(statistic, some) if m.by_game.keys() >= set(some) else None for m in scores.values()]
-            row(
-                f"{AGGREGATES[statistic]} of {label} {len(some)}",
-                *("" if value is None else f"{value:.2f}" for value in values),
-            )
+    rows = [
+        [f"{AGGREGATES[kind]} of {label} {len(some)}", *(f"{m.statistic(kind, some):.2f}" for m in scores.values())]
+        for label, some in (("all", games), ("the unseen", [game for game in games if game not in CHOSEN_ON]))
+        for kind in ("iqm", "median", "mean")
+    ]
+    return table(["Human-normalised", *scores], rows)
 
-    print()
-    row("Game", "Normalised", *scores)
-    print("|---" + "|--:" * (len(scores) + 1) + "|")
-    for game in games:
-        raw = [method.by_game.get(game) for method in scores.values()]
-        cells = ["" if score is None else f"{score:,.{int(abs(score) < 100)}f}" for score in raw]
-        row(f"`{game}`", f"{human_normalised(game, scores[OURS].by_game[game]):.2f}", *cells)
+
+def by_game() -> str:
+    scores = methods()
+    rows = [
+        [f"`{game}`", f"{human_normalised(game, score):.2f}", *raw(game, scores.values())]
+        for game, score in sorted(scores[OURS].by_game.items())
+    ]
+    return table(["Game", "Normalised", *scores], rows)
+
+
+def by_seed() -> str:
+    seeds = {f"Seed {seed}": our_scores(seed=seed) for seed in range(3)}
+    rows = [[f"`{game}`", *raw(game, seeds.values())] for game in sorted(seeds["Seed 1"].by_game)]
+    return table(["Game", *seeds], rows)
+
+
+def by_ingredient() -> str:
+    ours, rows = our_scores(), []
+    for label, suffix in INGREDIENTS.items():
+        without = our_scores(suffix=suffix)
+        if games := sorted(without.by_game.keys() & ours.by_game.keys()):
+            gains = sum(ours.by_game[game] > without.by_game[game] for game in games)
+            rows.append(
+                [label, *(f"{m.statistic('iqm', games):.2f}" for m in (ours, without)), f"{gains} of {len(games)}"]
+            )
+    return table(["Ingredient", "IQM with it", "Without", "Games better with it"], rows)
 
 
 if __name__ == "__main__":
-    main()
+    print(aggregates(), by_game(), by_seed(), by_ingredient(), sep="\n\n")
