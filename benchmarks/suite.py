@@ -71,12 +71,13 @@ def by_ingredient() -> str:
     ours, rows = our_scores(), []
     for label, suffix in INGREDIENTS.items():
         without = our_scores(suffix=suffix)
-        if games := sorted(without.by_game.keys() & ours.by_game.keys()):
-            gains = sum(ours.by_game[game] > without.by_game[game] for game in games)
-            rows.append(
-                [label, *(f"{m.statistic('iqm', games):.2f}" for m in (ours, without)), f"{gains} of {len(games)}"]
-            )
-    return table(["Ingredient", "IQM with it", "Without", "Games better with it"], rows)
+        both = without.by_game.keys() & ours.by_game.keys()
+        for kind, games in (("chosen on", sorted(both & {*CHOSEN_ON})), ("unseen", sorted(both - {*CHOSEN_ON}))):
+            if games:
+                gains = sum(ours.by_game[game] > without.by_game[game] for game in games)
+                iqms = (f"{scores.statistic('iqm', games):.2f}" for scores in (ours, without))
+                rows.append([label, f"{len(games)} {kind}", *iqms, str(gains)])
+    return table(["Ingredient", "Games", "IQM with it", "Without", "Games better with it"], rows)
 
 
 if __name__ == "__main__":
