@@ -67,7 +67,8 @@ AGENTS = {
     "munchausen": Recipe("Munchausen DQN; soft Q-learning at alpha 0", QAgent, ReplayMemory, ScalarHead, Munchausen),
     "iqn": Recipe("Implicit quantile network", IQNAgent, ReplayMemory, IQN, MaxTarget),
     "btr": Recipe("Beyond the Rainbow", IQNAgent, ReplayMemory, IQN, Munchausen, (DUELING, NOISY, PRIORITIZED)),
-    "drq": Recipe("Data-regularized Q", QAgent, ReplayMemory, ScalarHead, DoubleTarget, (DUELING, AUGMENTED)),
+    # Its target network is a copy after every update, so the double rule would pick the same action, for one pass more.
+    "drq": Recipe("Data-regularized Q", QAgent, ReplayMemory, ScalarHead, MaxTarget, (DUELING, AUGMENTED)),
     "spr": Recipe(
         "Self-predictive representations",
         SPRAgent,

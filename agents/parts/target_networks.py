@@ -25,7 +25,7 @@ class TargetNetworks:
         """Runs inside the compiled update."""
         if rate := self._settings.soft_target_rate:
             for online, target in self._weights:
-                target.assign(target + rate * (online - target))
+                target.assign(online.value if rate == 1 else target + rate * (online - target))
 
     def copy(self) -> None:
         for online, target in self._weights:

@@ -30,10 +30,10 @@ INLINE void centre(float *to, const uint8_t *bytes, const uint8_t *mean, float s
 
 INLINE int within(int value, int low, int high) { return value < low ? low : least(value, high); }
 
-// to[y][x] = from[y + down][x + across], and past an edge, that edge.
-INLINE void shift(uint8_t *to, const uint8_t *from, int height, int width, int down, int across) {
+// to[y][x] = from[y + down][x + across], and past an edge, that edge. The rows of `to` are `stride` apart.
+INLINE void shift(uint8_t *to, int stride, const uint8_t *from, int height, int width, int down, int across) {
     const int left = within(-across, 0, width), right = within(across, 0, width);
-    for (int y = 0; y < height; y++, to += width) {
+    for (int y = 0; y < height; y++, to += stride) {
         const uint8_t *row = from + within(y + down, 0, height - 1) * width;
         memset(to, row[0], left);
         memcpy(to + left, row + right, width - left - right);

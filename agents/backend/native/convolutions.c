@@ -1,4 +1,4 @@
-// A stack of unpadded convolutions, each with a bias and perhaps a ReLU.
+// A stack of convolutions, each with a bias and perhaps a ReLU. Only raw bytes are padded here.
 // A tile of samples goes through all the layers while it is in cache.
 #include "bytes.h"
 #include "call.h"
@@ -19,7 +19,7 @@ typedef struct {
 } Layer;
 
 typedef struct {
-    int batch, depth, raw, keep, shares, gradient_size;
+    int batch, depth, raw, keep, shares, height, width, gradient_size;  // the sides are the inputs', before padding
     const void *inputs;  // floats as [y][x][channel], or if `raw`, bytes as [channel][y][x]
     const uint8_t *mean;  // [y][x]; the layers see (byte - mean) * scale
     const View *views;  // one for each sample of VARIED_BYTES, or else one for all
@@ -28,14 +28,15 @@ typedef struct {
     Layer layers[MOST_LAYERS];
 } Stack;
 
-// Plan: batch, layers, raw, keep, shares, the input's height, width and channels, then six numbers a layer.
+// Plan: batch, layers, raw, keep, shares, the input's height, width and channels, the rows and columns of zeros
+// around it, then six numbers a layer.
 // Inputs: observations, mean, views, then each layer's kernel and bias.
 static Stack read_stack(const Call *call, void **outputs) {
     static Scratch tables[MOST_LAYERS][6];
-    const int64_t *plan = call->plan, *shape = plan + 8;
-    Stack s = {plan[0], plan[1], plan[2], plan[3], plan[4], .inputs = call->inputs[0], .mean = call->inputs[1]};
-    s.views = call->inputs[2];
-    int height = plan[5], width = plan[6], channels = plan[7];
+    const int64_t *plan = call->plan, *shape = plan + 10;
+    Stack s = {plan[0], plan[1], plan[2], plan[3], plan[4], plan[5], plan[6], .inputs = call->inputs[0]};
+    s.mean = call->inputs[1], s.views = call->inputs[2];
+    int height = s.height + plan[8], width = s.width + plan[9], channels = plan[7];
     for (int i = 0; i < s.depth; i++, shape += 6) {
         Layer l = {height, width, channels, shape[0], shape[1], shape[2], shape[3], shape[4], shape[5],
                    .kernel = call->inputs[3 + 2 * i], .bias = call->inputs[4 + 2 * i], .outputs = outputs[i]};
@@ -72,13 +73,16 @@ typedef struct { const float *values; const int *patches, *output_rows; int coun
 static Visits decode(const Stack *s, int sample) {
     static _Thread_local Scratch scratch[5];
     const Layer l = s->layers[0];
-    const int area = l.height * l.width;
-    const uint8_t *bytes = (const uint8_t *)s->inputs + (size_t)sample * l.in_size, *mean = s->mean;
+    const int area = l.height * l.width, given = s->height * s->width;
+    const uint8_t *bytes = (const uint8_t *)s->inputs + (size_t)sample * l.channels * given, *mean = s->mean;
     const View view = s->views[s->raw == VARIED_BYTES ? sample : 0];
-    if (view.down || view.across) {
+    if (view.down || view.across || area > given) {
         uint8_t *moved = room(scratch + 4, pieces(l.in_size + area, 4));
+        uint8_t *corner = moved + (l.height - s->height) / 2 * l.width + (l.width - s->width) / 2;
+        if (area > given) memset(moved, 0, l.in_size + area);
         for (int c = 0; c <= l.channels; c++)  // the mean moves too, so that the background still cancels
-            shift(moved + c * area, c < l.channels ? bytes + c * area : mean, l.height, l.width, view.down, view.across);
+            shift(corner + c * area, l.width, c < l.channels ? bytes + c * given : mean, s->height, s->width, view.down,
+                  view.across);
         bytes = moved, mean = moved + l.in_size;
     }
     float *values = room(scratch, l.in_size);

@@ -35,16 +35,12 @@ class _Chain:
     augment: Augment | None = None  # between the decoding and the first step
 
     def __call__(self, kernels: Kernels, x: Any, training: bool) -> Any:
-        first = self.steps[0][0]
-        if first.padding == "same":
-            sides = zip(x.shape[1:3], first.kernel_size, first.strides, strict=True)
-            extra = [max(0, size - (side % stride or stride)) for side, size, stride in sides]
-            x = tf.pad(x, [(0, 0), *((both // 2, both - both // 2) for both in extra), (0, 0)])
         stack = [ops.Convolution(layer.kernel, layer.bias, layer.strides, relu) for layer, relu in self.steps]
         decoding = self.decoding
         if decoding and self.augment and self.augment.is_on:
             decoding = dataclasses.replace(decoding, variation=self.augment.draw(keras.ops.shape(x)[0]))
-        return ops.convolutions(kernels, x, stack, decoding, bool(training), self.input_gradient)
+        padding = self.steps[0][0].padding
+        return ops.convolutions(kernels, x, stack, decoding, bool(training), self.input_gradient, padding)
 
 
 class NativeStep(keras.Layer):
@@ -105,7 +101,7 @@ class Fusion:
         if type(operation) is Augment and chain and not (chain.steps or chain.augment):
             return dataclasses.replace(chain, augment=operation)
         if _is_plain_convolution(operation, x):
-            if chain is None or operation.padding == "same" or len(chain.steps) == ops.MOST_LAYERS:
+            if chain is None or (chain.steps and operation.padding == "same") or len(chain.steps) == ops.MOST_LAYERS:
                 chain = _Chain(x, input_gradient=not is_fixed)
             step = (operation, operation.activation is keras.activations.relu)
             return dataclasses.replace(chain, steps=(*chain.steps, step))

@@ -61,16 +61,25 @@ def convolutions(
     decoding: Decoding | None = None,
     keep: bool = True,
     input_gradient: bool = True,
+    padding: str = "valid",
 ) -> Any:
-    """Unpadded convolutions of `[batch, y, x, channel]` floats, or of bytes with their `decoding`.
+    """Convolutions of `[batch, y, x, channel]` floats, or of bytes with their `decoding`. Only the first has `padding`.
 
     Without `keep`, what the layers pass on stays in cache, and a gradient has to work it out again.
     """
+    extra = [0, 0]
+    if padding == "same":
+        first, picture = layers[0], inputs.shape[2:] if decoding else inputs.shape[1:3]
+        axes = zip(picture, first.kernel.shape[:2], first.strides, strict=True)
+        extra = [max(0, size - (side % stride or stride)) for side, size, stride in axes]
+        if decoding is None:
+            inputs, extra = tf.pad(inputs, [(0, 0), *((n // 2, n - n // 2) for n in extra), (0, 0)]), [0, 0]
     batch, *sides = _shape(inputs)
     height, width, channels = (*sides[1:], sides[0]) if decoding else sides
     shares = 1 if threads() == 1 else 2 * threads()  # two each, since the emulator may hold one thread up
     shares = max(1, min(shares, batch // _SAMPLES_A_SHARE)) if isinstance(batch, int) else shares
-    geometry, shapes = [height, width, channels], []
+    geometry, shapes = [height, width, channels, *extra], []
+    height, width = height + extra[0], width + extra[1]
     for layer in layers:
         tall, wide, _, filters = layer.kernel.shape
         height, width = (height - tall) // layer.strides[0] + 1, (width - wide) // layer.strides[1] + 1

@@ -84,14 +84,17 @@ def test_convolutions_of_random_shapes(kernels, seed, monkeypatch):
         steps.append((tuple(random.integers(1, (5, 3, 3)[depth], 2).tolist()), bool(random.random() < 0.8)))
         channels = filters
 
+    padding = "same" if seed in (1, 4, 5, 9) else "valid"
+
     def native(x, *weights):
         stack = [ops.Convolution(*weights[2 * i : 2 * i + 2], *step) for i, step in enumerate(steps)]
-        return ops.convolutions(kernels, x, stack, ops.Decoding(mean, 0.02) if raw else None, keep=seed % 4 < 3)
+        decoding = ops.Decoding(mean, 0.02) if raw else None
+        return ops.convolutions(kernels, x, stack, decoding, keep=seed % 4 < 3, padding=padding)
 
     def stock(x, *weights):
         x = tf.transpose((tf.cast(x, float) - mean) * 0.02, (0, 2, 3, 1)) if raw else x
         for i, (strides, relu) in enumerate(steps):
-            x = tf.nn.conv2d(x, weights[2 * i], strides, "VALID") + weights[2 * i + 1]
+            x = tf.nn.conv2d(x, weights[2 * i], strides, "VALID" if i else padding.upper()) + weights[2 * i + 1]
             x = tf.nn.relu(x) if relu else x
         return x
 
@@ -122,6 +125,7 @@ def test_adam_steps_as_stock_adam_does_and_spares_a_copy(kernels, options):
     [
         ((84, 84), {"torso": "small", "center_inputs": True, "normalization": "layer_dense", "noisy": True}, 4),
         ((110, 84), {"torso": "nature"}, 4),
+        ((45, 39), {"torso": "nature", "padding": "same"}, 4),
         ((41, 40, 3), {"torso": "data_efficient", "max_pool": True, "activation": "elu"}, 2),
         ((13, 18), {"torso": "impala"}, 16),
     ],
@@ -150,8 +154,10 @@ def test_a_fused_network_gives_the_outputs_and_gradients_of_its_stock_layers(sha
     assert "QcadeKernel" in types and "Conv2D" not in types
 
 
-@pytest.mark.parametrize(("sides", "reach"), [((84, 84), 4), ((23, 37), 64), ((30, 21), 0)])
-def test_the_kernel_augments_raw_bytes_as_the_stock_layer_does_floats(kernels, sides, reach):
+@pytest.mark.parametrize(
+    ("sides", "reach", "padding"), [((84, 84), 4, "valid"), ((23, 37), 64, "same"), ((30, 21), 0, "valid")]
+)
+def test_the_kernel_augments_raw_bytes_as_the_stock_layer_does_floats(kernels, sides, reach, padding):
     random, spec = np.random.default_rng(reach), Spec(sides, "uint8", 3, True, tuple("abc"))
     background, moving = random.integers(256, size=sides, dtype=np.uint8), random.random((13, 3, *sides)) < 0.02
     stacks = np.where(moving, random.integers(256, size=moving.shape, dtype=np.uint8), background)
@@ -160,7 +166,8 @@ def test_the_kernel_augments_raw_bytes_as_the_stock_layer_does_floats(kernels, s
         Augmentation(enabled=True, shift_pixels=reach, intensity=0.3),
     )
     keras.utils.set_random_seed(0)
-    model = keras.Model(*Builder(Network(torso="board"), spec, scaling, augmentation=augmentation).features())
+    network = Network(torso="board", padding=padding)
+    model = keras.Model(*Builder(network, spec, scaling, augmentation=augmentation).features())
     seeds = [(variable, variable.numpy()) for variable in model.non_trainable_variables]
 
     def run():
