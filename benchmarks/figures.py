@@ -51,10 +51,11 @@ def save(name: str) -> None:
 
 
 def draw_pong() -> None:
-    (axes,) = panels(["pong_ddqn"])
-    axes.axhline(18, color="grey", linestyle=":")
+    plain, sticky = panels(["pong_ddqn", "With sticky actions"])
+    for axes in (plain, sticky):
+        axes.axhline(18, color="grey", linestyle=":")
     for entry in runs(lambda entry: entry["config"] == "pong_ddqn"):
-        two_threads = entry["flags"].endswith("--threads=2")
+        two_threads, axes = entry["flags"].endswith("--threads=2"), sticky if "sticky" in entry["name"] else plain
         label = f"seed {entry['seed']}, {'2 threads' if two_threads else '1 thread'}"
         curve(axes, entry, "recent_score", f"C{entry['seed']}{'-' if two_threads else ':'}", label=label)
     save("pong_ddqn")
@@ -63,7 +64,7 @@ def draw_pong() -> None:
     plt.gcf().set_size_inches(8, 3.8)
     axes.axhline(18, color="grey", linestyle=":")
     first_seeds = runs(lambda entry: entry["config"].startswith("pong_") and entry["seed"] == "0")
-    for config, entry in {entry["config"]: entry for entry in first_seeds}.items():
+    for config, entry in {entry["config"]: entry for entry in first_seeds if "sticky" not in entry["name"]}.items():
         curve(axes, entry, label=config)
     for (name, steps), marker in zip(PUBLISHED_PONG.items(), "o^s", strict=True):
         axes.plot(steps, 18, marker, color="black", label=f"{name} (published)")

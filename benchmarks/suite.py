@@ -1,4 +1,4 @@
-"""The kept runs of fast.gin beside published scores: `python -m benchmarks.suite` prints the docs' tables."""
+"""The kept Atari 100k runs beside published scores: `python -m benchmarks.suite` prints the docs' tables."""
 
 from collections.abc import Iterable, Sequence
 
@@ -17,6 +17,16 @@ INGREDIENTS = {
     "Annealed n-step and discount (5 and 0.98 instead)": "-n_step=5-discount=0.98",
     "Acting with the averaged network": "-act_with_average=False",
 }
+# The published scores that each paper's config is checked against.
+PAPERS = {
+    "rainbow_data_efficient": ("Data-efficient Rainbow, 2019", "Data-efficient Rainbow"),
+    "drq": ("DrQ(ε)",),
+    "spr": ("SPR",),
+}
+
+
+def published() -> dict[str, MeanScores]:
+    return {source.label: scores for source, scores in published_scores("atari100k").items()}
 
 
 def our_scores(step: int = 250_000, seed: int = 0, suffix: str = "") -> MeanScores:
@@ -26,8 +36,7 @@ def our_scores(step: int = 250_000, seed: int = 0, suffix: str = "") -> MeanScor
 
 
 def methods() -> dict[str, MeanScores]:
-    published = {source.label: scores for source, scores in published_scores("atari100k").items()}
-    peers = {name: published[name] for name in ("Data-efficient Rainbow", "DrQ(ε)", "SPR")}
+    peers = {name: published()[name] for name in ("Data-efficient Rainbow", "DrQ(ε)", "SPR")}
     return {OURS: our_scores(), OURS_EARLY: our_scores(100_000), **peers}
 
 
@@ -80,5 +89,16 @@ def by_ingredient() -> str:
     return table(["Ingredient", "Games", "IQM with it", "Without", "Games better with it"], rows)
 
 
+def by_paper() -> str:
+    rows = []
+    for entry in read(INDEX):
+        if entry["config"] in PAPERS and entry["step"] == "100000":
+            game = entry["game"]
+            ours = (MeanScores({game: float(entry[column])}) for column in ("recent_score", "last_evaluation"))
+            theirs = raw(game, (published()[label] for label in PAPERS[entry["config"]]))
+            rows.append([f"`{entry['config']}`", f"`{game}`", *raw(game, ours), "; ".join(theirs)])
+    return table(["Config, seed 0", "Game", "Training", "Evaluation", "Published"], rows)
+
+
 if __name__ == "__main__":
-    print(aggregates(), by_game(), by_seed(), by_ingredient(), sep="\n\n")
+    print(aggregates(), by_game(), by_seed(), by_ingredient(), by_paper(), sep="\n\n")
