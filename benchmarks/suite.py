@@ -8,14 +8,15 @@ from runners.report.estimates import AGGREGATES
 from runners.report.published_scores import MeanScores, published_scores
 
 CHOSEN_ON = ("boxing", "freeway", "kung_fu_master", "pong", "road_runner")
+ABLATED_ON = ("freeway", "kung_fu_master", "road_runner")
 OURS, OURS_EARLY = "`fast`", "`fast` at 100k"
 # What a run went without, by how its name ends in the index.
 INGREDIENTS = {
-    "Augmentation": "-enabled=False",
-    "Held random actions": "-max_hold_steps=1",
-    "A lost life as an end": "-life_loss_terminal=False",
-    "Annealed n-step and discount (5 and 0.98 instead)": "-n_step=5-discount=0.98",
-    "Acting with the averaged network": "-act_with_average=False",
+    "held random actions": "-max_hold_steps=1",
+    "the averaged network acting": "-act_with_average=False",
+    "a lost life as an end": "-life_loss_terminal=False",
+    "annealing (n-step 5, discount 0.98)": "-n_step=5-discount=0.98",
+    "augmentation": "-enabled=False",
 }
 # The published scores that each paper's config is checked against.
 PAPERS = {
@@ -77,16 +78,21 @@ def by_seed() -> str:
 
 
 def by_ingredient() -> str:
-    ours, rows = our_scores(), []
-    for label, suffix in INGREDIENTS.items():
-        without = our_scores(suffix=suffix)
-        both = without.by_game.keys() & ours.by_game.keys()
-        for kind, games in (("chosen on", sorted(both & {*CHOSEN_ON})), ("unseen", sorted(both - {*CHOSEN_ON}))):
-            if games:
-                gains = sum(ours.by_game[game] > without.by_game[game] for game in games)
-                iqms = (f"{scores.statistic('iqm', games):.2f}" for scores in (ours, without))
-                rows.append([label, f"{len(games)} {kind}", *iqms, str(gains)])
-    return table(["Ingredient", "Games", "IQM with it", "Without", "Games better with it"], rows)
+    recipes = {"The whole of `fast`": "", **{f"Without {label}": suffix for label, suffix in INGREDIENTS.items()}}
+    rows = [
+        [label, *(cell for game in ABLATED_ON for cell in raw(game, [our_scores(suffix=suffix)]))]
+        for label, suffix in recipes.items()
+    ]
+    return table(["Seed 0", *(f"`{game}`" for game in ABLATED_ON)], rows)
+
+
+def by_augmentation() -> str:
+    ours, without, rows = our_scores(), our_scores(suffix=INGREDIENTS["augmentation"]), []
+    for kind, games in (("chosen on", CHOSEN_ON), ("unseen", sorted(without.by_game.keys() - {*CHOSEN_ON}))):
+        gains = sum(ours.by_game[game] > without.by_game[game] for game in games)
+        iqms = (f"{scores.statistic('iqm', games):.2f}" for scores in (ours, without))
+        rows.append([f"{len(games)} {kind}", *iqms, str(gains)])
+    return table(["Games", "IQM with augmentation", "Without", "Games better with it"], rows)
 
 
 def by_paper() -> str:
@@ -101,4 +107,4 @@ def by_paper() -> str:
 
 
 if __name__ == "__main__":
-    print(aggregates(), by_game(), by_seed(), by_ingredient(), by_paper(), sep="\n\n")
+    print(aggregates(), by_game(), by_seed(), by_ingredient(), by_augmentation(), by_paper(), sep="\n\n")
