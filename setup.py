@@ -33,6 +33,7 @@ class BuildInBothPlaces(build_ext):
     """In a checkout, `python -m runners.train` runs the checkout's files and not the installed ones."""
 
     def run(self) -> None:
+        self.parallel = False  # the libraries share object files, so built at once they would mix instruction sets
         super().run()
         self.copy_extensions_to_source()
 

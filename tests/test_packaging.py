@@ -7,12 +7,16 @@ import sys
 def test_an_installed_wheel_works_from_another_folder(root, tmp_path):
     source, site, work = tmp_path / "source", tmp_path / "site", tmp_path / "work"
     shutil.copytree(root, source, ignore=shutil.ignore_patterns(".*", "runs", "sweeps", "build", "*.egg-info", "*.so"))
+    (source / "setup.cfg").write_text("[build_ext]\nparallel = 4\n")  # as a user's own configuration may say
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", f"--target={site}", source], check=True)
     packages = {path.name for path in site.iterdir() if path.suffix != ".dist-info"}
     assert packages == {"agents", "envs", "runners", "qcade", "bin"}  # above all, no gin/
     assert list(site.glob("runners/report/templates/*"))
     for folder in (site, source):  # the README trains from the checkout
         assert list(folder.glob("agents/backend/native/_bridge.*so")) or not shutil.which("cc")
+    for name, wider_registers in (("portable", "%ymm"), ("avx2", "%zmm")):  # which would crash an older CPU
+        for library in site.glob(f"agents/backend/native/_{name}.*so"):
+            assert subprocess.check_output(["objdump", "-d", library], text=True).count(wider_registers) == 0
 
     work.mkdir()
     flags = ["--gin_file=gin/pong_ddqn.gin", "--eval", "--checkpoint=examples/pong_ddqn.keras", "--episodes=1"]
