@@ -18,7 +18,9 @@ from agents.backend.native import ops
 from agents.backend.native.library import Kernels
 from agents.backend.stock import LayerPath, Models
 from agents.networks.augmentation import Augment
+from agents.networks.nesting import plain_weights
 from agents.networks.noisy import NoisyDense
+from agents.networks.spectral import SpectralConv2D
 
 _FEWEST_DENSE_WEIGHTS = 20_000  # below this, the call costs more than the product
 _MOST_TILE_VALUES = 2**27  # of one sample: eight of them must fit the kernels' 32-bit offsets
@@ -35,7 +37,7 @@ class _Chain:
     augment: Augment | None = None  # between the decoding and the first step
 
     def __call__(self, kernels: Kernels, x: Any, training: bool) -> Any:
-        stack = [ops.Convolution(layer.kernel, layer.bias, layer.strides, relu) for layer, relu in self.steps]
+        stack = [ops.Convolution(*plain_weights(layer), layer.strides, relu) for layer, relu in self.steps]
         decoding = self.decoding
         if decoding and self.augment and self.augment.is_on:
             decoding = dataclasses.replace(decoding, variation=self.augment.draw(keras.ops.shape(x)[0]))
@@ -136,7 +138,7 @@ def _is_float32(layer: keras.Layer, x: Any) -> bool:
 
 
 def _is_plain_convolution(layer: Any, x: Any) -> bool:
-    if type(layer) is not layers.Conv2D or not _is_float32(layer, x) or None in x.shape[1:]:
+    if type(layer) not in (layers.Conv2D, SpectralConv2D) or not _is_float32(layer, x) or None in x.shape[1:]:
         return False
     is_plain = layer.use_bias and (layer.data_format, layer.dilation_rate, layer.groups) == ("channels_last", (1, 1), 1)
     fits = math.prod(x.shape[1:3]) * max(x.shape[3], layer.filters) < _MOST_TILE_VALUES

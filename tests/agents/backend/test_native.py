@@ -128,6 +128,7 @@ def test_adam_steps_as_stock_adam_does_and_spares_a_copy(kernels, options):
         ((45, 39), {"torso": "nature", "padding": "same"}, 4),
         ((41, 40, 3), {"torso": "data_efficient", "max_pool": True, "activation": "elu"}, 2),
         ((13, 18), {"torso": "impala"}, 16),
+        ((13, 18), {"torso": "impala", "spectral_norm": True}, 16),
     ],
 )
 def test_a_fused_network_gives_the_outputs_and_gradients_of_its_stock_layers(shape, options, covered):
