@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from agents.backend.native import library
@@ -71,6 +72,7 @@ def best_path(model: keras.Model) -> LayerPath:
 def _compile(function: Callable[..., Any], eager: bool, any_batch_size: bool = False) -> Callable[..., Any]:
     """A tf.function of nested arrays, without its dispatch, which takes longer than a small network's update."""
     traces: dict[Any, Any] = {}
+    paired: dict[Any, bool] = {}
     free_axes = int(any_batch_size)
 
     def trace(arguments: Any) -> Any:
@@ -90,10 +92,20 @@ def _compile(function: Callable[..., Any], eager: bool, any_batch_size: bool = F
         key = tuple((path, x.shape[free_axes:], x.dtype) for path, x in arrays.items())
         if key not in traces:
             traces[key] = trace(arguments)
+            paired[key] = any_batch_size and _prefers_pairs(traces[key].graph)
+        if paired[key] and all(len(x) == 1 for x in arrays.values()):
+            pair = tf.nest.map_structure(lambda x: None if x is None else np.repeat(x, 2, axis=0), arguments)
+            return tf.nest.map_structure(lambda outputs: outputs[: len(outputs) // 2], call(*pair))
         tensors = [*map(tf.constant, arrays.values()), *traces[key].captured_inputs]
         return traces[key].inference_fn.call_preflattened(tensors)
 
     return call
+
+
+def _prefers_pairs(graph: tf.Graph) -> bool:
+    """With AVX2, oneDNN convolves a lone sample in its reference loop, a hundred times slower than it does two."""
+    is_by_sample = all(x.shape.rank and x.shape[0] is None for x in graph.outputs)
+    return is_by_sample and any(op.type == "Conv2D" for op in graph.get_operations())
 
 
 def compile_forward(function: Callable[..., Any], variables: Sequence[Any], eager: bool = False) -> Callable[..., Any]:

@@ -221,6 +221,22 @@ def test_layers_that_are_not_covered_stay_stock(make_agent, monkeypatch, tmp_pat
     assert path.name == "stock" and "was not built" in path.note
 
 
+def test_a_stock_convolution_never_gets_a_lone_sample_and_the_caller_cannot_tell():
+    pictures, convolution = np.random.default_rng(0).random((3, 9, 9, 2), np.float32), layers.Conv2D(4, 3)
+    expected, compile_forward = convolution(pictures), backend.current().compile_forward
+
+    def with_batch_size(function):
+        return compile_forward(lambda x: (function(x), tf.fill(tf.shape(x)[:1], tf.shape(x)[0])), [])
+
+    for count, sizes in ((1, [2]), (3, [3, 3, 3])):
+        outputs, seen = with_batch_size(convolution)(pictures[:count])
+        assert_close([outputs], [expected[:count]])
+        assert outputs.shape == expected[:count].shape and seen.tolist() == sizes
+    assert with_batch_size(tf.square)(pictures[:1])[1].tolist() == [1]
+    total = compile_forward(lambda x: tf.reduce_sum(convolution(x)), [])(pictures[:1])
+    assert total == pytest.approx(np.sum(expected[:1]), rel=1e-4)
+
+
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs gcc's AddressSanitizer")
 def test_no_kernel_reads_or_writes_out_of_bounds(tmp_path, root):
     def gcc(*arguments):
