@@ -37,7 +37,10 @@ class _Chain:
     augment: Augment | None = None  # between the decoding and the first step
 
     def __call__(self, kernels: Kernels, x: Any, training: bool) -> Any:
-        stack = [ops.Convolution(*plain_weights(layer), layer.strides, relu) for layer, relu in self.steps]
+        stack = []
+        for layer, relu in self.steps:
+            kernel, bias = plain_weights(layer)
+            stack.append(ops.Convolution(kernel, bias, layer.strides, relu))
         decoding = self.decoding
         if decoding and self.augment and self.augment.is_on:
             decoding = dataclasses.replace(decoding, variation=self.augment.draw(keras.ops.shape(x)[0]))
