@@ -92,11 +92,13 @@ def test_convolutions_of_random_shapes(kernels, seed, monkeypatch):
         return ops.convolutions(kernels, x, stack, decoding, keep=seed % 4 < 3, padding=padding)
 
     def stock(x, *weights):
-        x = tf.transpose((tf.cast(x, float) - mean) * 0.02, (0, 2, 3, 1)) if raw else x
+        # In float64, which oneDNN leaves alone: with AVX2, its gradient corrupts the heap on one of these shapes.
+        x, *weights = (tf.cast(array, tf.float64) for array in (x, *weights))
+        x = tf.transpose((x - mean) * 0.02, (0, 2, 3, 1)) if raw else x
         for i, (strides, relu) in enumerate(steps):
             x = tf.nn.conv2d(x, weights[2 * i], strides, "VALID" if i else padding.upper()) + weights[2 * i + 1]
             x = tf.nn.relu(x) if relu else x
-        return x
+        return tf.cast(x, float)
 
     assert_same(native, stock, arrays)
 
