@@ -26,12 +26,9 @@ def weighted_layers(model: keras.Layer) -> list[keras.Layer]:
     return [layer for layer in leaves(model) if layer.weights]
 
 
-def plain_weights(layer: keras.Layer) -> list[Any]:
-    return layer.plain_weights() if isinstance(layer, Reparametrized) else layer.weights
-
-
 def copy_weights(source: keras.Layer, destination: keras.Layer) -> None:
     """Of a layer or a model. A noisy layer's first weights are those of a plain one, so either may be on each side."""
     for giver, taker in zip(weighted_layers(source), weighted_layers(destination), strict=True):
-        for old, new in zip(plain_weights(giver), taker.weights, strict=False):
+        weights = giver.plain_weights() if isinstance(giver, Reparametrized) else giver.weights
+        for old, new in zip(weights, taker.weights, strict=False):
             new.assign(old)

@@ -18,7 +18,6 @@ from agents.backend.native import ops
 from agents.backend.native.library import Kernels
 from agents.backend.stock import LayerPath, Models
 from agents.networks.augmentation import Augment
-from agents.networks.nesting import plain_weights
 from agents.networks.noisy import NoisyDense
 from agents.networks.spectral import SpectralConv2D
 
@@ -39,7 +38,7 @@ class _Chain:
     def __call__(self, kernels: Kernels, x: Any, training: bool) -> Any:
         stack = []
         for layer, relu in self.steps:
-            kernel, bias = plain_weights(layer)
+            kernel, bias = layer.plain_weights() if type(layer) is SpectralConv2D else (layer.kernel, layer.bias)
             stack.append(ops.Convolution(kernel, bias, layer.strides, relu))
         decoding = self.decoding
         if decoding and self.augment and self.augment.is_on:

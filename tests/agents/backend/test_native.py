@@ -223,6 +223,15 @@ def test_layers_that_are_not_covered_stay_stock(make_agent, monkeypatch, tmp_pat
     assert path.name == "stock" and "was not built" in path.note
 
 
+def test_a_low_rank_adapted_convolution_is_fused_with_its_adaptation(kernels):
+    pictures, inputs = np.random.default_rng(0).random((3, 9, 9, 2), np.float32), keras.Input((9, 9, 2))
+    convolution = layers.Conv2D(4, 3, lora_rank=2)
+    model, path = keras.Model(inputs, convolution(inputs)), NativePath(kernels)
+    convolution.lora_kernel_b.assign(np.ones((2, 4)))
+    assert path.fusion(model).covered
+    assert_close([tf.function(path.wrap(model, lambda: [model]), autograph=False)(pictures)], [model(pictures)])
+
+
 def test_a_stock_convolution_never_gets_a_lone_sample_and_the_caller_cannot_tell():
     pictures, convolution = np.random.default_rng(0).random((3, 9, 9, 2), np.float32), layers.Conv2D(4, 3)
     expected, compile_forward = convolution(pictures), backend.current().compile_forward
