@@ -13,7 +13,7 @@ _AGENTS = (
 )
 CONFIGS = (
     *_AGENTS,
-    *("prioritized_ddqn", "rainbow_data_efficient", "btr_narrow", "mspacman_dqn_110x84", "small", "fast"),
+    *("prioritized_ddqn", "rainbow_data_efficient", "bbf_narrow", "btr_narrow", "mspacman_dqn_110x84", "small", "fast"),
     *(f"pong_{agent}" for agent in ("dqn", "ddqn", "qr_dqn", "pg", "rainbow", "pqn", "ppo", "apex")),
     *("cartpole_ddqn", "cartpole_ppo", "mountain_car_ddqn", "pendulum_ddpg"),
 )
