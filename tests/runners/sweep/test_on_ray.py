@@ -19,6 +19,17 @@ from runners.sweep.__main__ import main
 for line in sys.stdin:
     print("status", main(json.loads(line)), flush=True)
 """
+# Keeps each run at its second save, so that none can end before the test has killed its node.
+HELD = """
+import os, time
+from runners.storage.checkpoints import Checkpoints
+save = Checkpoints.save
+def held(self, step, *arguments, **options):
+    while step >= 500 and not os.path.exists({released!r}):
+        time.sleep(0.05)
+    save(self, step, *arguments, **options)
+Checkpoints.save = held
+"""
 RUNS = [f"tiny-dqn-CartPole-v1-seed{seed}" for seed in range(3)]
 
 
@@ -73,8 +84,10 @@ def test_what_the_cluster_lacks_is_refused_before_any_run_starts(on_ray, tmp_pat
     assert os.listdir(tmp_path) == ["tiny.gin"]
 
 
-def test_a_run_lost_with_its_node_continues_on_the_other(on_ray, tmp_path, wait_for, record):
-    on_ray.start("--seeds=2", "--steps=2000")
+def test_a_run_lost_with_its_node_continues_on_the_other(on_ray, tiny, tmp_path, wait_for, record):
+    (tmp_path / "held.py").write_text(HELD.format(released=str(tmp_path / "released")))
+    tiny.write_text("import held\n" + tiny.read_text())
+    on_ray.start("--seeds=2", "--steps=1000")
     wait_for(lambda: any(tmp_path.glob("sweep/*/run.json")), on_ray.driver)  # far cheaper than listing processes
     wait_for(lambda: trainers(on_ray.cluster.worker), on_ray.driver)
     (lost,) = set(trainers(on_ray.cluster.worker))
@@ -82,8 +95,9 @@ def test_a_run_lost_with_its_node_continues_on_the_other(on_ray, tmp_path, wait_
     on_ray.cluster.kill_worker()
     saved = record(lost)
     assert saved["status"] == "running"
+    (tmp_path / "released").touch()
     on_ray.finish(0)
-    assert [(record(run)["status"], record(run)["step"]) for run in RUNS[:2]] == [("finished", 2000)] * 2
+    assert [(record(run)["status"], record(run)["step"]) for run in RUNS[:2]] == [("finished", 1000)] * 2
     continued = (tmp_path / f"sweep/logs/{lost}.log").read_text().partition("Continuing from step ")[2]
     assert int(continued.partition(".")[0].replace(",", "")) >= saved["step"]
 

@@ -9,12 +9,27 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from runners.storage.checkpoints import Checkpoints
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
+
+# The trainer sends the signal itself: a test that watched it from outside could miss the moment.
+SIGNALLED = """
+import pkgutil, signal
+from runners.train import run
+owner, name = "{method}".rsplit(".", 1)
+original = getattr(pkgutil.resolve_name(owner), name)
+def signalling(self, *arguments, **options):
+    original(self, *arguments, **options)
+    if {when}:
+        signal.raise_signal(signal.{signal})
+setattr(pkgutil.resolve_name(owner), name, signalling)
+run()
+"""
 
 
 def record(folder="run"):
@@ -53,26 +68,28 @@ def test_a_killed_and_signalled_run_ends_as_an_unbroken_one(spawn, cli, tiny_pon
     flags = [*tiny_pong, "--steps=600", "--threads=1", "--gin_param=Replay.prioritized=true"]
     cli(*flags, "--run_dir=unbroken")
 
-    process = spawn(*flags)
-    wait_for(lambda: rows_logged() >= 1, process, pause=0.01)
-    process.send_signal(signal.SIGTERM)  # during the warm-up
-    assert process.wait() == 128 + signal.SIGTERM and record()["status"] == "stopped"
+    def signalled(name, after, when):
+        Path(f"{name}.py").write_text(SIGNALLED.format(signal=name, method=after, when=when))
+        return spawn(*flags, module=name)
 
-    process = spawn(*flags)
-    # Until the replay has wrapped, and the logs are ahead of the checkpoint.
-    wait_for(lambda: rows_logged() >= 6, process, pause=0.01)
-    process.send_signal(signal.SIGSTOP)
+    flush, rows = "runners.storage.logs.Logs.flush", "len(open('run/metrics.jsonl').readlines())"
+    process = signalled("SIGTERM", after=flush, when=f"{rows} == 1")
+    assert process.wait() == 128 + signal.SIGTERM and record()["status"] == "stopped"
+    assert record()["step"] < 40  # during the warm-up
+
+    # The replay has wrapped, and the logs are ahead of the checkpoint.
+    process = signalled("SIGSTOP", after=flush, when=f"{rows} == 6")
+    wait_for(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED, process)
+    assert (record()["step"], rows_logged()) == (210, 6)
     assert "Another process is training" in cli(*flags, status=2).err
     assert "Mean score" in cli("--run_dir=run", "--eval", "--no_video", "--episodes=1").out
     process.kill()
     process.wait()
 
-    process = spawn(*flags)
-    wait_for(lambda: record()["step"] > 300 and list(Path("run/checkpoints").glob(".partial*")), process, pause=0.01)
-    process.kill()  # in the middle of a save
-    process.wait()
+    process = signalled("SIGKILL", after="zipfile.ZipFile.writestr", when="str(self.filename).endswith('-420.zip')")
+    assert process.wait() == -signal.SIGKILL and list(Path("run/checkpoints").glob(".partial*"))
 
-    assert "Continuing from step" in cli(*flags).out
+    assert "Continuing from step 350." in cli(*flags).out
     np.testing.assert_equal(ending("run"), ending("unbroken"))
     assert record()["bit_exact"] and not list(Path("run").rglob(".partial*"))
 
