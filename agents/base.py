@@ -17,7 +17,7 @@ from agents.networks.builder import Builder, Network
 from agents.networks.dormancy import dormancy_model
 from agents.networks.exporting import check_export
 from agents.networks.nesting import copy_weights
-from agents.networks.scaling import Scaling
+from agents.networks.scaling import Scaling, with_reward_scale
 from agents.networks.torsos import TORSOS
 from agents.networks.transfer import Transfer, freeze, load_matching
 from agents.parts.clock import Clock, Resets
@@ -96,6 +96,11 @@ class Agent:
         """The policy's outputs and the `[batch]` predicted returns, with noise off. It changes nothing."""
         raise NotImplementedError
 
+    def appraise(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
+        """As `assess`, but in the env's rewards where the agent learns from normalised ones."""
+        (outputs, values), scale = self.assess(observation), self.progress.get("reward_scale", 1)
+        return outputs * scale if self.output_kind == "q_values" else outputs, values * scale
+
     def learn(self, batch: Any, step: int) -> Lesson:
         raise NotImplementedError
 
@@ -170,14 +175,16 @@ class Agent:
         """The current weights in stock layers, with noise off: a model that plain Keras can load."""
         twin, policy = self._export
         copy_weights(self.acting_network, twin)
-        return policy
+        scale = self.progress.get("reward_scale")
+        return with_reward_scale(policy, scale) if scale and self.output_kind == "q_values" else policy
 
     def check_policy(self, observation: Observation) -> None:
         """Refuses a network whose policy file would fail to load, or play otherwise. Qcade's own need no check."""
         settings = self.config[Network]
         makers = (type(self), type(self.config.get(Head) or self), TORSOS[settings.torso_for(self.spec)].build)
         if not all(getattr(maker, "__module__", "").startswith("agents.") for maker in makers):
-            check_export(self.policy, observation.array, self.assess(observation)[0], settings.precision != "float32")
+            expected = self.appraise(observation)[0]
+            check_export(self.policy, observation.array, expected, settings.precision != "float32")
 
     def state(self) -> State:
         groups = {name: [np.asarray(variable.numpy()) for variable in group] for name, group in self.variables.items()}

@@ -11,6 +11,8 @@ from envs.errors import BrokenContract
 from envs.settings import InputError
 
 MAX_JOINT_ACTIONS = 4096
+_LARGEST_BOUND = 1e9
+_FEWEST_LEVELS = 256  # that float32 must have between two bounds
 
 
 def has_parts(space: spaces.Space) -> bool:
@@ -20,6 +22,21 @@ def has_parts(space: spaces.Space) -> bool:
     if isinstance(space, spaces.Box):
         return space.is_bounded() and np.dtype(space.dtype).kind in "biu"
     return isinstance(space, (spaces.MultiDiscrete, spaces.MultiBinary))
+
+
+def check_bounds(space: spaces.Space) -> None:
+    """Agents spread their actions over the whole of a Box, in float32."""
+    if not isinstance(space, spaces.Box):
+        return
+    low, high = space.low.astype(float), space.high.astype(float)
+    sizes = np.maximum(np.abs(low), np.abs(high))
+    if sizes.max() > _LARGEST_BOUND:
+        problem = f"has bounds past {_LARGEST_BOUND:g}, and agents spread their actions over all of that"
+    elif ((low < high) & (high - low < _FEWEST_LEVELS * np.spacing(sizes.astype(np.float32)))).any():
+        problem = "has bounds that are too close for float32 to tell its actions apart"
+    else:
+        return
+    raise InputError(f"The action space {space} {problem}. Give it the range that is meant, or wrap it to rescale.")
 
 
 class Actions:
@@ -33,9 +50,17 @@ class Actions:
     def __call__(self, action: Any, mask: np.ndarray | None) -> Any:
         raise NotImplementedError
 
+    def encoded(self, action: Any) -> np.ndarray:
+        """The way back, from the env's own form."""
+        raise NotImplementedError
+
     def allowed(self, mask: Any) -> np.ndarray:
         """`info["action_mask"]` as one flag for each of `names`."""
         return _flags(mask, [len(self.names)])[0]
+
+    def own_mask(self, allowed: np.ndarray) -> np.ndarray:
+        """The way back, with the masks of any parts end to end."""
+        return allowed
 
     @property
     def can_be_masked(self) -> bool:
@@ -50,6 +75,9 @@ class _Discrete(Actions):
     def __call__(self, action: Any, mask: np.ndarray | None) -> Any:
         return int(action) + self._start
 
+    def encoded(self, action: Any) -> np.ndarray:
+        return np.asarray(action).reshape(()) - self._start
+
 
 class _Continuous(Actions):
     def __init__(self, space: spaces.Box) -> None:
@@ -58,7 +86,11 @@ class _Continuous(Actions):
         self.names = tuple(f"action {index}" for index in range(space.low.size))
 
     def __call__(self, action: Any, mask: np.ndarray | None) -> Any:
-        return (np.rint(action) if self._is_whole else action).reshape(self._space.shape).astype(self._space.dtype)
+        space, action = self._space, (np.rint(action) if self._is_whole else action).reshape(self._space.shape)
+        return np.clip(action, space.low, space.high).astype(space.dtype)  # float32 may have rounded past a bound
+
+    def encoded(self, action: Any) -> np.ndarray:
+        return np.ravel(action)
 
 
 class _Parts(Actions):
@@ -73,8 +105,8 @@ class _Parts(Actions):
         elif isinstance(space, spaces.MultiBinary):
             firsts, counts = zip(*[(0, 2)] * math.prod(space.shape), strict=True)
         else:
-            firsts = space.low.ravel().astype(np.int64)
-            counts = space.high.ravel().astype(np.int64) - firsts + 1
+            firsts = space.low.ravel().tolist()  # Python's integers cannot overflow
+            counts = [last - first + 1 for first, last in zip(firsts, space.high.ravel().tolist(), strict=True)]
         self._counts = [int(count) for count in counts]
         self._values = [
             range(first, first + count) for first, count in zip(map(int, firsts), self._counts, strict=True)
@@ -84,6 +116,9 @@ class _Parts(Actions):
         values = tuple(values[choice] for values, choice in zip(self._values, choices, strict=True))
         is_tuple = isinstance(self._space, spaces.Tuple)
         return values if is_tuple else np.array(values, self._space.dtype).reshape(self._space.shape)
+
+    def _choices(self, action: Any) -> list[int]:
+        return [values.index(value) for values, value in zip(self._values, np.ravel(action).tolist(), strict=True)]
 
 
 class _Joint(_Parts):
@@ -101,8 +136,15 @@ class _Joint(_Parts):
     def __call__(self, action: Any, mask: np.ndarray | None) -> Any:
         return self._native(np.unravel_index(action, self._counts))
 
+    def encoded(self, action: Any) -> np.ndarray:
+        return np.asarray(np.ravel_multi_index(self._choices(action), self._counts))
+
     def allowed(self, mask: Any) -> np.ndarray:
         return np.all(np.meshgrid(*_flags(mask, self._counts), indexing="ij"), axis=0).ravel()
+
+    def own_mask(self, allowed: np.ndarray) -> np.ndarray:
+        choices = np.unravel_index(np.flatnonzero(allowed), self._counts)
+        return np.concatenate([np.isin(range(count), seen) for count, seen in zip(self._counts, choices, strict=True)])
 
 
 class _Separate(_Parts):
@@ -117,6 +159,10 @@ class _Separate(_Parts):
     def __call__(self, action: Any, mask: np.ndarray | None) -> Any:
         preferences = action if mask is None else np.where(mask, action, -1)
         return self._native([part.argmax() for part in np.split(preferences, self._cuts)])
+
+    def encoded(self, action: Any) -> np.ndarray:
+        pairs = zip(self._counts, self._choices(action), strict=True)
+        return np.concatenate([np.arange(count) == choice for count, choice in pairs]).astype(np.float32)
 
     def allowed(self, mask: Any) -> np.ndarray:
         return np.concatenate(_flags(mask, self._counts))

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+from gymnasium import spaces
+
+from envs.actions import Actions, actions_for
 from envs.env import Env
 from envs.filters import Filter
 from envs.protocol import Spec
@@ -21,6 +24,18 @@ class Game(Settings):
 
     def spec(self) -> Spec:
         raise NotImplementedError
+
+    def action_space(self) -> spaces.Space:
+        """The env's own."""
+        return spaces.Discrete(self.spec().num_actions)
+
+    def translator(self) -> Actions:
+        """Between an agent's actions and those of `action_space`."""
+        return actions_for(self.action_space(), joint=not self.spec().continuous)
+
+    def reads_otherwise_at(self, revision: int) -> bool:
+        """Whether a file of that Gym.revision holds or expects other observations than this game gives."""
+        return False
 
     def check(self) -> None:
         """Tries the game before a new run, and refuses one that breaks its interface."""

@@ -1,6 +1,7 @@
 """Any Gymnasium env, by its id."""
 
 import contextlib
+import copy
 import functools
 import importlib
 import re
@@ -12,17 +13,17 @@ import numpy as np
 from gymnasium import spaces
 
 from envs import contract
-from envs.actions import actions_for, has_parts
+from envs.actions import actions_for, check_bounds, has_parts
 from envs.env import Env, Rules
 from envs.errors import BrokenContract, EnvError, blamed_on
 from envs.filters import Filter, Pipeline
 from envs.game import MAX_ENVS, MAX_FRAME_SIDE, MAX_HISTORY, Game
 from envs.games import all_games
 from envs.gym_simulator import GymSimulator
-from envs.observations import LAYOUTS, Reader
+from envs.observations import LAYOUTS, REVISION, Reader
 from envs.protocol import Spec, random_actions
 from envs.settings import InputError, nearest, setting
-from envs.wrappers import Wrappers, wrap
+from envs.wrappers import Wrappers, layers, refuse_running_statistics, wrap
 
 # Packages that register their ids only when they are imported, by the start of those ids.
 _PROVIDERS = {
@@ -32,6 +33,7 @@ _PROVIDERS = {
     "MinAtar/": "minatar.gym",
     "qcade/": "envs.probes",
 }
+_WATCHED_STEPS = 30
 _BAD_CALL = re.compile(r"__init__\(\) (got|missing|takes)|unexpected keyword|takes no arguments|must inherit")
 
 
@@ -40,6 +42,7 @@ class _Sample(NamedTuple):
     actions: spaces.Space
     has_mask: bool
     can_render: bool
+    is_stacked: bool
 
 
 class Gym(Game):
@@ -67,6 +70,7 @@ class Gym(Game):
     clip_rewards: bool = setting(False, "the learner sees rewards clipped to [-1, 1]")
     normalize_observations: bool = setting(False, "by their running mean and spread, inside the network")
     normalize_rewards: bool = setting(False, "the learner sees rewards over the running spread of returns")
+    revision: int = setting(REVISION, "of reading and scaling; a run keeps the one it began with", low=1, high=REVISION)
 
     def make(self, render: bool = False) -> gymnasium.Env:
         with blamed_on(self.game):
@@ -98,14 +102,22 @@ class Gym(Game):
             contract.watch(env)
             _, info = contract.from_reset(env.reset(seed=0))
             can_render = "rgb_array" in env.metadata.get("render_modes", ())
-            return _Sample(env.observation_space, env.action_space, "action_mask" in info, can_render)
+            is_stacked = any(isinstance(wrapper, gymnasium.wrappers.FrameStackObservation) for wrapper in layers(env))
+            return _Sample(env.observation_space, env.action_space, "action_mask" in info, can_render, is_stacked)
 
     @functools.cached_property
     def _reader(self) -> Reader:
         return self._reader_for(self.layout)
 
-    def _reader_for(self, layout: str) -> Reader:
-        return Reader(self._sample.observations, layout, self.grayscale, self.frame_shape)
+    def _reader_for(self, layout: str, revision: int | None = None) -> Reader:
+        space, stacked = self._sample.observations, self._sample.is_stacked
+        return Reader(space, layout, self.grayscale, self.frame_shape, stacked, revision or self.revision)
+
+    def reads_otherwise_at(self, revision: int) -> bool:
+        return self._reader_for(self.layout, revision).parts != self._reader.parts
+
+    def action_space(self) -> spaces.Space:
+        return self._sample.actions
 
     @property
     def pictorial(self) -> bool:
@@ -141,11 +153,29 @@ class Gym(Game):
         )
 
     def check(self) -> None:
+        check_bounds(self._sample.actions)
         env, random = self.make(), np.random.default_rng(0)
         contract.watch(env)
-        with contextlib.closing(self._assemble([env], ())) as played:
+        seen: list[Any] = []
+
+        def keep(observation: Any) -> Any:
+            seen.append(copy.deepcopy(observation))
+            return observation
+
+        watched = gymnasium.wrappers.TransformObservation(env, keep, None)
+        coloured = [part for part in self._reader.parts if part.is_coloured and self.grayscale]
+        with contextlib.closing(self._assemble([watched], ())) as played:
+            refuse_running_statistics(env)
             played.reset(0)
-            played.step(random_actions(played.spec, played.observation, random))
+            for _ in range(_WATCHED_STEPS if coloured else 1):
+                if played.step(random_actions(played.spec, played.observation, random)).episodes:
+                    seen.pop()  # the next game's first
+                    break
+        if stack := next((part for part in coloured if part.channels_move_along(seen)), None):
+            raise InputError(
+                f"The three channels of {self.game}'s {stack.name} are successive frames, and turning them grey would "
+                "blend them. Set Gym.layout = 'planes'."
+            )
         if not self._sample.can_render or type(env.unwrapped).__module__.startswith("gymnasium."):
             return
         picture = None

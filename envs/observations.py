@@ -15,7 +15,8 @@ from envs.filters import resized
 from envs.protocol import Picture
 from envs.settings import InputError
 
-LAYOUTS = ("auto", "channels_first", "channels_last", "numbers", "byte_screens")
+LAYOUTS = ("auto", "channels_first", "channels_last", "planes", "numbers", "byte_screens")
+REVISION = 2
 _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 _SMALLEST_SCREEN_SIDE = 32  # anything smaller is a board, which resizing would ruin
 _SMALLEST_BOARD_SIDE = 5
@@ -34,6 +35,18 @@ class Part:
     @property
     def name(self) -> str:
         return "observation" + "".join(f"[{key!r}]" for key in self.keys)
+
+    @property
+    def is_coloured(self) -> bool:
+        return bool(self.is_screen and self.picture and self.picture.sides[2] == 3)
+
+    def channels_move_along(self, observations: list[Any]) -> bool:
+        """Whether each step drops a channel at one end and adds one at the other, as in a stack of frames."""
+        assert self.picture
+        pictures = np.array([self.picture.channels_last(self.take(observation)) for observation in observations])
+        before, after = pictures[:-1], pictures[1:]
+        shifts = ((before[..., 1:], after[..., :-1]), (before[..., :-1], after[..., 1:]))
+        return bool((before != after).any()) and any(np.array_equal(*pair) for pair in shifts)
 
     def take(self, observation: Any) -> np.ndarray:
         """This part of `observation`, checked. Discrete values are one-hot."""
@@ -80,15 +93,25 @@ class Part:
 
 
 class Reader:
-    """Call it on an observation for an array of `shape` and `dtype`. A lone screen keeps its size, for filters."""
+    """Call it on an observation for an array of `shape` and `dtype`. A lone screen keeps its size, for filters.
+
+    In a `stacked` observation, three channels are moments and not colours. `revision` is as in Gym.
+    """
 
     def __init__(
-        self, space: spaces.Space, layout: str = "auto", grayscale: bool = True, frame_shape: tuple[int, int] = (84, 84)
+        self,
+        space: spaces.Space,
+        layout: str = "auto",
+        grayscale: bool = True,
+        frame_shape: tuple[int, int] = (84, 84),
+        stacked: bool = False,
+        revision: int = REVISION,
     ) -> None:
         self._grayscale, self._frame_shape = grayscale, frame_shape
         leaves = list(_leaves(space))
         self.left_out = [keys for keys, leaf in leaves if keys and _is_text(leaf)]
-        self.parts = [_part(keys, leaf, layout) for keys, leaf in leaves if keys not in self.left_out]
+        stacked &= revision > 1
+        self.parts = [_part(keys, leaf, layout, stacked) for keys, leaf in leaves if keys not in self.left_out]
         if not self.parts:
             raise InputError(f"The observation space {space} holds no numbers.")
         first, self.dtype = self.parts[0], "float32"
@@ -103,31 +126,35 @@ class Reader:
             self.picture = first.picture
             self.dtype = "uint8" if first.picture and _holds_bytes(first.space) else "float32"
         else:
-            self._join()
+            self._join(scales_small_pictures=revision > 1)
 
     def __call__(self, observation: Any) -> np.ndarray:
         if self.is_screen:
             return self._screen(self.parts[0], observation).reshape(self.shape)
         if len(self.parts) == 1:
             return self.parts[0].take(observation).reshape(self.shape)
-        planes = [self._planes(part, observation) for part in self.parts if part.picture]
-        numbers = [part.take(observation).ravel() for part in self.parts if not part.picture]
-        return np.concatenate([*([np.concatenate(planes, -1).ravel()] if planes else []), *numbers])
+        arrays = [self._planes(part, observation) if part.picture else part.take(observation) for part in self.parts]
+        planes = [array for array, part in zip(arrays, self.parts, strict=True) if part.keys in self._largest]
+        rest = [array.ravel() for array, part in zip(arrays, self.parts, strict=True) if part.keys not in self._largest]
+        return np.concatenate([*([np.concatenate(planes, -1).ravel()] if planes else []), *rest])
 
     def describe(self) -> str:
         texts = [part.describe() for part in self.parts]
         return "; ".join(texts + [f"{'.'.join(map(str, keys))}: text, left out" for keys in self.left_out])
 
-    def _join(self) -> None:
-        """Pictures of the largest size share their channels. Smaller ones join the numbers that follow."""
+    def _join(self, scales_small_pictures: bool) -> None:
+        """Pictures of the largest size share their channels. Smaller ones are scaled alike, and join the numbers."""
         sides = {part.keys: self._sides(part) for part in self.parts if part.picture}
         largest = max((shape[:2] for shape in sides.values()), key=math.prod, default=())
-        sides = {keys: shape for keys, shape in sides.items() if shape[:2] == largest}
-        self.parts = [p if p.keys in sides else Part(p.keys, p.space, None, False) for p in self.parts]
-        if sides:
-            self.picture = Picture((*largest, sum(shape[2] for shape in sides.values())))
-        numbers = sum(_size(part) for part in self.parts if not part.picture)
-        self.shape = (numbers + (self.picture.size if self.picture else 0),)
+        self._largest = {keys for keys, shape in sides.items() if shape[:2] == largest}
+        if not scales_small_pictures:
+            self.parts = [p if p.keys in self._largest else Part(p.keys, p.space, None, False) for p in self.parts]
+        shape = (*largest, sum(sides[keys][2] for keys in self._largest))
+        size, small = math.prod(shape), []
+        for part in (part for part in self.parts if part.keys not in self._largest):
+            start, size = size, size + (math.prod(sides[part.keys]) if part.picture else _size(part))
+            small += [(start, size)] * bool(part.picture)
+        self.shape, self.picture = (size,), Picture(shape, small_pictures=tuple(small)) if sides else None
 
     def _sides(self, part: Part) -> tuple[int, int, int]:
         assert part.picture
@@ -170,7 +197,7 @@ def _size(part: Part) -> int:
     return int(spaces.flatdim(part.space))
 
 
-def _part(keys: tuple[str | int, ...], space: Any, layout: str) -> Part:
+def _part(keys: tuple[str | int, ...], space: Any, layout: str, stacked: bool) -> Part:
     if not isinstance(space, (*_ARRAYS, spaces.Discrete, spaces.MultiDiscrete)):
         raise InputError(
             f"Qcade cannot read the observation space {space}. It reads Box, Discrete, MultiDiscrete and MultiBinary, "
@@ -179,7 +206,7 @@ def _part(keys: tuple[str | int, ...], space: Any, layout: str) -> Part:
     picture = _picture(space, layout) if isinstance(space, _ARRAYS) else None
     if picture is None:
         return Part(keys, space, None, False)
-    is_stack = len(space.shape or ()) > 3
+    is_stack = len(space.shape or ()) > 3 or layout == "planes" or (stacked and picture.sides[2] == 3)
     is_screen = not is_stack and picture.sides[2] in (1, 3) and min(picture.sides[:2]) >= _SMALLEST_SCREEN_SIDE
     if layout == "byte_screens":
         is_screen = is_screen and space.dtype == np.uint8 and not picture.channels_first
@@ -203,7 +230,7 @@ def _picture(space: Any, layout: str) -> Picture | None:
     channels_first = len(shape) > 2 and {"channels_first": True, "channels_last": False}.get(layout, guess)
     top = max(-low, high)
     picture = Picture(shape, channels_first, top if 0 < top <= 2**16 else 1.0)
-    if layout.startswith("channels"):
+    if layout.startswith(("channels", "planes")):
         return picture
     side = min(picture.sides[:2])
     if len(shape) == 2 and not _holds_bytes(space):  # as likely a table, with a row for each thing

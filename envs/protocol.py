@@ -18,6 +18,7 @@ class Picture:
     shape: tuple[int, ...]  # as the frame holds it; of four axes, the first is a stack
     channels_first: bool = False
     top: float = 1.0  # the network divides by it
+    small_pictures: tuple[tuple[int, int], ...] = ()  # where in the frame each lies, among the numbers
 
     @property
     def size(self) -> int:

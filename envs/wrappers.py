@@ -17,6 +17,10 @@ def wrapper_modules(wrappers: Iterable[Any]) -> list[str]:
     return [module for module, _, _ in _entries(wrappers)]
 
 
+def wrapper_classes(wrappers: Wrappers) -> list[type[gymnasium.Wrapper]]:
+    return [_find(module, name) for module, name, _ in _entries(wrappers)]
+
+
 def wrap(env: gymnasium.Env, wrappers: Wrappers) -> gymnasium.Env:
     for module, name, options in _entries(wrappers):
         kind = _find(module, name)
@@ -26,6 +30,25 @@ def wrap(env: gymnasium.Env, wrappers: Wrappers) -> gymnasium.Env:
             raise InputError(f"Gym.wrappers: {module}.{name} cannot take {options}: {error}.") from None
         env = kind(env, **{key: _with_tuples(value) for key, value in options.items()})
     return env
+
+
+def layers(env: gymnasium.Env) -> Iterator[gymnasium.Wrapper]:
+    """Every wrapper around `env`, also those that its own maker put there."""
+    while isinstance(env, gymnasium.Wrapper):
+        yield env
+        env = env.env
+
+
+def refuse_running_statistics(env: gymnasium.Env) -> None:
+    """Each copy of such a wrapper starts from nothing, so evaluation and policies would see other inputs."""
+    for wrapper in layers(env):
+        if any(type(value).__name__ == "RunningMeanStd" for value in vars(wrapper).values()):
+            name = type(wrapper).__name__
+            kind = "rewards" if hasattr(wrapper, "return_rms") or "Reward" in name else "observations"
+            raise InputError(
+                f"The wrapper {name} keeps running statistics that reach neither checkpoints, evaluation nor "
+                f"policies, so the scores would be wrong. Remove it, and set Gym.normalize_{kind} = True."
+            )
 
 
 def _entries(wrappers: Iterable[Any]) -> Iterator[tuple[str, str, dict[str, Any]]]:

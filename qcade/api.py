@@ -9,33 +9,36 @@ from collections.abc import Callable
 from pathlib import Path
 
 from agents import backend
-from agents.config import Config
 from envs.game import Game
 from envs.settings import InputError, Settings
-from qcade.loops import import_parts
 from qcade.policies import Policy
 from runners import machine
-from runners.config.request import Request
-from runners.config.resolve import config_from_parts
+from runners.config.gin_files import Binding, GinFiles
+from runners.config.resolve import bindings_of, resolve
 from runners.evaluation.play import Scores
 from runners.evaluation.saved import Trial
 from runners.launching.launch import Options, Result, launch
+from runners.paths import anchored, fixed
+from runners.requests import find_request
 from runners.storage import policies
-from runners.storage.folder import RunFolder
-from runners.training.assembly import assemble
+from runners.training.assembly import allow_policies, assemble
 from runners.training.loop import Loop
 from runners.training.plan import check_memory
 
 
-def build(*settings: Settings, eager: bool = False) -> Loop:
+@anchored()
+def build(*settings: Settings, eager: bool = False, allow_imports: bool = False) -> Loop:
     """A started loop, with `.agent`, `.env`, `.memory`, `.step`, `.iterate()` and `.close()`. It writes no file."""
-    config = _config(settings)
+    config = resolve(_bindings(settings))
     check_memory(config)
+    if allow_imports:
+        allow_policies(config)
     loop, _ = assemble(config, machine.usable_cores(), eager)
     loop.start()
     return loop
 
 
+@anchored()
 def train(
     *settings: Settings,
     run_dir: str | Path,
@@ -44,6 +47,7 @@ def train(
     quiet: bool = False,
     threads: int | None = None,
     on_evaluation: Callable[[int, Scores], object] | None = None,
+    allow_imports: bool = False,
 ) -> Result:
     """Trains into an ordinary run folder, or continues the run that is there.
 
@@ -51,18 +55,20 @@ def train(
     """
     if on_evaluation is not None and not callable(on_evaluation):
         raise InputError(f"on_evaluation = {on_evaluation!r}: expected a function of a step and its scores.")
-    raised: list[Exception] = []
+    raised: list[BaseException] = []
 
     def ask(step: int, scores: Scores) -> object:
         try:
             return on_evaluation and on_evaluation(step, scores)
-        except Exception as error:
+        except BaseException as error:  # sys.exit() and KeyboardInterrupt too
             raised.append(error)
             return True
 
-    options = Options(_threads(threads), fresh=fresh, eager=eager, quiet=quiet, on_evaluation=ask)
-    folder = Path(run_dir).expanduser()
-    result = launch(Request(_config(settings), folder.resolve().name, folder), options)
+    options = Options(
+        _threads(threads), fresh, eager=eager, allow_imports=allow_imports, quiet=quiet, on_evaluation=ask
+    )
+    files = GinFiles(_bindings(settings), names=[fixed(run_dir).resolve().name], may_load_wrappers=False)
+    result = launch(find_request(files, (), Path(run_dir).expanduser(), anew=fresh), options)
     if result.signal not in (None, signal.SIGINT):  # the run is saved, so now the signal may do what it was sent for
         sys.stdout.flush()
         signal.raise_signal(result.signal)
@@ -71,11 +77,13 @@ def train(
     return result
 
 
+@anchored()
 def load(run_or_policy: str | Path, *, allow_imports: bool = False) -> Policy:
     """A policy file, an exported folder, "hf://owner/name", or a run folder's newest policy."""
     return Policy(_saved(run_or_policy, allow_imports))
 
 
+@anchored()
 def evaluate(
     policy: str | Path,
     episodes: int = 10,
@@ -92,12 +100,11 @@ def evaluate(
     if video is not None and not (isinstance(video, (str, Path)) and Path(video).suffix == ".mp4"):
         raise InputError(f"video = {video!r}: expected the name of an .mp4 file.")
     trial = Trial(_saved(policy, allow_imports), (), machine.usable_cores())
-    return trial.score(int(episodes), Path(video).expanduser() if video else None, video_minutes)
+    return trial.score(int(episodes), fixed(video) if video else None, video_minutes)
 
 
 def _saved(name: str | Path, allow_imports: bool) -> policies.Policy:
-    if policies.is_run(name):  # an exported folder has a config.gin too, but may be a stranger's
-        import_parts(RunFolder(Path(name).expanduser()))
+    policies.import_parts(name, allow_imports, keep_loaded=True)
     return policies.load_policy(name, "policy", allow_imports)
 
 
@@ -116,7 +123,7 @@ def _threads(asked: int | None) -> int:
     return threads
 
 
-def _config(settings: tuple[Settings, ...]) -> Config:
+def _bindings(settings: tuple[Settings, ...]) -> list[Binding]:
     kinds = collections.defaultdict(list)
     for part in settings:
         if not isinstance(part, Settings):
@@ -125,4 +132,4 @@ def _config(settings: tuple[Settings, ...]) -> Config:
     for kind, names in kinds.items():
         if len(names) > 1:
             raise InputError(f"A run takes one {kind}, and got {' and '.join(names)}.")
-    return config_from_parts(settings)
+    return bindings_of(settings)

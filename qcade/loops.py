@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 import warnings
 from pathlib import Path
 
@@ -10,32 +9,27 @@ import numpy as np
 
 from envs.settings import InputError
 from runners import hardware
-from runners.config.gin_files import read_gin_files
-from runners.requests import saved_config
+from runners.config.resolve import resolve
+from runners.paths import anchored
+from runners.requests import saved_bindings
 from runners.storage import policies
 from runners.storage.checkpoints import Checkpoints
 from runners.storage.folder import RunFolder
-from runners.storage.record import read_imports
 from runners.training.assembly import assemble
 from runners.training.loop import Loop
 from runners.training.plan import check_memory
 from runners.training.trainer import restore_trainer, streams_of
 
 
-def import_parts(folder: RunFolder) -> None:
-    """A run's imports register the user's parts. Modules that the program has loaded stand, even if edited since."""
-    if folder.config.is_file() and not all(module in sys.modules for module in read_imports(folder.path)):
-        read_gin_files([folder.config])
-
-
-def open_run(run_dir: str | Path, eager: bool = False) -> Loop:
+@anchored()
+def open_run(run_dir: str | Path, eager: bool = False, *, allow_imports: bool = False) -> Loop:
     """The loop as of the run's newest checkpoint: weights, optimizer, replay and games. It writes no file."""
-    folder = RunFolder(Path(run_dir).expanduser())
+    folder = RunFolder(Path(run_dir))
     checkpoints = Checkpoints(folder.checkpoints, kept=2)
     if not folder.read_record() or not (state := checkpoints.newest(warnings.warn)):
         raise InputError(f"{folder.path} holds no checkpoint of a run.")
-    import_parts(folder)
-    config = saved_config(folder)
+    folder.open_config(allow_imports, keep_loaded=True)
+    config = resolve(saved_bindings(folder))
     check_memory(config)
     loop, _ = assemble(config, hardware.usable_cores(), eager, state)
     with contextlib.ExitStack() as on_failure:

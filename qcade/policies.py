@@ -1,5 +1,7 @@
 """Trained policies, to act with from Python."""
 
+import copy
+from collections.abc import Collection
 from typing import Any
 
 import gymnasium
@@ -7,6 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 from envs.env import Env
+from envs.errors import BrokenContract
+from envs.game import Game
 from envs.protocol import Observation
 from envs.settings import InputError
 from runners.evaluation.saved import Trial
@@ -20,15 +24,17 @@ class Policy:
         self._trial = Trial(saved)
         self.model, self.game, self.step = saved.model, saved.card.game, saved.card.step
         self.action_names = list(saved.card.actions)
-        self._spec = self._trial.game.spec()
+        self._spec, self._translator = self._trial.game.spec(), self._trial.game.translator()
         self._random = np.random.default_rng(self._trial.seed())
 
     def act(self, observation: Any, mask: Any = None) -> Any:
-        """As in an evaluation: nearly greedy on Q-values, or drawn from logits. `mask` is True where allowed."""
+        """An action of the env's own space, chosen as in an evaluation. `mask` is the env's `info["action_mask"]`."""
         batch, is_single = self._batch(observation, mask)
         player = self._trial.player
-        actions = player.choose(player.assess(batch)[0], batch.mask, self._random)
-        return actions if not is_single else actions[0] if self._spec.continuous else int(actions[0])
+        chosen = player.choose(player.assess(batch)[0], batch.mask, self._random)
+        masks = [None] * len(chosen) if batch.mask is None else batch.mask
+        actions = [self._translator(action, allowed) for action, allowed in zip(chosen, masks, strict=True)]
+        return actions[0] if is_single else np.array(actions)
 
     def q_values(self, observation: Any) -> np.ndarray:
         card = self._trial.player.card
@@ -42,7 +48,7 @@ class Policy:
         """One game, with the observations that the policy takes. An episode is a whole game, and rewards are raw."""
         if render_mode not in (None, "rgb_array"):
             raise InputError(f"render_mode = {render_mode!r}: expected None or 'rgb_array'.")
-        return _OneGame(self._trial.env(1, film=bool(render_mode)), render_mode)
+        return _OneGame(self._trial.env(1, film=bool(render_mode)), self._trial.game, render_mode)
 
     def _batch(self, observation: Any, mask: Any) -> tuple[Observation, bool]:
         array, spec = np.asarray(observation), self._spec
@@ -55,23 +61,24 @@ class Policy:
                 f"them. Got {array.dtype} of {array.shape}."
             )
         array = array.reshape(-1, *spec.observation_shape).astype(spec.dtype)
-        if mask is not None and np.shape(mask) != (len(array), spec.num_actions)[is_single:]:
-            raise InputError(f"Expected a mask of {(len(array), spec.num_actions)[is_single:]}, got {np.shape(mask)}.")
-        return Observation(array, None if mask is None else np.asarray(mask, bool).reshape(len(array), -1)), is_single
+        if mask is None:
+            return Observation(array), is_single
+        masks = [mask] if is_single else mask
+        if not isinstance(masks, Collection) or len(masks) != len(array):
+            raise InputError(f"Expected a mask for each of the {len(array)} observations.")
+        try:
+            return Observation(array, np.array([self._translator.allowed(one) for one in masks])), is_single
+        except BrokenContract as error:
+            raise InputError(f"Expected a mask as the env gives it: {error}.") from None
 
 
 class _OneGame(gymnasium.Env):
-    def __init__(self, env: Env, render_mode: str | None) -> None:
+    def __init__(self, env: Env, game: Game, render_mode: str | None) -> None:
         self._env, self.render_mode, spec = env, render_mode, env.spec
         self.metadata = {"render_modes": ["rgb_array"]}
         low, high = (0, 255) if spec.dtype == "uint8" else (-np.inf, np.inf)
         self.observation_space = spaces.Box(low, high, spec.observation_shape, np.dtype(spec.dtype).type)
-        if spec.continuous:
-            self.action_space = spaces.Box(
-                np.array(spec.action_low, np.float32), np.array(spec.action_high, np.float32)
-            )
-        else:
-            self.action_space = spaces.Discrete(spec.num_actions)
+        self.action_space, self._translator = copy.deepcopy(game.action_space()), game.translator()
         self._picture: np.ndarray | None = None
         self._is_playing = False
 
@@ -79,17 +86,17 @@ class _OneGame(gymnasium.Env):
         super().reset(seed=seed)
         self._env.reset(int(self.np_random.integers(2**53)))
         self._picture, self._is_playing = None, True
-        return _first(self._env.observation)
+        return self._first(self._env.observation)
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
         if not self._is_playing:
             raise gymnasium.error.ResetNeeded("Call reset() before the first step, and after each game.")
         env, before = self._env, float(self._env.scores[0])
-        env.send(np.asarray(action).reshape(1, *(self.action_space.shape or ())))
+        env.send(self._translator.encoded(action)[None])
         transition = env.receive(self._look if self.render_mode else None)
         ended = next(iter(transition.episodes), None)
         self._is_playing = ended is None
-        observation, info = _first(transition.successor)
+        observation, info = self._first(transition.successor)
         if ended is None:
             return observation, float(env.scores[0]) - before, False, False, info
         return observation, ended.score - before, not ended.truncated, ended.truncated, info
@@ -104,6 +111,8 @@ class _OneGame(gymnasium.Env):
     def _look(self) -> None:
         self._picture = np.array(self._env.simulator.pictures()[-1])
 
-
-def _first(observation: Observation) -> tuple[np.ndarray, dict]:
-    return observation.array[0].copy(), {} if observation.mask is None else {"action_mask": observation.mask[0].copy()}
+    def _first(self, observation: Observation) -> tuple[np.ndarray, dict]:
+        info = (
+            {} if observation.mask is None else {"action_mask": self._translator.own_mask(observation.mask[0].copy())}
+        )
+        return observation.array[0].copy(), info

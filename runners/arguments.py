@@ -29,7 +29,8 @@ _EXAMPLES = """examples:
   qcade --gin_file=gin/pong_ddqn.gin --eval     score it and record a video
   qcade --gin_file=fast --game=breakout --agent=qr_dqn --steps=1e6
   qcade --eval --checkpoint=examples/pong_ddqn.keras"""
-_EVAL_ONLY = ("episodes", "checkpoint", "no_video", "video_minutes", "speed", "saliency", "record", "allow_imports")
+ALLOW_IMPORTS = "trust the code that a run folder or a policy names, now and later"
+_EVAL_ONLY = ("episodes", "checkpoint", "no_video", "video_minutes", "speed", "saliency", "record")
 _TRAIN_ONLY = ("fresh", "dry_run", "check", "ray_address")
 
 
@@ -95,6 +96,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--ray_address", metavar="HOST:PORT", help="the Ray cluster for Ape-X's actors; default: start a local one")
     add("--eager", action="store_true", help="compile nothing, so that a breakpoint can stop inside a loss")
     add("--allow_changed_code", action="store_true", help="continue a run although your own modules changed")
+    add("--allow_imports", action="store_true", help=ALLOW_IMPORTS)
     add("--dry_run", action="store_true", help="build everything, print the plan and the config, write nothing")
     add("--check", action="store_true", help="test that the config's agent solves probe tasks and resumes exactly")
     add("--list", action="store_true", help="agents, networks, configs, games and every binding")
@@ -108,7 +110,6 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--speed", type=number(0.01, whole=False), metavar="X", help="of --watch; default: 1, real time")
     add("--saliency", action="store_true", help="lay what the network attends to over the picture")
     add("--record", metavar="FOLDER", help="keep the games, for Replay.demonstrations")
-    add("--allow_imports", action="store_true", help="let a policy file import the code that it names")
     arguments = parser.parse(argv)
     for flag in ("run_dir", "record"):
         if getattr(arguments, flag) == "":  # most likely a shell variable that is not set
@@ -117,6 +118,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     for flag in _TRAIN_ONLY if arguments.eval else _EVAL_ONLY:
         if getattr(arguments, flag):
             raise InputError(f"--{flag} {'does not go with' if arguments.eval else 'needs'} --eval.")
+    if arguments.check and arguments.gpu not in (None, -1):
+        raise InputError("--check runs on the CPU, since a GPU's kernels do not repeat bit for bit. Drop --gpu.")
     if arguments.speed and not arguments.watch:
         raise InputError("--speed needs --watch.")
     return arguments

@@ -5,12 +5,13 @@ import csv
 import dataclasses
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from envs.settings import InputError
 from runners import shipped
 from runners.config.gin_files import Binding, GinFiles, read_gin_files
+from runners.storage import risks, trust
 from runners.storage.record import read_record
 
 Recipes = dict[str, dict[str, str]]  # for each shipped config, its bindings as literals; run.json keeps this
@@ -31,26 +32,33 @@ def recipes_of(run_dir: Path, names: Sequence[str]) -> Recipes | None:
         return None
     if recipes is None:
         recipes = {name: first_release()[name] for name in names if name in first_release()}
-    return recipes if recipes and list(recipes) == list(dict.fromkeys(names)) else None
+    return recipes if isinstance(recipes, dict) and recipes and list(recipes) == list(dict.fromkeys(names)) else None
 
 
 def with_recipes(files: GinFiles, recipes: Recipes) -> GinFiles:
     """The user's own bindings, with `recipes` in place of the shipped ones."""
-    old = [
-        Binding(name, ast.literal_eval(literal), f"{recipe}.gin, as the run began", inherited=True)
-        for recipe, bindings in recipes.items()
-        for name, literal in bindings.items()
-    ]
+    try:
+        old = [
+            Binding(name, ast.literal_eval(literal), f"{recipe}.gin, as the run began", inherited=True)
+            for recipe, bindings in recipes.items()
+            for name, literal in bindings.items()
+        ]
+    except (ValueError, SyntaxError, AttributeError):
+        raise InputError(f"The saved copy of {' and '.join(recipes)}.gin is damaged.") from None
     before = list(itertools.takewhile(lambda binding: not binding.inherited, files.bindings))
     after = [binding for binding in files.bindings[len(before) :] if not binding.inherited]
-    return dataclasses.replace(files, bindings=[*before, *old, *after])
+    return with_saved_bindings(files, [*before, *old, *after], f"The saved copy of {' and '.join(recipes)}.gin")
 
 
-def as_begun(files: GinFiles, kept: Recipes) -> tuple[GinFiles, Recipes, bool]:
-    """`files` under whichever of their shipped configs are in `kept`; the recipes to keep; whether any is outdated."""
-    todays = todays_recipes(files.recipes)
-    recipes = {name: kept.get(name, bindings) for name, bindings in todays.items()}
-    return (files, recipes, False) if recipes == todays else (with_recipes(files, recipes), recipes, True)
+def with_saved_bindings(files: GinFiles, bindings: list[Binding], origin: object) -> GinFiles:
+    """`bindings` came from a folder that may be a stranger's, so they may import nothing that `files` do not."""
+    if risk := trust.untrusted(_risks(bindings), own=_risks(files.bindings)):
+        raise InputError(f"{origin} {risk.text}, and the config that you named does not.")
+    return dataclasses.replace(files, bindings=bindings)
+
+
+def _risks(bindings: Sequence[Binding]) -> Iterator[trust.Risk]:
+    return risks.in_bindings({binding.name: binding.value for binding in bindings}, game="the env")
 
 
 @functools.cache

@@ -7,7 +7,7 @@ from typing import Literal
 from envs.scores import reference_scores
 
 # "training_mean" is Gym's Atari40M rule. The others aggregate human-normalised final scores.
-Scoring = Literal["training_mean", "median", "iqm"]
+Scoring = Literal["training_mean", "median", "iqm", "atari5"]
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,14 @@ _ATARI40M_RANGES = {
     "space_invaders": (148.0, 30_000.0),
 }
 
-_ATARI5_GAMES = ("battle_zone", "double_dunk", "name_this_game", "phoenix", "qbert")
+# Of the regression by which Aitchison et al. 2022 estimate the median of all 57 games.
+ATARI5_WEIGHTS = {
+    "battle_zone": 0.3820,
+    "double_dunk": 0.0679,
+    "name_this_game": 0.3108,
+    "phoenix": 0.1241,
+    "qbert": 0.0805,
+}
 
 _ATARI100K_GAMES = (
     "alien", "amidar", "assault", "asterix", "bank_heist", "battle_zone", "boxing", "breakout", "chopper_command",
@@ -50,7 +57,7 @@ SUITES = {
         scoring="training_mean",
         score_ranges=_ATARI40M_RANGES,
     ),
-    "atari5": Suite(_ATARI5_GAMES, steps=50_000_000, protocol=_NO_STICKY_ACTIONS, trials=3, scoring="median"),
+    "atari5": Suite(tuple(ATARI5_WEIGHTS), steps=50_000_000, protocol=_NO_STICKY_ACTIONS, trials=3, scoring="atari5"),
     "atari100k": Suite(_ATARI100K_GAMES, steps=100_000, protocol=_NO_STICKY_ACTIONS, trials=5, scoring="iqm"),
     "atari57": Suite(
         tuple(reference_scores()), steps=50_000_000, protocol=_NO_STICKY_ACTIONS, trials=3, scoring="median"

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 
 from envs.settings import InputError, nearest
 from runners.arguments import COMMANDS, parse_arguments
+from runners.paths import anchored
 from runners.training.signals import run_command
 
 
+@anchored()
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
     argv = sys.argv[1:] if argv is None else argv
@@ -28,7 +30,7 @@ def _dispatch(arguments: argparse.Namespace) -> int:
     from runners import machine
 
     threads = min(arguments.threads or machine.usable_cores(), machine.usable_cores())
-    machine.start_backend(arguments.backend, threads, arguments.gpu)
+    machine.start_backend(arguments.backend, threads, -1 if arguments.check else arguments.gpu)
     from envs.errors import EnvError
 
     try:

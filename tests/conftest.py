@@ -21,6 +21,23 @@ def root():
     return ROOT
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_real_trust(tmp_path_factory):
+    """For fixtures that outlive a test."""
+    os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("user"))
+
+
+@pytest.fixture(autouse=True)
+def new_user(tmp_path_factory, monkeypatch):
+    """Each test begins as somebody who has allowed no import. Calling it makes yet another such user."""
+
+    def switch():
+        monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("user")))
+
+    switch()
+    return switch
+
+
 @pytest.fixture(autouse=True)
 def few_policies(request, monkeypatch):
     """Saving sixteen policies takes longer than most of these runs do."""

@@ -10,6 +10,7 @@ from agents.base import Agent, Blueprint
 from agents.experience import Decision, Lesson, Loss, Tensor
 from agents.memory.rollout import Block, Rollout, shuffled_epochs
 from agents.networks.builder import Builder
+from agents.networks.nesting import leaves
 from agents.parts.distributions import Categorical, Gaussian, MultiCategorical, to_action_range
 from agents.parts.returns import lambda_returns
 from envs.protocol import Observation
@@ -22,6 +23,7 @@ class PolicyGradient(Settings):
     entropy_weight: float = setting(0.01, "of the entropy bonus", low=0)
     value_weight: float = setting(0.5, "of the value's half squared error", low=0)
     normalize_advantages: bool = setting(False, "to a mean of 0 and a spread of 1 in each minibatch")
+    policy_as_acted: bool = setting(True, "dropout and a batch's statistics apply to the value's loss alone")
 
 
 class PolicyGradientAgent(Agent):
@@ -84,7 +86,7 @@ class PolicyGradientAgent(Agent):
         return self.update.epochs(shuffled_epochs(self.config[Rollout], columns, self.random), **self.scheduled(step))
 
     def loss(self, batch: dict[str, Tensor], **scheduled: Tensor) -> Loss:
-        parameters, values = self.network(batch["observations"], training=True)
+        parameters, values = self.outputs_for_learning(batch["observations"])
         log_probabilities, entropy = self.distribution.log_probability_and_entropy(
             parameters, batch["masks"], batch["draws"]
         )
@@ -96,6 +98,13 @@ class PolicyGradientAgent(Agent):
         total = batch["chosen"] * policy.per_sample + self.settings.value_weight * value_loss
         metrics = {"policy_loss": policy.per_sample, "value_loss": value_loss, "entropy": entropy, **policy.metrics}
         return Loss(total - self.settings.entropy_weight * entropy, metrics=metrics)
+
+    def outputs_for_learning(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        """Dropout or batch norm would make the policy differ from the one that acted, before any update."""
+        has_modes = any(layer.trainable and layer.non_trainable_variables for layer in leaves(self.network))
+        if not (has_modes and self.settings.policy_as_acted):
+            return self.network(observations, training=True)
+        return self.network(observations)[0], self.network(observations, training=True)[1]
 
     def policy_loss(
         self, log_probabilities: Tensor, when_acting: Tensor, advantages: Tensor, **scheduled: Tensor

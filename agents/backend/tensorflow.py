@@ -123,7 +123,7 @@ def compile_update(
     path: LayerPath | None = None,
 ) -> Callable[..., Any]:
     def descend(gradients: Sequence[Any]) -> Any:
-        is_plain_adam = type(optimizer) is Adam and not any(v.constraint for v in trained)
+        is_plain_adam = isinstance(optimizer, Adam) and not any(v.constraint for v in trained)
         if isinstance(path, NativePath) and is_plain_adam and library.can_write_variables():
             return optimizer.apply_natively(path.kernels, gradients, trained)
         optimizer.apply(gradients, trained)

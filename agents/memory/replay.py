@@ -1,5 +1,6 @@
 """Experience replay (Mnih et al. 2015), uniform or prioritized (Schaul et al. 2016), with n-step returns."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple
 
@@ -237,6 +238,16 @@ class ReplayMemory:
         self.streams.restore(state["streams"])
         if self._tree is not None:
             self._tree.load(state["priorities"])
+
+    def go_on_with_what_is_left(self) -> None:
+        """After `streams.forget`. If less is left than a warm-up gathers, learning waits until there is that much."""
+        is_start = self.streams.columns["is_start"]
+        if self._tree is not None:
+            self._tree.set(np.flatnonzero(~is_start), 0.0)
+        unripe = len(self.streams.counts) * (self.reach_steps + 1)
+        lacking = max(self.settings.warmup_steps, unripe + 1) - int(is_start.sum())
+        if lacking > 0:
+            self.updates += max(0, self.updates_due + math.ceil(lacking / self.settings.steps_per_update))
 
     def _sampleable(self, streams: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
         """The range of positions whose stack and n-step window both lie clear of the write head."""

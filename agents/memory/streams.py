@@ -91,6 +91,17 @@ class Streams:
                     if len(piece):
                         yield piece.reshape(-1).view(np.uint8)
 
+    def forget(self, starts: np.ndarray, stops: np.ndarray) -> None:
+        """These rows of each stream are lost, so no sample may begin in them or look into them."""
+        for stream, count in enumerate(self.counts.tolist()):
+            oldest, streams = max(0, count - self.slots), np.array(stream)
+            start, stop = max(oldest, int(starts[stream])), int(stops[stream])
+            if start < stop:
+                # The row before closes its game. The stacks of those after reach back.
+                near = np.arange(max(oldest, start - 1), min(count, stop + self.spec.history - 1))
+                self.columns["is_start"][self.index(streams, near)] = False
+                self._next_ages[stream] = min(self._next_ages[stream], count - stop)
+
     def state(self) -> State:
         """Everything but the rows, which are saved through `views`."""
         layout = {name: [column.shape[1:], column.dtype.str] for name, column in self.columns.items()}

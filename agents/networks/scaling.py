@@ -1,10 +1,13 @@
-"""Centring of inputs, measured once on random play."""
+"""Centring of inputs, measured once on random play, and the unit of a policy's values."""
 
 from typing import NamedTuple
 
+import keras
 import numpy as np
 
 from envs.protocol import Spec
+
+_REWARD_SCALE_LAYER = "reward_scale"
 
 
 class Scaling(NamedTuple):
@@ -26,8 +29,19 @@ def measure_scaling(spec: Spec, frames: np.ndarray) -> Scaling:
 
 
 def shared_by_pixels(spec: Spec, variance: np.ndarray) -> np.ndarray:
-    """A frame's variances, with one for all of its picture: a pixel that is seldom lit would drown the others."""
-    pixels = variance.size if spec.is_image else spec.picture.size if spec.picture else 0
+    """A frame's variances, with one for all of each picture: a pixel that is seldom lit would drown the others."""
+    spans = [(0, spec.picture.size), *spec.picture.small_pictures] if spec.picture else []
     shared = variance.ravel().copy()
-    shared[:pixels] = shared[:pixels].sum() / max(pixels, 1)
+    for start, stop in [(0, variance.size)] if spec.is_image else spans:
+        shared[start:stop] = shared[start:stop].sum() / (stop - start)
     return shared.reshape(variance.shape)
+
+
+def with_reward_scale(policy: keras.Model, scale: float) -> keras.Model:
+    """From values that were learned on normalised rewards to values in the env's own."""
+    outputs = keras.layers.Rescaling(scale, name=_REWARD_SCALE_LAYER)(policy.output)
+    return keras.Model(policy.input, outputs, name=policy.name)
+
+
+def reward_scale_of(policy: keras.Model) -> float | None:
+    return next((layer.scale for layer in policy.layers if layer.name == _REWARD_SCALE_LAYER), None)

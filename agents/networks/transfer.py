@@ -64,6 +64,16 @@ def load_matching(source: keras.Model, model: keras.Model, settings: Transfer, n
     return "; ".join(f"{word} {', '.join(names)}" for word, names in groups.items() if names)
 
 
+def check_input_scaling(policy: keras.Model, spec: Spec, settings: Transfer) -> None:
+    """A new run takes over a policy's centring, but running statistics have to be asked for on both sides."""
+    normalized = any(layer.name == STATISTICS_LAYER for layer in policy.layers)
+    if normalized != spec.normalized:
+        raise InputError(
+            f"Transfer.policy = {settings.policy!r} was trained with Gym.normalize_observations = {normalized}, and "
+            "its weights mean nothing on inputs that are scaled otherwise. Give this run the same setting."
+        )
+
+
 def scaling_of(policy: keras.Model, spec: Spec) -> Scaling | None:
     """The centring that a policy's weights expect."""
     layer = next((layer for layer in policy.layers if layer.name == SCALING_LAYER), None)

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from agents.base import Agent
+from agents.memory.replay import Batch
 from agents.networks.inputs import STATISTICS_LAYER
-from agents.networks.scaling import shared_by_pixels
+from agents.networks.scaling import reward_scale_of, shared_by_pixels
 from envs.gym import Gym
 from envs.protocol import Observation, State, Transition
 
@@ -39,7 +40,11 @@ class Normalizer:
         self._observations = Moments((math.prod(spec.frame_shape),)) if spec.normalized else None
         self._returns = Moments((1,)) if game and game.normalize_rewards else None
         self._traces = np.zeros(num_envs)  # discounted sums of each game's rewards so far
-        self._has_learned = False
+        self._has_learned, self._largest_reward = False, 0.0
+        self._clips = bool(game and game.revision == 1)
+        if self._returns:
+            source = agent.blueprint.source
+            agent.progress["reward_scale"] = (source and reward_scale_of(source)) or 1.0
         variables = [variable for group in agent.variables.values() for variable in group]
         self._means, self._variances = (
             [variable for variable in variables if variable.path.endswith(f"{STATISTICS_LAYER}/moving_{name}")]
@@ -64,16 +69,25 @@ class Normalizer:
     def scaled(self, batch: Any) -> Any:
         if not self._returns:
             return batch
-        spread = math.sqrt(self._returns.variance[0] + 1e-8)
-        self._agent.progress["reward_scale"] = spread  # the unit of the agent's values
-        return batch._replace(rewards=np.clip(batch.rewards / spread, -_MOST_SPREADS, _MOST_SPREADS))
+        scale = math.sqrt(self._returns.variance[0] + 1e-8)
+        if not self._clips:  # the scale grows instead, since a clip makes different rewards equal
+            self._largest_reward = max(self._largest_reward, float(np.abs(batch.rewards).max()))
+            scale = max(scale, self._largest_reward / _MOST_SPREADS)
+        self._agent.progress["reward_scale"] = scale
+        batch = batch._replace(rewards=np.clip(batch.rewards / scale, -_MOST_SPREADS, _MOST_SPREADS))
+        if not self._clips and isinstance(batch, Batch) and "window" in batch.extras:
+            window = batch.window._replace(rewards=batch.window.rewards / scale)
+            batch = batch._replace(extras=batch.extras | {"window": window})
+        return batch
 
     def state(self) -> State:
         moments = [vars(kind) if kind else None for kind in (self._observations, self._returns)]
-        return {"moments": moments, "traces": self._traces, "has_learned": self._has_learned}
+        progress = {"traces": self._traces, "has_learned": self._has_learned, "largest_reward": self._largest_reward}
+        return {"moments": moments, **progress}
 
     def restore(self, state: State) -> None:
         self._traces, self._has_learned = state["traces"], state["has_learned"]
+        self._largest_reward = state.get("largest_reward", 0.0)
         for kind, saved in zip((self._observations, self._returns), state["moments"], strict=True):
             if kind:
                 vars(kind).update(saved)

@@ -25,6 +25,21 @@ def _takes(name: str, argument: str) -> bool:
     return argument in inspect.signature(_OPTIMIZERS[name]).parameters
 
 
+class _EpsilonAfterCorrection:
+    """For Adam. Keras adds epsilon to the root of the raw second moment, so this shrinks it by that moment's bias."""
+
+    beta_2: float
+    iterations: Tensor
+
+    @property
+    def epsilon(self) -> Tensor:
+        return self._epsilon * ops.sqrt(1 - ops.power(self.beta_2, ops.cast(self.iterations + 1, "float32")))
+
+    @epsilon.setter
+    def epsilon(self, value: float) -> None:
+        self._epsilon = value
+
+
 class Optimizer(Settings):
     name: str = setting("adam", "any of Keras's, in lower case", choices=_OPTIMIZERS)
     learning_rate: Schedule = setting(1e-4, "step size", low=0)
@@ -33,6 +48,11 @@ class Optimizer(Settings):
         "keeps the divisor above 0; RMSProp adds it under the root",
         low=1e-20,
         when=lambda s: _takes(s.name, "epsilon"),
+    )
+    epsilon_after_correction: bool = setting(
+        False,
+        "add Adam's epsilon after its bias correction, as optax and PyTorch do; Keras adds it before",
+        when=lambda s: s.name in ("adam", "adamw"),
     )
     max_gradient_norm: float | None = setting(None, "clips the norm of all gradients together", low=1e-9)
     weight_decay: float = setting(0.0, "decoupled, as in AdamW", low=0)
@@ -50,6 +70,8 @@ class Optimizer(Settings):
             options |= {"rho": self.rmsprop_decay, "centered": self.rmsprop_centered}
         options = {argument: value for argument, value in options.items() if _takes(self.name, argument)}
         kind = backend.current().Adam if self.name == "adam" and not self.kwargs else _OPTIMIZERS[self.name]
+        if self.epsilon_after_correction and self.name in ("adam", "adamw"):
+            kind = type(kind.__name__, (_EpsilonAfterCorrection, kind), {})
         decay = self.weight_decay or (0.0 if self.name == "adamw" else None)  # AdamW refuses None
         try:
             optimizer = kind(global_clipnorm=self.max_gradient_norm, weight_decay=decay, **options, **self.kwargs or {})

@@ -80,7 +80,7 @@ def _expert(policy_file: bytes | None) -> Player | None:
         return None
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "expert.keras").write_bytes(policy_file)
-        return Player.of(load_policy(Path(folder, "expert.keras"), "Replay.warmup_policy"))
+        return Player.of(load_policy(Path(folder, "expert.keras"), "Replay.warmup_policy", allow_imports=True))
 
 
 class Judge:

@@ -14,8 +14,9 @@ from gin.config_parser import BindingStatement, ImportStatement, IncludeStatemen
 from envs.settings import InputError, nearest
 from runners import shipped
 from runners.config.gin_text import Macro, parse
-from runners.config.user_code import UserCode
+from runners.config.user_code import UserCode, folders_beside
 from runners.other_names import binding_hint
+from runners.paths import fixed, shown, start_folder
 
 MAX_FILE_BYTES = 1_000_000
 MAX_FILES = 200
@@ -40,12 +41,14 @@ class GinFiles:
     notices: list[str] = dataclasses.field(default_factory=list)
     recipes: list[str] = dataclasses.field(default_factory=list)  # shipped configs that the user named or included
     paths: list[Path] = dataclasses.field(default_factory=list)  # of the user's own files
+    imports: dict[str, str] = dataclasses.field(default_factory=dict)  # where each module is named, run or not
+    may_load_wrappers: bool = True  # a program imports its own
 
 
 def read_gin_files(names: Iterable[str | Path], run_imports: bool = True) -> GinFiles:
     reader = _Reader(run_imports)
     for name in names:
-        path = _find(str(name), [Path()], "--gin_file")
+        path = _find(str(name), [start_folder()], "--gin_file")
         reader.files.names.append(path.stem)
         reader.read(path, ())
     reader.files.bindings = [b._replace(value=reader.expand(b.value, b.origin)) for b in reader.files.bindings]
@@ -64,38 +67,40 @@ class _Reader:
 
     def read(self, path: Path, including: tuple[Path, ...]) -> None:
         if any(path.samefile(earlier) for earlier in including):
-            raise InputError(f"These gin files include each other: {' -> '.join(map(str, (*including, path)))}.")
-        self._opened += 1
+            circle = " -> ".join(str(shown(file)) for file in (*including, path))
+            raise InputError(f"These gin files include each other: {circle}.")
+        self._opened, name = self._opened + 1, shown(path)
         if self._opened > MAX_FILES or path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path}: a config may have {MAX_FILES} files, of {MAX_FILE_BYTES:,} bytes each, at most.")
+            raise InputError(f"{name}: a config may have {MAX_FILES} files, of {MAX_FILE_BYTES:,} bytes each, at most.")
         self._bytes += path.stat().st_size
         if self._bytes > MAX_TOTAL_BYTES:
-            raise InputError(f"{path}: a config's files may have {MAX_TOTAL_BYTES:,} bytes in all, at most.")
+            raise InputError(f"{name}: a config's files may have {MAX_TOTAL_BYTES:,} bytes in all, at most.")
         inherited, statements, imported = shipped.is_config(path), _statements(path), set()
         if not inherited:
             self.files.paths.append(path)
         elif not (including and shipped.is_config(including[-1])):
             self.files.recipes.append(path.stem)
         if not statements:  # most likely not saved yet
-            self.files.notices.append(f"{path} is empty, or all comments, so it changes nothing.")
+            self.files.notices.append(f"{name} is empty, or all comments, so it changes nothing.")
         for statement in statements:
-            origin = f"{path}, line {statement.location.line_num}"
+            origin = f"{name}, line {statement.location.line_num}"
             if isinstance(statement, IncludeStatement):
                 folders = [shipped.CONFIG_FOLDER] if inherited else [path.parent]
                 self.read(_find(statement.filename, folders, f"{origin}: include"), (*including, path))
-            elif isinstance(statement, ImportStatement) and self._run_imports:
+            elif isinstance(statement, ImportStatement):
                 module = statement.partial_path() if statement.is_from else statement.module
-                if module not in imported:
+                self.files.imports.setdefault(module, origin)
+                if self._run_imports and module not in imported:
                     imported.add(module)
-                    self.files.code.load(module, path, origin)
+                    self.files.code.load(module, folders_beside(path), origin)
             elif isinstance(statement, BindingStatement):
-                name = "/".join(filter(None, (statement.scope, statement.selector)))
+                part = "/".join(filter(None, (statement.scope, statement.selector)))
                 if statement.arg_name:
                     self.files.bindings.append(
-                        Binding(f"{name}.{statement.arg_name}", statement.value, origin, inherited)
+                        Binding(f"{part}.{statement.arg_name}", statement.value, origin, inherited)
                     )
                 else:
-                    self._macros[name], self.unused_macros[name] = self.expand(statement.value, origin), origin
+                    self._macros[part], self.unused_macros[part] = self.expand(statement.value, origin), origin
 
     def expand(self, value: Any, origin: str) -> Any:
         try:
@@ -131,7 +136,7 @@ class _Reader:
 def _find(name: str, folders: list[Path], asked_by: str) -> Path:
     """Beside the asker, then among the shipped configs, then in the working directory."""
     path = Path(name.replace("\\", "/")).expanduser()
-    for candidate in (*(folder / path for folder in folders), shipped.find(name, "gin", ".gin"), path):
+    for candidate in (*(folder / path for folder in folders), shipped.find(name, "gin", ".gin"), fixed(path)):
         if candidate and candidate.is_file():
             return candidate
     neighbours = [str(path.with_name(other.name)) for other in (folders[0] / path).parent.glob("*.gin")]
@@ -142,6 +147,6 @@ def _find(name: str, folders: list[Path], asked_by: str) -> Path:
 def _statements(path: Path) -> list[Any]:
     try:
         # Only comments are likely to hold bytes that are not UTF-8; `parse` refuses them in a value.
-        return parse(path.read_text(encoding="utf-8-sig", errors="replace"), str(path))
+        return parse(path.read_text(encoding="utf-8-sig", errors="replace"), str(shown(path)))
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None

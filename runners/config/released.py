@@ -1,34 +1,32 @@
-"""Runs and policies from before Gym.layout existed, which took only large channel-last bytes for pictures."""
+"""What older runs and policies mean by their silence on a setting that is newer than they are."""
 
-import dataclasses
 from collections.abc import Sequence
 
-from agents.config import Config
-from agents.networks.builder import Network
-from envs.gym import Gym
 from runners.config.gin_files import Binding
 
-_OLD_LAYOUT = "byte_screens"
-# A config.gin and a policy's card both spell out all of these, as nobody does by hand.
+_OLD_BEHAVIOUR = {"Gym.layout": "byte_screens", "Gym.revision": 1, "PolicyGradient.policy_as_acted": False}
+# A config.gin or a policy's card spells out all of a part's settings, as nobody does by hand.
 _ALWAYS_SAVED = {
-    *("Experiment.seed", "Experiment.eval_levels", "Gym.game", "Gym.kwargs", "Gym.num_envs", "Gym.frame_skip"),
-    *("Gym.history", "Gym.max_episode_steps", "Gym.clip_rewards"),
+    "Gym": ("game", "kwargs", "num_envs", "frame_skip", "history", "max_episode_steps", "clip_rewards"),
+    "PolicyGradient": ("discount", "trace_decay", "entropy_weight", "value_weight", "normalize_advantages"),
+    "Experiment": ("seed", "eval_levels"),
 }
 
 
 def implied_by_age(files: Sequence[Binding]) -> list[Binding]:
-    """What such a config or card means by its silence."""
+    """Nothing, unless `files` were saved by an older release."""
     names = {binding.name for binding in files}
-    is_old = names >= _ALWAYS_SAVED and not names & {"Gym.wrappers", "Gym.layout"}
-    return [Binding("Gym.layout", _OLD_LAYOUT, inherited=True)] * is_old
+    saved = {part for part, fields in _ALWAYS_SAVED.items() if all(f"{part}.{field}" in names for field in fields)}
+    if "Gym.wrappers" in names:  # which came with Gym.layout, and unlike it is always saved
+        names.add("Gym.layout")
+    return [
+        Binding(name, value, inherited=True)
+        for name, value in _OLD_BEHAVIOUR.items()
+        if name not in names and saved >= {name.partition(".")[0], "Experiment"}
+    ]
 
 
-def keep_reading(saved: Config, requested: Config) -> Config:
-    """`requested`, with the observations and the torso of the run that it continues."""
-    old, new = saved.get(Gym), requested.get(Gym)
-    if not (old and new and old.layout == _OLD_LAYOUT and new.layout == "auto" and old.layout_matters):
-        return requested
-    parts = requested.parts | {"Gym": dataclasses.replace(new, layout=_OLD_LAYOUT)}
-    if saved[Network].torso == "mlp":
-        parts["Network"] = dataclasses.replace(requested[Network], torso="mlp")
-    return Config((part for name, part in parts.items() if name != "Filters" or name in saved.parts), requested.ignored)
+def old_behaviour(saved: Sequence[Binding]) -> list[Binding]:
+    """What a run keeps of it, whichever command continues that run."""
+    stated = [b for b in saved if b.name in _OLD_BEHAVIOUR and b.value == _OLD_BEHAVIOUR[b.name]]
+    return [binding._replace(inherited=True) for binding in (*implied_by_age(saved), *stated)]

@@ -11,6 +11,7 @@ from runners.config.gin_files import Binding, GinFiles
 from runners.config.names import run_name
 from runners.config.resolve import GAME_BINDINGS, cleaned, known_parts, layered, resolve
 from runners.config.user_code import UserCode
+from runners.paths import fixed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,9 +34,10 @@ def make_request(files: GinFiles, overrides: Sequence[Binding], run_dir: Path | 
 
 def load_wrappers(files: GinFiles, overrides: Sequence[Binding]) -> None:
     """Gym.wrappers needs no import for a module beside a gin file, or in the working directory."""
-    if binding := next((b for b in reversed([*files.bindings, *overrides]) if b.name == "Gym.wrappers"), None):
+    binding = next((b for b in reversed([*files.bindings, *overrides]) if b.name == "Gym.wrappers"), None)
+    if binding and files.may_load_wrappers:
         for module in wrapper_modules(cleaned(binding)):
-            files.code.load_if_theirs(module, [*files.paths, Path("--gin_param")], binding.origin)
+            files.code.load_if_theirs(module, [*files.paths, fixed("--gin_param")], binding.origin)
 
 
 def game_notices(bindings: Sequence[Binding]) -> tuple[str, ...]:

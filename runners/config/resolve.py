@@ -1,7 +1,7 @@
 """From bindings to a Config in which every value is checked and takes effect."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from agents.config import Config
@@ -15,9 +15,11 @@ from envs.game import Game
 from envs.games import parse_game
 from envs.gym import Gym
 from envs.settings import InputError, Settings, choose, nearest
+from envs.wrappers import wrapper_modules
 from runners.config.experiment import Experiment
 from runners.config.gin_files import Binding
 from runners.config.released import implied_by_age
+from runners.config.user_code import is_in_working_directory, search_working_directory
 from runners.other_names import binding_hint
 
 GAME_BINDINGS = ("Atari.game", "Gym.game")
@@ -47,9 +49,9 @@ def cleaned(binding: Binding) -> Any:
 def layered(files: Sequence[Binding], overrides: Sequence[Binding]) -> dict[str, Binding]:
     """The binding that wins for each name: overrides, then what a game id implies, then the files."""
     game = next((b for b in reversed([*files, *overrides]) if b.name in GAME_BINDINGS), Binding("Atari.game", "pong"))
-    implied = implied_by_age(files) if game.name == "Gym.game" else []
+    implied = implied_by_age(files)
     if game.name == "Atari.game" and (parsed := parse_game(cleaned(game))):
-        implied = [Binding(f"Atari.{field}", value, game.origin) for field, value in parsed.protocol.items()]
+        implied += [Binding(f"Atari.{field}", value, game.origin) for field, value in parsed.protocol.items()]
         game = game._replace(value=parsed.rom)
     chosen = {b.name: b for b in (*files, *implied, *overrides) if b.name not in GAME_BINDINGS}
     for name, rival in _DISPLACES.items():
@@ -64,6 +66,8 @@ def build_part(kind: type[Settings], bindings: dict[str, Binding]) -> Any:
 
 
 def build_game(bindings: dict[str, Binding]) -> tuple[Game, Filters | None]:
+    if any(map(is_in_working_directory, _named_modules(bindings))):
+        search_working_directory()
     game: Game = build_part(Atari if "Atari.game" in bindings else Gym, bindings)
     spec = game.spec()
     if not spec.is_image:
@@ -73,6 +77,15 @@ def build_game(bindings: dict[str, Binding]) -> tuple[Game, Filters | None]:
         if chain := filters.chain(training):
             Pipeline(chain, (spec.frame_shape[0], spec.frame_shape[1])).check(game.screen_shape())
     return game, filters
+
+
+def _named_modules(bindings: dict[str, Binding]) -> Iterator[str]:
+    """Those that building the game, or one of its levels, imports by name."""
+    values = {name: cleaned(bindings[name]) for name in ("Gym.game", "Gym.wrappers") if name in bindings}
+    levels = cleaned(bindings["Experiment.eval_levels"]) if "Experiment.eval_levels" in bindings else ()
+    for fields in ({name.removeprefix("Gym."): value for name, value in values.items()}, *levels):
+        yield from wrapper_modules(Gym.clean("wrappers", fields.get("wrappers", ())))
+        yield from str(fields.get("game", "")).split(":")[:-1]
 
 
 def resolve(files: Sequence[Binding], overrides: Sequence[Binding] = ()) -> Config:
@@ -103,14 +116,14 @@ def resolve(files: Sequence[Binding], overrides: Sequence[Binding] = ()) -> Conf
     return config
 
 
-def config_from_parts(parts: Iterable[Settings]) -> Config:
-    """The same checks for settings that were made in Python."""
+def bindings_of(parts: Iterable[Settings]) -> list[Binding]:
+    """Settings that were made in Python. A field at its default counts as not given."""
     bindings = []
     for part in parts:
         defaults = {field.name: type(part).clean(field.name, field.default) for field in dataclasses.fields(part)}
         changed = [name for name in defaults if getattr(part, name) != defaults[name] or name == "game"]
         bindings += [Binding(f"{type(part).__name__}.{name}", getattr(part, name)) for name in changed]
-    return resolve(bindings)
+    return bindings
 
 
 def refuse_unused(bindings: Iterable[Binding], config: Config, user: str) -> None:

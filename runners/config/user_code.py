@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from envs.settings import InputError
+from runners.paths import start_folder
 
 SAVED_FOLDER = "modules"  # a run keeps copies here, beside its config.gin
 _OURS = ("agents", "envs", "runners", "qcade", "__main__")
@@ -23,12 +24,11 @@ class UserCode:
     def hashes(self) -> dict[str, str]:
         return {name: hashlib.sha256(source).hexdigest() for name, source in sorted(self.sources.items())}
 
-    def load(self, module: str, gin_file: Path, origin: str) -> None:
-        """Imports `module` from beside `gin_file`, or from wherever Python finds it."""
-        folders = [gin_file.resolve().parent, gin_file.resolve().parent / SAVED_FOLDER]
+    def load(self, module: str, folders: list[Path], origin: str) -> None:
+        """Imports `module` from one of `folders`, or from wherever Python finds it, or from the working directory."""
         _refuse_taken_name(module.partition(".")[0], folders, origin)
         sys.path[:0] = [str(folder) for folder in folders if str(folder) not in sys.path]
-        importlib.invalidate_caches()
+        search_working_directory()
         # No __pycache__: a refused command must change no file, and a stale one could hide an edit.
         wrote_no_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
         try:
@@ -51,8 +51,27 @@ class UserCode:
     def load_if_theirs(self, module: str, gin_files: Iterable[Path], origin: str) -> None:
         """For a module that a value names: one beside a gin file is the user's, so the run keeps a copy of it."""
         for gin_file in () if module in self.imports else gin_files:
-            if all(map(str.isidentifier, module.split("."))) and any(_sources_of(module, [gin_file.resolve().parent])):
-                return self.load(module, gin_file, origin)
+            if _holds(gin_file.resolve().parent, module):
+                return self.load(module, folders_beside(gin_file), origin)
+
+
+def folders_beside(gin_file: Path) -> list[Path]:
+    return [gin_file.resolve().parent, gin_file.resolve().parent / SAVED_FOLDER]
+
+
+def is_in_working_directory(module: str) -> bool:
+    return _holds(start_folder(), module)
+
+
+def search_working_directory() -> None:
+    """As `python -m` does, and the `qcade` script does not. It comes last, and only once the user imports something."""
+    if str(start_folder()) not in sys.path:
+        sys.path.append(str(start_folder()))
+    importlib.invalidate_caches()
+
+
+def _holds(folder: Path, module: str) -> bool:
+    return all(map(str.isidentifier, module.split("."))) and any(_sources_of(module, [folder]))
 
 
 def _refuse_taken_name(name: str, folders: list[Path], origin: str) -> None:
@@ -82,7 +101,7 @@ def _relative_paths(name: str) -> tuple[str, str]:
 
 def _loaded_from(folders: list[Path]) -> dict[str, bytes]:
     """Every loaded module that came from one of `folders` or from the working directory, helpers included."""
-    sources, roots = {}, [*folders, Path.cwd()]
+    sources, roots = {}, [*folders, start_folder()]
     for name, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
         if not file or name.partition(".")[0] in _OURS or module is sys.modules["__main__"]:

@@ -8,21 +8,26 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from envs.roles import TRAINING_FIELDS
 from envs.scores import human_normalised
 from envs.settings import InputError, nearest
 from runners.config.command_line import overrides
 from runners.config.gin_files import Binding, read_gin_files
-from runners.config.request import game_notices
-from runners.config.resolve import GAME_BINDINGS, cleaned
+from runners.config.request import game_notices, load_wrappers
+from runners.config.resolve import GAME_BINDINGS, cleaned, known_parts
 from runners.evaluation.play import Interrupted, Scores, level_name, play
 from runners.evaluation.saved import Trial
 from runners.machine import require_extra
+from runners.paths import fixed, shown, start_folder
 from runners.requests import request_from
+from runners.storage import risks, trust
 from runners.storage.atomic import WriteFailed, write_bytes
 from runners.storage.folder import RunFolder
 from runners.storage.logs import csv_line
-from runners.storage.policies import PLAY_BINDINGS, Policy, find_policy, is_run, load_policy, series
+from runners.storage.policies import PLAY_BINDINGS, Policy, find_policy, import_parts, is_run, load_policy
+from runners.storage.record import read_bindings
 from runners.storage.recordings import Recorder
+from runners.storage.series import series
 
 _NAMED = ("latest", "best", "all")
 
@@ -31,8 +36,9 @@ def evaluate_command(arguments: argparse.Namespace, threads: int) -> int:
     which, episodes = arguments.checkpoint or "latest", arguments.episodes or 10
     _refuse_clashes(arguments, which)
     changes = protocol_changes(arguments, from_file=which not in _NAMED)
-    paths, folder, is_own = _locate(arguments, which)
-    load = functools.partial(load_policy, allow_imports=is_own or arguments.allow_imports)
+    paths, folder = _locate(arguments, which)
+    _refuse_idle_flags(arguments, folder)
+    load = functools.partial(load_policy, allow_imports=arguments.allow_imports)
     if arguments.watch:
         return _watch(paths[0], load, changes, arguments)
     if which == "all":
@@ -53,58 +59,71 @@ def _refuse_clashes(arguments: argparse.Namespace, which: str) -> None:
 
 def protocol_changes(arguments: argparse.Namespace, from_file: bool, user: str = "--eval") -> list[Binding]:
     """A run's policies carry its gin files' protocol already. A lone file is checked against theirs."""
-    files, flags = read_gin_files(arguments.gin_file).bindings, overrides(arguments)
-    for binding in (*files, *flags):
-        cleaned(binding)
+    files, flags = read_gin_files(arguments.gin_file), overrides(arguments)
+    values = {binding.name: cleaned(binding) for binding in (*files.bindings, *flags)}
     for binding in () if arguments.gin_file or arguments.agent else flags:  # otherwise they say which run is meant
-        if not binding.name.startswith((*PLAY_BINDINGS, "Experiment.steps")):
+        if not _changes_play(binding) and binding.name != "Experiment.steps":
             raise InputError(f"{binding.origin}: {binding.name} would have no effect on {user}.")
-    written = [b for b in files if from_file and (not b.inherited or b.name in GAME_BINDINGS)]
-    changes = [binding for binding in (*written, *flags) if binding.name.startswith(PLAY_BINDINGS)]
+    if arguments.gin_file:  # naming it is consent
+        load_wrappers(files, flags)
+        trust.remember([*risks.in_code(files.code), *risks.in_bindings(values)])
+    written = [b for b in files.bindings if from_file and (not b.inherited or b.name in GAME_BINDINGS)]
+    changes = [binding for binding in (*written, *flags) if _changes_play(binding)]
     for notice in game_notices(changes):
         print(f"Note: {notice}", file=sys.stderr)
     return changes
 
 
-def _locate(arguments: argparse.Namespace, which: str) -> tuple[list[Path], Path, bool]:
-    """The policy files, the folder for what comes of them, and whether they are those of a run that the user named."""
+def _changes_play(binding: Binding) -> bool:
+    return binding.name.startswith(PLAY_BINDINGS) and binding.name.partition(".")[2] not in TRAINING_FIELDS
+
+
+def _refuse_idle_flags(arguments: argparse.Namespace, folder: Path) -> None:
+    """The command that trained a run also evaluates it. Any other value of a learner's setting would do nothing."""
+    for binding in overrides(arguments):
+        part, _, field = binding.name.partition(".")
+        if _changes_play(binding) or known_parts()[part].rules()[field].neutral:
+            continue
+        saved = read_bindings(folder) if is_run(folder) else {}
+        if binding.name not in saved or cleaned(binding._replace(value=saved[binding.name])) != cleaned(binding):
+            raise InputError(
+                f"{binding.origin}: {binding.name} would have no effect on --eval: the policy is trained already."
+            )
+
+
+def _locate(arguments: argparse.Namespace, which: str) -> tuple[list[Path], Path]:
+    """The policy files, and the folder for what comes of them."""
     if which not in _NAMED:
         try:
             path = find_policy(which, "--checkpoint")
         except InputError as error:
             raise InputError(f"{error}{nearest(which, _NAMED)}") from None
-        named = [Path(name).expanduser() for name in (arguments.run_dir, which) if name and is_run(name)]
-        folder = next((folder for folder in (*named, *path.parents[:2]) if is_run(folder)), Path())
-        is_own = any(path.resolve().is_relative_to(run.resolve()) for run in named)
-        if is_own and not arguments.gin_file:
-            run_imports(folder)
-        return [path], folder, is_own
+        named = [fixed(name) for name in (arguments.run_dir, which) if name and is_run(name)]
+        folder = next((folder for folder in (*named, *path.parents[:2]) if is_run(folder)), start_folder())
+        if any(path.resolve().is_relative_to(run.resolve()) for run in named) and not arguments.gin_file:
+            import_parts(folder, arguments.allow_imports)
+        return [path], folder
     if not (arguments.run_dir or arguments.gin_file or arguments.agent):
         raise InputError("Say what to evaluate, with --run_dir, --gin_file, or --checkpoint=examples/pong_ddqn.keras.")
-    folder = Path(arguments.run_dir).expanduser() if arguments.run_dir else request_from(arguments).run_dir
+    folder = fixed(arguments.run_dir or request_from(arguments).run_dir)
     paths = list(series(folder).values()) if which == "all" else list(folder.glob(f"{which}.keras"))
     if not paths:
         hint = "It has had no evaluation yet." if (folder / "latest.keras").exists() else "Train first."
-        others = (str(other.parent) for other in folder.parent.glob("*/latest.keras") if other.parent != folder)
-        raise InputError(f"{folder} has no saved policy for --checkpoint={which}. {hint}{nearest(str(folder), others)}")
+        name = str(shown(folder))
+        others = {str(shown(other.parent)) for other in folder.parent.glob("*/latest.keras")} - {name}
+        raise InputError(f"{name} has no saved policy for --checkpoint={which}. {hint}{nearest(name, others)}")
     if (folder / "run.json").exists():
         RunFolder(folder).read_record()  # refuses a newer format
     if not arguments.gin_file:
-        run_imports(folder)
-    return paths, folder, True
-
-
-def run_imports(folder: Path) -> None:
-    """Those of a run's config.gin, which register the user's envs and layers."""
-    if RunFolder(folder).config.exists():
-        read_gin_files([RunFolder(folder).config])
+        import_parts(folder, arguments.allow_imports)
+    return paths, folder
 
 
 def _score(trial: Trial, path: Path, folder: Path, arguments: argparse.Namespace) -> int:
     card, episodes = trial.player.card, arguments.episodes or 10
     player = f"{card.agent}, step {card.step}"
-    recorder = trial.recorder(Path(arguments.record).expanduser(), player) if arguments.record else None
-    print(f"Policy: {path} ({card.agent}, step {card.step:,})\nGame:   {trial.game.describe()}", flush=True)
+    recorder = trial.recorder(fixed(arguments.record), player) if arguments.record else None
+    print(f"Policy: {shown(path)} ({card.agent}, step {card.step:,})\nGame:   {trial.game.describe()}", flush=True)
     video = None if arguments.no_video else folder / "videos" / f"{path.stem}-step{card.step}.mp4"
     print(f"Playing {episodes} game{'s' * (episodes > 1)}...", file=sys.stderr, flush=True)
     scores = trial.score(episodes, video, arguments.video_minutes or 10, saliency=arguments.saliency, recorder=recorder)
@@ -117,8 +136,8 @@ def _score(trial: Trial, path: Path, folder: Path, arguments: argparse.Namespace
         print(f"Predicted Q: {scores.predicted_q:.3f}; discounted return that followed: {scores.discounted_return:.3f}")
     for level in trial.levels:
         print(f"On {level_name(level)}: {summary(trial.score(episodes, level=level))}")
-    if filmed:
-        print(f"Video: {video}")
+    if video and filmed:
+        print(f"Video: {shown(video)}")
     return report_recording(recorder)
 
 
@@ -153,7 +172,7 @@ def _score_series(trials: Iterable[Trial], episodes: int, table: Path) -> int:
     except WriteFailed as error:
         print(f"Error: writing {table} failed: {error}.", file=sys.stderr)
         return 1
-    print(f"Table: {table}")
+    print(f"Table: {shown(table)}")
     return 0
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from agents import backend
 from agents.algorithms.q_learning import best_values
 from agents.backend.stock import LayerPath
+from agents.networks.scaling import reward_scale_of
 from agents.parts.exploration import epsilon_greedy, sample_softmax
 from envs.env import Env
 from envs.protocol import Episode, Observation, Transition
@@ -30,10 +31,12 @@ class Player:
         """On Keras's own layers, unless `path` is another."""
         function = (path or LayerPath()).wrap(policy.model, lambda: [policy.model])
         forward = backend.current().compile_forward(function, policy.model.variables)
+        # Older policies did not keep the scale of normalised rewards, so their values have no known unit.
+        has_unit = not policy.card.bindings.get("Gym.normalize_rewards") or reward_scale_of(policy.model)
 
         def assess(observation: Observation) -> tuple[np.ndarray, np.ndarray]:
             outputs = forward(observation.array)
-            if policy.card.output_kind == "q_values":
+            if policy.card.output_kind == "q_values" and has_unit:
                 return outputs, best_values(outputs, observation.mask)
             return outputs, np.full(len(outputs), np.nan)
 
@@ -56,7 +59,7 @@ class Spectator(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Scores:
-    """`predicted_q` and `discounted_return` are means over the same states, in the learner's rewards."""
+    """`predicted_q` and `discounted_return` are means over the same states, in rewards as Env gives them."""
 
     games: Sequence[Episode]
     predicted_q: float | None

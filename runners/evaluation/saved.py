@@ -20,22 +20,22 @@ from envs.filters import Crop, Filters
 from envs.game import Game
 from runners.config.experiment import Experiment
 from runners.config.gin_files import Binding
-from runners.config.resolve import build_game, build_part, cleaned, layered, level_game, refuse_unused
+from runners.config.resolve import build_game, build_part, layered, level_game, refuse_unused
 from runners.evaluation.pictures import Camera
 from runners.evaluation.play import MOST_ENVS, Player, Scores, play
 from runners.evaluation.saliency import Saliency
 from runners.evaluation.video import Film
+from runners.paths import shown
+from runners.storage import risks, trust
 from runners.storage.policies import Policy
 from runners.storage.recordings import Recorder, protocol_of
-from runners.storage.trust import check_game
 
 
 class Trial:
     """A policy, and the games to try it on. `overrides` may change the protocol, if the policy still fits."""
 
     def __init__(self, policy: Policy, overrides: Sequence[Binding] = (), threads: int = 1) -> None:
-        if not policy.trusted:
-            refuse_hidden_imports(policy, overrides)
+        trust.require(game_risks(policy, overrides), shown(policy.path), policy.allow_imports)
         bindings = layered(_carried(policy), overrides)
         game, filters = build_game(bindings)
         policy.check_fits(game, "--eval")
@@ -100,15 +100,9 @@ def _carried(policy: Policy) -> list[Binding]:
     return [Binding(name, value, str(policy.path), inherited=True) for name, value in policy.card.bindings.items()]
 
 
-def refuse_hidden_imports(policy: Policy, overrides: Sequence[Binding]) -> None:
-    """Checks what the policy chooses and the user has not overridden. Building a Gym may already import."""
-    carried, origin = _carried(policy), policy.path
+def game_risks(policy: Policy, overrides: Sequence[Binding] = ()) -> list[trust.Risk]:
+    """In what the policy chooses and the user has not overridden. Building a Gym may already import."""
+    carried = _carried(policy)
     bindings = layered(carried, overrides)
-    if "Gym.game" not in bindings:
-        return
     chosen = {binding.name: binding.value for binding in carried if bindings.get(binding.name) is binding}
-    fields = {name.removeprefix("Gym."): value for name, value in chosen.items() if name.startswith("Gym.")}
-    game = str(bindings["Gym.game"].value)
-    check_game(game, fields, origin)
-    for level in cleaned(bindings["Experiment.eval_levels"]) if "Experiment.eval_levels" in chosen else ():
-        check_game(str(level.get("game", game)), fields | level, origin)
+    return list(risks.in_bindings(chosen, str(bindings["Gym.game"].value))) if "Gym.game" in bindings else []

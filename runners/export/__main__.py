@@ -5,7 +5,8 @@ import sys
 from collections.abc import Sequence
 
 from envs.settings import InputError
-from runners.arguments import Parser, number
+from runners.arguments import ALLOW_IMPORTS, Parser, number
+from runners.paths import anchored
 from runners.training.signals import run_command
 
 _EXAMPLES = """examples:
@@ -28,8 +29,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--no_video", action="store_true", help="leave the video out")
     add("--no_onnx", action="store_true", help="leave the ONNX copy out; only that needs TensorFlow")
     add("--push", metavar="OWNER/NAME", help="upload the folder to the Hugging Face Hub")
-    add("--private", action="store_true", help="a repository that --push creates is private")
-    add("--allow_imports", action="store_true", help="let a policy file choose modules to import")
+    add("--private", action="store_true", help="create a private repository, and refuse a public one")
+    add("--allow_imports", action="store_true", help=ALLOW_IMPORTS)
     add("--threads", type=number(1, 1024), metavar="N", help="most threads to use; default: every usable core")
     arguments = parser.parse(argv)
     if arguments.private and arguments.push is None:
@@ -37,6 +38,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return arguments
 
 
+@anchored()
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
     try:

@@ -1,43 +1,54 @@
 """Makes every file apart, so that --out changes only once they have all passed."""
 
 import argparse
+import dataclasses
 import os
 import shutil
 import sys
 import tempfile
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from envs.settings import InputError
-from runners.evaluation.command import run_imports, summary
+from runners.evaluation.command import summary
 from runners.evaluation.saved import Trial
 from runners.export import files
 from runners.export.curve import draw_curve
+from runners.export.earlier import Earlier
+from runners.export.local_paths import LocalPaths
 from runners.export.model_card import MARK, Facts, model_card
 from runners.export.onnx_copy import OnnxFailed, real_observations, write_onnx
+from runners.paths import fixed, shown
 from runners.storage import hub
 from runners.storage.atomic import WriteFailed, write_bytes
 from runners.storage.folder import RunFolder
-from runners.storage.policies import Policy, find_policy, is_run, load_policy
+from runners.storage.policies import Policy, find_policy, import_parts, is_run, load_policy
+
+_PROTOCOL_ONLY = "# The game and its protocol. A policy file does not hold the settings that trained it.\n"
 
 
 def export_command(arguments: argparse.Namespace, threads: int) -> int:
-    out = Path(arguments.out).expanduser()
+    out = fixed(arguments.out)
     _check_free(out)
     if arguments.push is not None:
-        hub.check_push(arguments.push)
-    with tempfile.TemporaryDirectory() as temporary:
-        draft = Path(temporary)
-        try:
-            _make(draft, arguments, threads)
-            names = [name for name in files.ALL if (draft / name).exists()]
-            for name in names:
-                write_bytes(out / name, (draft / name).read_bytes())
-        except (OnnxFailed, WriteFailed) as error:
-            print(f"Error: {error}", file=sys.stderr)
-            return 1
-    for stale in {*files.ALL} - {*names}:
+        hub.check_push(arguments.push, arguments.private)
+    earlier = Earlier(out)
+    try:
+        with tempfile.TemporaryDirectory() as temporary:
+            draft, run = _make(Path(temporary), earlier, arguments, threads)
+        contents = earlier.merged(draft, run)
+        # The card marks a new folder as an export, and says of an old one that the export is complete.
+        for name in sorted(contents, key=lambda name: (name == files.CARD) == bool(earlier.contents)):
+            write_bytes(out / name, contents[name])
+    except (OnnxFailed, WriteFailed) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    for stale in {*files.ALL} - {*contents}:
         (out / stale).unlink(missing_ok=True)
-    print(f"Wrote:  {out}: {', '.join(names)}", flush=True)
+    names = [name for name in files.ALL if name in contents]
+    print(f"Wrote:  {shown(out)}: {', '.join(names)}", flush=True)
+    if kept := [name for name in names if not contents[name].startswith(draft.get(name, b"\0"))]:
+        print(f"Note: {' and '.join(kept)} may hold your edits, and so stayed as before.", file=sys.stderr)
     if arguments.push:
         try:
             print(f"Pushed: {hub.upload(out, names, files.ALL, arguments.push, arguments.private)}")
@@ -58,43 +69,62 @@ def _check_free(out: Path) -> None:
         raise InputError(f"--out={out} holds {', '.join(taken)}, and is no earlier export. Choose another folder.")
 
 
-def _make(draft: Path, arguments: argparse.Namespace, threads: int) -> None:
-    policy = _snapshot(arguments, draft / files.POLICY)
-    run = next((folder for folder in policy.path.parents[:2] if is_run(folder)), None)
-    record = RunFolder(run).read_record() if run else None
-    if run and policy.path not in (*run.glob("*.keras"), *run.glob("policies/*.keras")):
-        run = record = None  # it only lies below a run
+def _make(
+    draft: Path, earlier: Earlier, arguments: argparse.Namespace, threads: int
+) -> tuple[dict[str, bytes], dict[str, Any] | None]:
+    """The files, and what the card says of the run."""
+    policy, local = _snapshot(arguments, draft / files.POLICY), LocalPaths()
     trial, card = Trial(policy, (), threads), policy.card
-    print(f"Policy: {policy.path} ({card.agent}, step {card.step:,})\nGame:   {trial.game.describe()}", flush=True)
-    check = None
+    print(
+        f"Policy: {shown(policy.path)} ({card.agent}, step {card.step:,})\nGame:   {trial.game.describe()}", flush=True
+    )
+    local.policy(draft / files.POLICY, card)
+    shared, check = dataclasses.replace(policy, card=local.card(card)), None
     if not arguments.no_onnx:
-        check = write_onnx(policy, real_observations(trial), draft / files.ONNX)
+        check = write_onnx(shared, real_observations(trial), draft / files.ONNX)
         print(f"ONNX:   {check}", flush=True)
     video = None if arguments.no_video else draft / files.VIDEO
     scores = trial.score(arguments.episodes, video, arguments.video_minutes)
     print(f"Score:  {summary(scores)}", flush=True)
-    has_config = bool(run and RunFolder(run).config.exists())
-    if run and has_config:
-        shutil.copyfile(RunFolder(run).config, draft / files.CONFIG)
-    else:
-        (draft / files.CONFIG).write_text(_protocol_text(trial), encoding="utf-8")
-    has_curve = bool(run and draw_curve(run, card.step, draft / files.CURVE))
-    facts = Facts(trial, policy, scores, record if has_config else None, check, trial.filmed, has_curve, arguments.push)
-    (draft / files.CARD).write_text(model_card(facts), encoding="utf-8")
+    config, run = _history(policy, draft, earlier)
+    (draft / files.CONFIG).write_bytes(local.config(config or _protocol_text(trial)).encode())
+    has_curve = (draft / files.CURVE).exists()
+    facts = Facts(trial, shared, scores, run, check, trial.filmed, has_curve, arguments.push, local)
+    (draft / files.CARD).write_bytes(model_card(facts).encode())
+    return {name: (draft / name).read_bytes() for name in files.ALL if (draft / name).exists()}, run
+
+
+def _history(policy: Policy, draft: Path, earlier: Earlier) -> tuple[str | None, dict[str, Any] | None]:
+    """The config and the run behind `policy`, from its run's folder or from an export of it. Adds the curve."""
+    for path in policy.path.parents[:2]:
+        is_its_own = is_run(path) and policy.path in (*path.glob("*.keras"), *path.glob("policies/*.keras"))
+        if is_its_own and (folder := RunFolder(path)).config.is_file() and (record := folder.read_record()):
+            draw_curve(path, policy.card.step, draft / files.CURVE)
+            run = {name: record[name] for name in ("name", "backend", "packages")}
+            run["modules"] = [PureWindowsPath(name).name for name in record["modules"]]
+            return folder.config.read_text(encoding="utf-8", errors="replace"), run
+    for export in (earlier, Earlier(policy.path.parent)):
+        is_same = export.holds(policy.path.read_bytes()) or export.holds((draft / files.POLICY).read_bytes())
+        config = export.contents.get(files.CONFIG, b"").decode(errors="replace")
+        if is_same and config and not config.startswith(_PROTOCOL_ONLY):
+            if files.CURVE in export.contents:
+                (draft / files.CURVE).write_bytes(export.contents[files.CURVE])
+            return config, export.run or {}
+    return None, None
 
 
 def _snapshot(arguments: argparse.Namespace, copy: Path) -> Policy:
     """The policy, and a copy of the very file that it came from, although a live run may be replacing that."""
-    source, is_own = arguments.source, is_run(arguments.source)
-    if arguments.checkpoint and not is_own:
+    source = arguments.source
+    if arguments.checkpoint and not is_run(source):
         raise InputError(f"--checkpoint={arguments.checkpoint} needs a run folder, and {source} is none.")
-    if is_own:
-        run_imports(Path(source).expanduser())
-        source = Path(source, f"{arguments.checkpoint or 'latest'}.keras")
+    import_parts(source, arguments.allow_imports)
+    if arguments.checkpoint:
+        source = Path(source, f"{arguments.checkpoint}.keras")
     path = find_policy(source, "qcade export")
     while True:
         written_at = path.stat().st_mtime_ns
-        policy = load_policy(path, "qcade export", is_own or arguments.allow_imports)
+        policy = load_policy(path, "qcade export", arguments.allow_imports)
         shutil.copyfile(path, copy)
         if path.stat().st_mtime_ns == written_at:
             return policy
@@ -104,4 +134,4 @@ def _protocol_text(trial: Trial) -> str:
     """From checked settings, never from the file's own text: a line of gin can import."""
     carried = trial.player.card.bindings
     lines = [f"{name} = {value!r}\n" for name, value in trial.config.bindings().items() if name in carried]
-    return "# The game and its protocol. A policy file does not hold the settings that trained it.\n" + "".join(lines)
+    return _PROTOCOL_ONLY + "".join(lines)

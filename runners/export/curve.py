@@ -1,6 +1,7 @@
 """A run's learning curve, for its model card."""
 
-import csv
+import contextlib
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,11 @@ from matplotlib.ticker import EngFormatter
 _MOST_POINTS = 100
 
 
-def draw_curve(run: Path, policy_step: int, path: Path) -> bool:
-    """False if the run has no scores yet."""
+def draw_curve(run: Path, policy_step: int, path: Path) -> None:
+    """Draws nothing if the run has no scores yet."""
     training, evaluation = _points(run / "episodes.csv", "score"), _points(run / "evaluations.csv", "mean_score")
     if not (len(training) or len(evaluation)):
-        return False
+        return
     figure = Figure(figsize=(6.4, 3.6), dpi=125, layout="constrained")
     axes = figure.subplots()
     if len(training):
@@ -28,11 +29,17 @@ def draw_curve(run: Path, policy_step: int, path: Path) -> bool:
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
     figure.savefig(path)
-    return True
 
 
 def _points(table: Path, column: str) -> np.ndarray:
     """`[row, (step, value)]`. A live run may be in the middle of its last line."""
-    text = table.read_text(encoding="utf-8-sig") if table.exists() else ""
-    rows = csv.DictReader(text.split("\n")[:-1])
-    return np.array([(row["step"], row[column]) for row in rows if row.get(column)], float)
+    text = table.read_text(encoding="utf-8-sig", errors="replace") if table.exists() else ""
+    header, *lines = [line.split(",") for line in text.split("\n")[:-1]] or [[]]
+    points = []
+    for cells in lines:
+        with contextlib.suppress(ValueError, KeyError):
+            row = dict(zip(header, cells, strict=True))
+            points.append((float(row["step"]), float(row[column])))
+    if damaged := len(lines) - len(points):
+        print(f"Note: the curve leaves out {damaged:,} damaged row(s) of {table.name}.", file=sys.stderr)
+    return np.array([point for point in points if np.isfinite(point).all()])

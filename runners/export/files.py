@@ -2,7 +2,6 @@
 
 from runners.storage.hub import POLICY_FILE
 
-# The card comes first: it marks the folder as an export, so one that was interrupted can be written again.
 ALL = CARD, POLICY, ONNX, CONFIG, VIDEO, CURVE = (
     "README.md",
     POLICY_FILE,
@@ -11,3 +10,4 @@ ALL = CARD, POLICY, ONNX, CONFIG, VIDEO, CURVE = (
     "replay.mp4",  # the name that the hub shows as a preview
     "curve.png",
 )
+TEXTS = {CARD, CONFIG}

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from envs.scores import human_normalised
-from envs.settings import InputError
 from runners.evaluation.command import summary
 from runners.evaluation.play import Scores
-from runners.evaluation.saved import Trial, refuse_hidden_imports
+from runners.evaluation.saved import Trial, game_risks
 from runners.export import files
+from runners.export.local_paths import LocalPaths
 from runners.export.onnx_copy import INPUT
 from runners.storage.hub import SCHEME
 from runners.storage.policies import Policy
@@ -31,11 +31,12 @@ class Facts:
     trial: Trial
     policy: Policy
     scores: Scores
-    record: dict[str, Any] | None  # run.json, if the policy's run is at hand
+    record: dict[str, Any] | None  # from run.json; None if only the protocol is known
     onnx_check: str | None
     has_video: bool
     has_curve: bool
     repository: str | None
+    local_paths: LocalPaths
 
     @property
     def name(self) -> str:
@@ -52,7 +53,7 @@ def _text(value: object) -> str:
 
 
 def model_card(facts: Facts) -> str:
-    return "\n\n".join([_front_matter(facts), *_result(facts), *_use(facts), *_protocol(facts)]) + "\n"
+    return "\n\n".join([_front_matter(facts), *_result(facts), *_use(facts), *_protocol(facts)]) + "\n\n"
 
 
 def _front_matter(facts: Facts) -> str:
@@ -80,7 +81,7 @@ def _result(facts: Facts) -> Iterator[str]:
     yield (
         f"These are raw scores of whole games, with their standard deviation, from one training run. The export played "
         f"them on seeds that training never used. Actions are {acting.get(card.output_kind, 'taken without noise')}. "
-        f"The game is {_text(game.describe())}."
+        f"The game is {_text(facts.local_paths.text(game.describe()))}."
     )
     if facts.has_video:
         yield f"[The first game]({files.VIDEO})"
@@ -91,7 +92,9 @@ def _result(facts: Facts) -> Iterator[str]:
 def _use(facts: Facts) -> Iterator[str]:
     spec, card, record = facts.trial.game.spec(), facts.policy.card, facts.record
     source = f"{SCHEME}{facts.repository}" if facts.repository else files.POLICY
-    flags = f"--checkpoint={source} --episodes={facts.scores.episodes}{' --allow_imports' * _imports(facts.policy)}"
+    flags = (
+        f"--checkpoint={source} --episodes={facts.scores.episodes}{' --allow_imports' * bool(game_risks(facts.policy))}"
+    )
     yield "## Use it"
     yield f"Score it again, and record a video:\n\n```\nqcade --eval {flags}\n```"
     yield (
@@ -105,22 +108,17 @@ def _use(facts: Facts) -> Iterator[str]:
         yield f'```python\nimport onnxruntime\n\n(outputs,) = {session}.run(None, {{"{INPUT}": observations}})\n```'
         yield f"At the export, {facts.onnx_check}."
     yield "## Repeat it"
+    if names := sorted(set(facts.local_paths.found.values())):
+        yield f"Its settings name files of its author's, which are not here: {_text(', '.join(names))}."
     if record is None:
         yield f"It was exported from a lone policy file, so `{files.CONFIG}` holds only the protocol, not the training."
         return
     yield f"```\nqcade --gin_file={files.CONFIG} --run_dir=repeat\n```"
-    versions = ", ".join(f"{name} {version}" for name, version in record.get("packages", {}).items())
-    yield f"The run used {_text(record.get('backend'))}, with {_text(versions)}."
+    if isinstance(packages := record.get("packages"), dict):
+        versions = ", ".join(f"{name} {version}" for name, version in packages.items())
+        yield f"The run used {_text(record.get('backend'))}, with {_text(versions)}."
     if modules := record.get("modules"):
-        yield f"It also needs its author's own code, which is not here: {_text(', '.join(modules))}."
-
-
-def _imports(policy: Policy) -> bool:
-    try:
-        refuse_hidden_imports(policy, ())
-    except InputError:
-        return True
-    return ":" in policy.card.game  # which passes here, where its module is loaded already
+        yield f"It also needs its author's own code, which is not here: {_text(', '.join(map(str, modules)))}."
 
 
 def _protocol(facts: Facts) -> Iterator[str]:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from agents import backend
 from agents.config import Config
 from agents.registry import AGENTS, AUGMENTED, SWITCHES
-from envs.settings import choose
+from envs.settings import InputError, choose
 from runners.config.experiment import Experiment
 from runners.config.gin_files import Binding
 from runners.config.request import Request
@@ -54,6 +55,7 @@ _TASK_PARTS = (
     *("Experiment", "Atari", "Gym", "Filters", "Network", "Optimizer", "Transfer"),
     *("Replay", "Rollout", "QLearning", "Exploration", "Augmentation"),
 )
+_TASK_FIELDS = (".discount", ".min_value", ".max_value")
 
 
 class CheckFailed(AssertionError):
@@ -106,6 +108,11 @@ def check_bootstraps(agent: str, bindings: dict[str, Any] | None = None, *, eage
 
 def check_resumes(agent: str, bindings: dict[str, Any] | None = None, *, eager: bool = False) -> None:
     """A run that stops in mid-game and mid-rollout must end with the very variables of an unbroken one."""
+    if backend.current().gpus():
+        raise InputError(
+            "check_resumes needs the CPU: a GPU's kernels do not repeat bit for bit. "
+            "Set CUDA_VISIBLE_DEVICES to an empty string before the import."
+        )
     endings = []
     with tempfile.TemporaryDirectory() as folder:
         for name, stops in (("unbroken", [904]), ("broken", [520, 904])):
@@ -130,8 +137,9 @@ def check_command(config: Config, eager: bool = False) -> int:
     own = {
         name: value
         for name, value in config.bindings().items()
-        if name in SWITCHES or not (name in _SMALL or name.endswith(".discount") or name.split(".")[0] in _TASK_PARTS)
+        if name in SWITCHES or not (name in _SMALL or name.endswith(_TASK_FIELDS) or name.split(".")[0] in _TASK_PARTS)
     }
+    print(f"Checking {agent} on probe tasks, on the CPU. The config's game, network and optimizer are not checked.")
     status = 0
     for check in (check_learns, check_bootstraps, check_resumes):
         try:

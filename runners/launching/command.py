@@ -11,6 +11,7 @@ from runners.config.gin_files import read_gin_files
 from runners.config.render import catalogue
 from runners.launching.checks import check_command
 from runners.launching.launch import Options, Result, launch
+from runners.paths import shown
 from runners.requests import request_from
 from runners.storage.atomic import WriteFailed
 from runners.training.tally import Diverged
@@ -24,7 +25,7 @@ def train_command(arguments: argparse.Namespace, threads: int) -> int:
     request = request_from(arguments)
     if arguments.check:
         return check_command(request.config, arguments.eager)
-    flags = ("fresh", "dry_run", "eager", "allow_changed_code", "ray_address")
+    flags = ("fresh", "dry_run", "eager", "allow_changed_code", "allow_imports", "ray_address")
     options = Options(threads, own_process=True, **{flag: getattr(arguments, flag) for flag in flags})
     try:
         result = launch(request, options)
@@ -60,4 +61,4 @@ def _program(name: str) -> str | Path:
     folder = Path(sys.executable).parent
     if str(folder) in os.get_exec_path() or not (folder / name).exists():
         return name
-    return (folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder) / name
+    return shown(folder / name)

@@ -8,13 +8,10 @@ from agents.parts.updates import Optimizer
 from envs.game import Game
 from envs.settings import InputError
 from runners.config.experiment import Experiment
-from runners.config.released import keep_reading
 from runners.config.request import Request
 from runners.config.resolve import schedule_steps, with_schedule_steps
-from runners.requests import differences, saved_config
+from runners.requests import NEW_RUN, differences, saved_config
 from runners.storage.folder import RunFolder
-
-_NEW_RUN = "To start a new run, give another --run_dir, or add --fresh, which moves this one aside."
 
 
 def is_past_budget(config: Config, step: int) -> bool:
@@ -37,23 +34,23 @@ def frozen(request: Request, default_steps: int) -> Request:
 def continued(request: Request, folder: RunFolder, record: dict[str, Any], allow_changed_code: bool) -> Request:
     """The request under the run's own schedules. Refuses any change that would affect learning."""
     if not folder.config.exists():
-        raise InputError(f"{folder.config} is missing, so there is no telling what this run is. {_NEW_RUN}")
-    saved = saved_config(folder)
-    request = frozen(dataclasses.replace(request, config=keep_reading(saved, request.config)), schedule_steps(saved))
+        raise InputError(f"{folder.config} is missing, so there is no telling what this run is. {NEW_RUN}")
+    saved = saved_config(folder, request.config)
+    request = frozen(request, schedule_steps(saved))
     if changes := differences(with_schedule_steps(saved, schedule_steps(saved)), request.config):
-        raise InputError(f"{folder.path} holds a run with other settings:\n" + "".join(changes) + _NEW_RUN)
+        raise InputError(f"{folder.path} holds a run with other settings:\n" + "".join(changes) + NEW_RUN)
     before, now = record["modules"], request.code.hashes
     changed = sorted(name for name in before.keys() | now.keys() if before.get(name) != now.get(name))
     if changed and not allow_changed_code:
         raise InputError(
             f"Your code has changed since {folder.path} was trained: {', '.join(changed)}. "
-            f"Add --allow_changed_code to continue with it. {_NEW_RUN}"
+            f"Add --allow_changed_code to continue with it. {NEW_RUN}"
         )
     steps, rate, span = request.config[Experiment].steps, request.config[Optimizer].learning_rate, schedule_steps(saved)
     later = [record["step"], *(step for step in rate.steps(span) if step > record["step"])]
     if steps > max(saved[Experiment].steps, record["step"]) and not any(rate.at(int(step), span) for step in later):
         raise InputError(
             f"Optimizer.learning_rate has reached 0 in {folder.path}, so Experiment.steps = {steps:,} would teach it "
-            f"nothing more. {_NEW_RUN} Transfer.policy can start it from this run's latest.keras."
+            f"nothing more. {NEW_RUN} Transfer.policy can start it from this run's latest.keras."
         )
     return request

@@ -16,11 +16,13 @@ from runners.config.render import config_text
 from runners.config.request import Request
 from runners.config.user_code import SAVED_FOLDER
 from runners.launching.continuation import continued, frozen, is_done, is_past_budget
-from runners.launching.record import exactness_changes, new_record
+from runners.launching.record import earlier_code, exactness_changes, new_record
+from runners.paths import fixed
+from runners.storage import risks, trust
 from runners.storage.atomic import write_bytes
 from runners.storage.checkpoints import Checkpoints
 from runners.storage.folder import RunFolder
-from runners.training.assembly import Survey, assemble
+from runners.training.assembly import Survey, allow_policies, assemble
 from runners.training.evaluator import Evaluator
 from runners.training.plan import check_memory, notices, plan_lines
 from runners.training.run import OnEvaluation, Run
@@ -37,6 +39,7 @@ class Options:
     dry_run: bool = False
     eager: bool = False
     allow_changed_code: bool = False
+    allow_imports: bool = False
     quiet: bool = False
     ray_address: str | None = None
     on_evaluation: OnEvaluation | None = None
@@ -63,7 +66,7 @@ class _Launch:
         self.started = time.monotonic()
         self.cpu_started = 0 if options.own_process else time.process_time()
         # The way to the folder may lead through something that --fresh moves, as `--run_dir=..` does.
-        self.folder = RunFolder(request.run_dir.resolve() if options.fresh else request.run_dir)
+        self.folder = RunFolder(fixed(request.run_dir).resolve() if options.fresh else request.run_dir)
         self.is_distributed = AGENTS[request.config[Experiment].agent].distributed
         cleanup.callback(self.folder.unlock)
 
@@ -84,6 +87,8 @@ class _Launch:
         if existing and not options.dry_run:
             folder.lock()
         check_memory(self.request.config)
+        if options.allow_imports:
+            allow_policies(self.request.config)
         saved = self._checkpoint(previous) if previous else None
         if previous and saved and is_past_budget(self.request.config, saved["loop"]["step"]) and not options.dry_run:
             return self._already_finished(previous | {"step": saved["loop"]["step"]})  # run.json was a save behind
@@ -91,7 +96,7 @@ class _Launch:
         text = config_text(self.request.config, self.request.code.imports)
         if options.dry_run:
             self._say(f"\n{text}")
-            return Result(folder.path, "planned", run.record["step"], run.record["recent_score"])
+            return Result(self._run_dir(), "planned", run.record["step"], run.record["recent_score"])
         if saved:
             self._say(f"Continuing from step {saved['loop']['step']:,}.")
             if reason := run.restore(saved):
@@ -108,25 +113,28 @@ class _Launch:
                 with contextlib.suppress(OSError):  # the disk may be what failed
                     folder.write_record(run.record | {"status": "failed", "failure": type(error).__name__})
                 raise
+        return Result(self._run_dir(), status, run.loop.step, run.tally.recent_score, stop.signal)
+
+    def _run_dir(self) -> Path:
+        """As it was asked for, if that still leads there."""
         asked = self.request.run_dir
-        run_dir = asked if asked.resolve() == folder.path.resolve() else folder.path
-        return Result(run_dir, status, run.loop.step, run.tally.recent_score, stop.signal)
+        return asked if asked.resolve() == self.folder.path.resolve() else self.folder.path
 
     def _already_finished(self, record: dict[str, Any]) -> Result:
         for notice in () if self.options.quiet else self.request.notices:
             self._notice(notice)
         if record["status"] != "finished":
             self._say(
-                f"{self.folder.path} is already at step {record['step']:,}, past the "
+                f"{self.request.run_dir} is already at step {record['step']:,}, past the "
                 f"{self.request.config[Experiment].steps:,} asked for, so it is left as it is. "
                 f"--steps={record['steps']} continues it, and --fresh starts again."
             )
-            return Result(self.folder.path, "finished", record["step"], record["recent_score"])
-        self._say(f"{self.folder.path} is already finished. A larger --steps extends it, and --fresh starts again.")
+            return Result(self._run_dir(), "finished", record["step"], record["recent_score"])
+        self._say(f"{self.request.run_dir} is already finished. A larger --steps extends it, and --fresh starts again.")
         if self.request.config[Experiment].drop_replay_when_finished:
             self.folder.lock()
             self._checkpoints().drop_replay()
-        return Result(self.folder.path, "finished", record["step"], record["recent_score"])
+        return Result(self._run_dir(), "finished", record["step"], record["recent_score"])
 
     def _checkpoints(self) -> Checkpoints:
         return Checkpoints(self.folder.checkpoints, self.request.config[Experiment].checkpoints_kept)
@@ -166,10 +174,11 @@ class _Launch:
         if saved and previous:
             record |= {name: previous[name] for name in ("seconds", "episodes", "recent_score")}
             record |= {"step": saved["loop"]["step"], "cpu_seconds": saved.get("cpu_seconds", saved["seconds"])}
-            record["bit_exact"] = previous.get("bit_exact", False)
+            record["bit_exact"] &= previous.get("bit_exact", False)
             changes = exactness_changes(previous, record)
-            changes += ["your code has changed"] * (previous["modules"] != record["modules"])
+            changes += ["part of the saved replay is lost"] * bool(saved["lost_chunks"])
             changes += ["the saved replay was dropped, and will fill again"] * (saved["memory"] is None)
+            record["code"] |= earlier_code(previous, record)
             if "damage" in previous:
                 self._notice(
                     f"{previous['damage']}, so it is written anew. Whether the run stays bit-exact is unknown."
@@ -191,6 +200,7 @@ class _Launch:
             raise InputError(f"Another process has just started a run in {folder.path}.")
         folder.remove_partial_files()
         folder.write_record(record)  # first, since it marks the folder as ours
+        trust.remember([*risks.in_code(self.request.code), *risks.in_bindings(self.request.config.bindings())])
         for name, source in self.request.code.sources.items():
             write_bytes(folder.path / SAVED_FOLDER / name, source)
         write_bytes(folder.config, text.encode())

@@ -14,6 +14,7 @@ from envs.game import Game
 from runners import machine, shipped
 from runners.config.experiment import Experiment
 from runners.config.request import Request
+from runners.launching.fingerprints import own_parts_digest, qcade_digest
 
 _PACKAGES = ("qcade", "keras", "ale-py", "gymnasium", "numpy")
 
@@ -41,8 +42,10 @@ def new_record(request: Request, threads: int, kernels: str = "stock") -> dict[s
         "frames_per_step": game.frame_skip,
         "neutral_bindings": list(config.bindings(neutral=True)),
         "backend": name,
-        "code": {"version": packages.get("qcade"), "commit": _commit()},
+        "code": {"version": packages.get("qcade"), "commit": _commit(), "digest": qcade_digest()},
         "modules": request.code.hashes,
+        # Where a gin file imported them, their files are compared instead.
+        "own_parts": None if request.code.sources else own_parts_digest(config),
         "packages": {"python": platform.python_version()} | packages,
         "hardware": {
             "cpu": machine.cpu_name(),
@@ -51,7 +54,7 @@ def new_record(request: Request, threads: int, kernels: str = "stock") -> dict[s
             "kernels": kernels,
             "platform": platform.platform(),
         },
-        "bit_exact": True,
+        "bit_exact": not backend.current().gpus(),  # nothing asks a GPU for kernels that repeat
     }
     return dict(json.loads(json.dumps(record)))  # as it will read back
 
@@ -61,13 +64,24 @@ def exactness_changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
 
     def facts(record: dict[str, Any]) -> dict[str, Any]:
         hardware = {name: record["hardware"].get(name, "stock") for name in ("cpu", "threads", "gpu", "kernels")}
-        libraries = {name: record["packages"].get(name) for name in ("keras", "ale-py", record["backend"])}
+        libraries = {name: record["packages"].get(name) for name in (*_PACKAGES[1:], record["backend"])}
         return {"backend": record["backend"], **hardware, **libraries}
 
+    changes = ["your code has changed"] * (before["modules"] != now["modules"])
     if not before["hardware"]:  # a record that was rebuilt from a checkpoint
-        return []
+        return changes
+    if not changes and before.get("own_parts") != now["own_parts"]:
+        changes = ["your code has changed" if "own_parts" in before else "your code cannot be compared with the run's"]
     old, new = facts(before), facts(now)
-    return [f"{name} was {old[name]} and is {new[name]}" for name in old if name in new and old[name] != new[name]]
+    return changes + [
+        f"{name} was {old[name]} and is {new[name]}" for name in old if old[name] != new.get(name, old[name])
+    ]
+
+
+def earlier_code(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+    """For the `code` of a run that another Qcade began, so that the report pools it with neither's runs."""
+    began = before["code"].get("began") or before["code"]
+    return {"began": began} if began and began.get("digest") != now["code"]["digest"] else {}
 
 
 def _commit() -> str | None:

@@ -5,7 +5,8 @@ import sys
 from collections.abc import Sequence
 
 from envs.settings import InputError
-from runners.arguments import Parser, number
+from runners.arguments import ALLOW_IMPORTS, Parser, number
+from runners.paths import anchored
 from runners.training.signals import run_command
 
 _EXAMPLES = """examples:
@@ -29,7 +30,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--episodes", type=number(1, 100_000), metavar="N", help="stop after this many games; default: at Escape")
     add("--speed", type=number(0.01, whole=False), default=1, metavar="X", help="default: 1, real time")
     add("--seed", help="repeat the same starts; default: new ones each time")
-    add("--allow_imports", action="store_true", help="let a policy file choose modules to import")
+    add("--allow_imports", action="store_true", help=ALLOW_IMPORTS)
     add("--backend", help="tensorflow or jax; default: KERAS_BACKEND, else tensorflow")
     add("--threads", type=number(1, 1024), default=1, metavar="N", help="most threads to use; default: 1")
     parser.set_defaults(agent=None, steps=None)
@@ -39,6 +40,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return arguments
 
 
+@anchored()
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
     try:

@@ -7,7 +7,6 @@ import functools
 import itertools
 import secrets
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 
@@ -18,13 +17,14 @@ from envs.protocol import Observation
 from runners.config.experiment import Experiment
 from runners.config.gin_files import read_gin_files
 from runners.config.resolve import build_game, build_part, layered, refuse_unused
-from runners.evaluation.command import protocol_changes, report_recording, run_imports
+from runners.evaluation.command import protocol_changes, report_recording
 from runners.evaluation.pictures import Camera
 from runners.evaluation.play import Interrupted, Player, play
 from runners.evaluation.saved import Trial
 from runners.evaluation.window import Window
+from runners.paths import fixed
 from runners.play.keys import Joystick, NumberKeys, controls_for
-from runners.storage.policies import Card, is_run, load_policy
+from runners.storage.policies import Card, import_parts, load_policy
 from runners.storage.recordings import Recorder, protocol_of
 from runners.training.signals import stop_on_signals
 
@@ -78,7 +78,7 @@ def play_command(arguments: argparse.Namespace) -> int:
         stack.callback(env.close)
         recorder = None
         if arguments.record:
-            recorder = Recorder(Path(arguments.record).expanduser(), env.spec, protocol_of(config, training), "person")
+            recorder = Recorder(fixed(arguments.record), env.spec, protocol_of(config, training), "person")
             stack.callback(recorder.close)
         stop = stack.enter_context(stop_on_signals())
 
@@ -101,8 +101,8 @@ def _setting(arguments: argparse.Namespace) -> tuple[Config, Player, bool]:
     """The game, whose outputs to show, and whether frames get the filters of training or those of evaluation."""
     if arguments.checkpoint:
         changes = protocol_changes(arguments, from_file=True, user="qcade play")
-        if is_run(arguments.checkpoint) and not arguments.gin_file:
-            run_imports(Path(arguments.checkpoint).expanduser())
+        if not arguments.gin_file:
+            import_parts(arguments.checkpoint, arguments.allow_imports)
         trial = Trial(load_policy(arguments.checkpoint, allow_imports=arguments.allow_imports), changes)
         return trial.config, trial.player, False
     flags = protocol_changes(arguments, from_file=False, user="qcade play")

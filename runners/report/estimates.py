@@ -11,6 +11,7 @@ import numpy as np
 from scipy import stats
 
 from runners.report.logs import Floats
+from runners.suites import ATARI5_WEIGHTS
 
 FEWEST_SEEDS = 3  # two seeds have only three distinct resamples
 AGGREGATES = {"iqm": "IQM", "median": "Median", "mean": "Mean", "optimality_gap": "Optimality gap"}
@@ -39,6 +40,16 @@ def aggregates(games: Sequence[Floats]) -> dict[str, Estimate]:
         )
 
     return dict(zip(AGGREGATES, _bootstrap(games, statistic, AGGREGATE_RESAMPLES), strict=True))
+
+
+def atari5(games: Sequence[Floats]) -> Estimate:
+    """In percent, from the human-normalised scores of the five games, in the order of their weights."""
+
+    def statistic(*samples: Floats) -> Floats:
+        logs = [np.log10(1 + np.maximum(0, 100 * seeds.mean(axis=-1))) for seeds in samples]
+        return 10 ** np.tensordot([list(ATARI5_WEIGHTS.values())], logs, axes=1) - 1
+
+    return _bootstrap(games, statistic, AGGREGATE_RESAMPLES)[0]
 
 
 def profile(games: Sequence[Floats], thresholds: Floats) -> list[Estimate]:

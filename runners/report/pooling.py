@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import PureWindowsPath
 from typing import TypeVar
 
+from envs.roles import LEARNER_FIELDS
 from envs.settings import InputError, nearest
 from runners.report.options import Options
 from runners.report.runs import Run, spelled
@@ -17,8 +18,6 @@ _Key = TypeVar("_Key", bound=Hashable)
 
 BUDGET, MINUTES, TRIAL = "Experiment.steps", "core-minutes", "in the search"
 UNSET = "\N{EN DASH}"
-# These shape what the learner sees, and leave the task alone. Every other env field belongs to the protocol.
-_LEARNER_FIELDS = {"num_envs", "frame_shape", "grayscale", "history", "life_loss_terminal", "clip_rewards", "fire"}
 _NOT_SETTINGS = {"Experiment.seed", "Atari.game", "Gym.game"}
 # Neutral to learning, but not to the score.
 _OTHER_BUDGETS = {"Experiment.max_episodes", "Experiment.max_minutes", "Experiment.target_score"}
@@ -113,7 +112,7 @@ def _split_settings(run: Run, neutral: set[str], options: Options) -> tuple[Sett
         part, _, field = name.partition(".")
         if name in _NOT_SETTINGS or name == BUDGET or name in replaced:
             continue
-        if part == "Filters" or name in _OTHER_BUDGETS or (part == env and field not in _LEARNER_FIELDS):
+        if part == "Filters" or name in _OTHER_BUDGETS or (part == env and field not in LEARNER_FIELDS):
             protocol[name] = value
         elif name not in neutral:
             settings[name] = value
@@ -129,11 +128,9 @@ def _split_settings(run: Run, neutral: set[str], options: Options) -> tuple[Sett
 
 
 def _split_by_code(runs: list[Run]) -> list[tuple[Settings, list[Run]]]:
-    """A seed that was run again under another commit is a before-and-after comparison, not a copy."""
-    trials = {(run.game, run.seed) for run in runs}
-    if len(trials) == len({(run.game, run.seed, run.code) for run in runs}):
-        return [({}, runs)]
-    return [({"Qcade": code}, members) for code, members in grouped(runs, lambda run: run.code).items()]
+    """Runs of another Qcade may have learned otherwise, so they are never seeds of the same method."""
+    by_code = grouped(runs, lambda run: run.code)
+    return [({"Qcade": code} if len(by_code) > 1 else {}, members) for code, members in by_code.items()]
 
 
 def _one_run_per_seed(runs: list[Run], repeats: dict[str, str]) -> dict[str, list[Run]]:
@@ -222,11 +219,10 @@ def _notices(result: Pool, neutral: set[str]) -> list[str]:
             )
     if len({method.settings.get("user code") for method in result.methods}) > 1:
         notices.append("The runs did not all use the same user code. Runs whose code differs are never pooled.")
+    if len(versions := {run.code for method in result.methods for run in method.runs}) > 1:
+        notices.append(f"The runs are of several Qcade versions, which are never pooled: {listing(sorted(versions))}.")
     for method in result.methods:
-        loose = [
-            {"the Qcade version": run.code} | {name: run.bindings[name] for name in neutral & run.bindings.keys()}
-            for run in method.runs
-        ]
+        loose = [{name: run.bindings[name] for name in neutral & run.bindings.keys()} for run in method.runs]
         if apart := differing(loose):
             notices.append(f"{method.label} pools runs that differ in {listing(apart)}.")
     return notices

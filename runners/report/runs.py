@@ -50,8 +50,10 @@ class Run:
 
     @property
     def code(self) -> str:
-        code = self.record["code"]
-        return printable(f"{code.get('version') or 'unknown'} {code.get('commit') or ''}".strip())
+        """The Qcade that trained it, after the one that began it if that was another."""
+        codes = [code for code in (self.record["code"].get("began"), self.record["code"]) if isinstance(code, dict)]
+        words = [[code.get("version") or "unknown", code.get("commit"), code.get("digest")] for code in codes]
+        return printable(", then ".join(" ".join(map(str, filter(None, each))) for each in words))
 
     def evaluation_at(self, step: int) -> int | None:
         """The index of the evaluation that was due at `step`."""

@@ -8,7 +8,7 @@ from math import nan
 import numpy as np
 
 from runners.report.comparisons import normalised
-from runners.report.estimates import Estimate, aggregates
+from runners.report.estimates import Estimate, aggregates, atari5
 from runners.report.options import Options
 from runners.report.pooling import BUDGET, MINUTES, UNSET, Method, Settings, grouped
 from runners.report.published_scores import MeanScores, published_scores
@@ -119,6 +119,8 @@ def _score(name: str, method: Method, options: Options, trial_of: Callable[[Run]
         if suite.scoring == "training_mean":
             return Estimate(float(np.mean([t.scaled_score or 0.0 for each in by_game for t in each])), nan, nan)
         played = [np.array(scores) for each in by_game if (scores := [t.scaled_score for t in each if not t.missing])]
+        if suite.scoring == "atari5":  # the regression means nothing with a game left out
+            return atari5(played) if len(played) == len(suite.games) else Estimate(nan, nan, nan)
         return aggregates(played)[suite.scoring] if played else Estimate(nan, nan, nan)
 
     protocol, unseen = method.protocol, options.unseen(suite.games)

@@ -1,6 +1,7 @@
 """Checkpoints. Each is one state file, plus chunks of replay that it shares with its neighbours."""
 
 import contextlib
+import functools
 import hashlib
 import shutil
 import uuid
@@ -38,39 +39,54 @@ class Checkpoints:
             self._prune()
 
     def newest(self, warn: Callable[[str], None]) -> State | None:
-        """The newest checkpoint that is whole. Its `memory` is None if the replay was dropped."""
-        problems = []
+        """The newest checkpoint that is whole, or else the newest whose only damage is in its replay.
+
+        Its `memory` is None if the replay was dropped. Its `lost_chunks` are the damaged ones.
+        """
+        problems, partial = [], None
+        is_whole = functools.cache(self._is_whole)
         for path in self.paths():
             try:
-                state = read_state(path)
+                state: State = read_state(path) | {"lost_chunks": []}
                 if state["chunks"] and not self._replay_folder.exists():
                     return state | {"memory": None, "chunks": []}
-                for chunk in state["chunks"]:
-                    if _digest(self._replay_folder / chunk["file"]) != chunk["sha256"]:
-                        raise ValueError(f"the checksum of replay/{chunk['file']} is wrong")
+                lost = [chunk for chunk in state["chunks"] if not is_whole(chunk["file"], chunk["sha256"])]
             except DAMAGE as error:
                 problems.append(f"{path} is damaged ({error})")
                 continue
-            for problem in problems:
-                warn(f"{problem}; continuing from {path.name}.")
+            if not lost:
+                for problem in problems:
+                    warn(f"{problem}; continuing from {path.name}.")
+                return state
+            names = ", ".join(f"replay/{chunk['file']}" for chunk in lost)
+            problems.append(f"{path} is damaged (the checksum of {names} is wrong)")
+            partial = partial or (state | {"lost_chunks": lost}, path, list(problems))
+        if partial:
+            state, path, problems = partial
+            warn(f"{'; '.join(problems)}. Continuing from {path.name}, with its weights and the rest of its replay.")
             return state
         if problems:
-            raise InputError(
-                f"{'; '.join(problems)}. Restore the files from a backup, or start again with --fresh. If only replay "
-                f"is damaged, remove {self._replay_folder} to go on with an empty one."
-            )
+            raise InputError(f"{'; '.join(problems)}. Restore the files from a backup, or start again with --fresh.")
         return None
 
     def load_replay(self, state: State, streams: Streams) -> None:
         """Decompresses straight into the replay's own arrays."""
-        self._chunks = state["chunks"]
-        for chunk in self._chunks:
+        for chunk in (chunk for chunk in state["chunks"] if chunk not in state["lost_chunks"]):
             with zstandard.open(self._replay_folder / chunk["file"], "rb") as file:
                 for view in streams.views(np.array(chunk["starts"]), np.array(chunk["stops"])):
                     while len(view):
                         if not (count := file.readinto(view)):
                             raise EOFError(f"{chunk['file']} ends too soon")
                         view = view[count:]
+        for chunk in state["lost_chunks"]:
+            streams.forget(np.array(chunk["starts"]), np.array(chunk["stops"]))
+        self._chunks = [] if state["lost_chunks"] else state["chunks"]  # rows have changed, so all are saved anew
+
+    def _is_whole(self, name: str, digest: str) -> bool:
+        try:
+            return _digest(self._replay_folder / name) == digest
+        except OSError:
+            return False
 
     @writing()
     def discard_after(self, step: int) -> None:

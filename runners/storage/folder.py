@@ -5,13 +5,17 @@ import datetime
 import hashlib
 import json
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
 import filelock
 
 from envs.settings import InputError
+from runners.config.gin_files import GinFiles, read_gin_files
 from runners.config.user_code import SAVED_FOLDER
+from runners.paths import fixed, shown
+from runners.storage import risks, trust
 from runners.storage.atomic import PARTIAL, write_bytes, writing
 from runners.storage.record import CONFIG, FORMAT, RECORD, DamagedRun, checked, read_bindings, read_record
 from runners.storage.record import check_format as check_format
@@ -26,7 +30,7 @@ _HARMLESS = (_LOCK, PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini", ".ipynb_ch
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path = path = fixed(path)
         self.config, self.checkpoints = path / CONFIG, path / "checkpoints"
         self._lock = filelock.FileLock(path / _LOCK, blocking=False)  # the system frees it when its holder dies
 
@@ -45,6 +49,24 @@ class RunFolder:
             f"{self.path} holds files, but no readable run.json of Qcade's, so it is left alone. "
             "Choose another --run_dir."
         )
+
+    def open_config(self, allow_imports: bool = False, keep_loaded: bool = False) -> GinFiles:
+        """config.gin, with its imports run if the user trusts them. With `keep_loaded`, the program's modules stand."""
+        files = read_gin_files([self.config], run_imports=False)
+        files.paths.clear()  # unlike a gin file that the user named, it vouches for no module beside it
+        files.may_load_wrappers = not keep_loaded
+        found = list(risks.in_bindings({binding.name: binding.value for binding in files.bindings}))
+        imports = {} if keep_loaded and files.imports.keys() <= sys.modules.keys() else files.imports
+        # Users keep scripts of their own in a run's folder, so that is searched only if an import needs it.
+        beside = {entry.name.partition(".")[0] for entry in self.path.iterdir()}
+        is_needed = any(module.partition(".")[0] in beside for module in imports)
+        folders = [*[self.path.resolve()] * is_needed, self.path.resolve() / SAVED_FOLDER]
+        if imports:
+            found += [*risks.in_imports(imports), *(risk for folder in folders for risk in risks.in_folder(folder))]
+        trust.require(found, shown(self.path), allow_imports)
+        for module, origin in imports.items():
+            files.code.load(module, folders, origin)
+        return files
 
     def write_record(self, record: dict[str, Any]) -> None:
         write_bytes(self.path / RECORD, json.dumps({"format": FORMAT} | record, indent=2).encode() + b"\n")

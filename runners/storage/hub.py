@@ -38,7 +38,7 @@ def download(address: str, binding: str) -> Path:
         return Path(hub.hf_hub_download(repository, POLICY_FILE, revision=revision))
 
 
-def check_push(repository: str) -> None:
+def check_push(repository: str, private: bool) -> None:
     """Before any work is done."""
     if not re.fullmatch(_REPOSITORY, repository, re.ASCII):
         raise InputError(f"--push={repository}: expected owner/name.")
@@ -47,6 +47,13 @@ def check_push(repository: str) -> None:
 
     if not hub.get_token():
         raise InputError("--push needs a token that may write. Run `hf auth login`, or set HF_TOKEN.")
+    if private:  # creating a repository that exists leaves it as it is
+        with _explained(f"--push={repository} failed"), contextlib.suppress(hub.errors.RepositoryNotFoundError):
+            if not hub.HfApi().model_info(repository).private:
+                raise InputError(
+                    f"--private: {repository} exists and is public, so nothing was sent. Make it private in its "
+                    "settings on the hub, or name another."
+                )
 
 
 def upload(folder: Path, names: Sequence[str], replaced: Sequence[str], repository: str, private: bool) -> str:

@@ -16,15 +16,14 @@ from envs.game import Game
 from envs.settings import InputError
 from runners import shipped
 from runners.config.experiment import Experiment
-from runners.storage import hub
+from runners.paths import fixed
+from runners.storage import hub, risks, trust
 from runners.storage.archives import open_archive
 from runners.storage.atomic import atomic, write_bytes
-from runners.storage.folder import FORMAT, check_format
-from runners.storage.series import series, series_mark, thin_series  # noqa: F401  (released here)
+from runners.storage.folder import FORMAT, RunFolder, check_format
 from runners.storage.state_file import DAMAGE
-from runners.storage.trust import check_layers
 
-_CARD = "qcade.json"
+CARD = "qcade.json"
 _OUTPUT_KINDS = ("q_values", "logits", "actions")
 PLAY_BINDINGS = (
     *("Atari.", "Gym.", "Filters."),
@@ -46,6 +45,10 @@ class Card:
     def epsilon(self) -> float:
         return float(self.bindings.get("Exploration.eval_epsilon", Exploration.eval_epsilon))
 
+    @property
+    def revision(self) -> int:
+        return int(self.bindings.get("Gym.revision", 1))
+
     @classmethod
     def read(cls, fields: dict[str, Any]) -> "Card":
         """Its values go into file names and onto the terminal."""
@@ -53,8 +56,11 @@ class Card:
         are_words = all(isinstance(word, str) and word.isprintable() for word in (card.agent, card.game, *card.actions))
         are_numbers = isinstance(card.step, int) and isinstance(card.discount, (int, float))
         if not (are_words and are_numbers and isinstance(card.bindings, dict) and card.output_kind in _OUTPUT_KINDS):
-            raise ValueError(f"{_CARD} has a value of the wrong type")
+            raise ValueError(f"{CARD} has a value of the wrong type")
         return card
+
+    def text(self) -> str:
+        return json.dumps({"format": FORMAT} | dataclasses.asdict(self), indent=2)
 
     @classmethod
     def of(cls, agent: Agent, step: int) -> "Card":
@@ -71,12 +77,14 @@ class Policy:
     path: Path
     model: keras.Model
     card: Card
-    trusted: bool = False  # it may choose what is imported
+    allow_imports: bool = False  # it may choose what is imported
 
     def check_fits(self, game: Game, binding: str, same_game: bool = True) -> None:
         spec, shape = game.spec(), tuple(self.model.input_shape[1:])
         if shape != spec.observation_shape:
             problem = f"it takes observations of {shape}, and gets {spec.observation_shape}"
+        elif "Gym.game" in self.card.bindings and game.reads_otherwise_at(self.card.revision):
+            problem = f"it reads observations as Gym.revision = {self.card.revision} does"
         elif not same_game:
             return
         elif self.card.game != game.game and "Atari.game" in self.card.bindings:
@@ -89,23 +97,31 @@ class Policy:
 
 
 def save_policy(agent: Agent, step: int, *paths: Path) -> None:
+    card = Card.of(agent, step)
     with atomic(paths[0]) as temporary:
         agent.policy().save(temporary)
         with zipfile.ZipFile(temporary, "a") as archive:
-            archive.writestr(_CARD, json.dumps({"format": FORMAT} | dataclasses.asdict(Card.of(agent, step)), indent=2))
+            archive.writestr(CARD, card.text())
+            trust.remember([*_layer_risks(archive.read("config.json")), *risks.in_bindings(card.bindings)])
     for path in paths[1:]:
         write_bytes(path, paths[0].read_bytes())
 
 
 def is_run(name: str | Path) -> bool:
-    return (Path(name).expanduser() / "run.json").is_file()
+    return (fixed(name) / "run.json").is_file()
+
+
+def import_parts(name: str | Path, allow_imports: bool, keep_loaded: bool = False) -> None:
+    """If `name` is a run, its imports register the user's envs and layers. An export's config.gin is never run."""
+    if is_run(name) and (folder := RunFolder(Path(name))).config.is_file():
+        folder.open_config(allow_imports, keep_loaded)
 
 
 def find_policy(name: str | Path, binding: str) -> Path:
     """From a file, a run folder, an exported folder, the name of a shipped policy, or `hf://owner/name`."""
     if str(name).startswith(hub.SCHEME):
         return hub.download(str(name), binding)
-    path = Path(str(name).replace("\\", "/")).expanduser()
+    path = fixed(str(name).replace("\\", "/"))
     found = next((file for file in (path, path / "latest.keras", path / hub.POLICY_FILE) if file.is_file()), None)
     if not (found := found or shipped.find(str(name), "examples", ".keras")):
         raise InputError(f"{binding}: there is no policy file {'in ' * path.is_dir()}{name}.")
@@ -113,19 +129,21 @@ def find_policy(name: str | Path, binding: str) -> Path:
 
 
 def load_policy(name: str | Path, binding: str = "--checkpoint", allow_imports: bool = False) -> Policy:
-    """A run folder is trusted, as its config.gin is. A lone file is a stranger's, unless `allow_imports`."""
-    path, trusted = find_policy(name, binding), allow_imports or is_run(name)
+    path = find_policy(name, binding)
     try:
         with tempfile.TemporaryDirectory() as folder:
             # Only for a moment: a live run replaces the file, and Windows cannot while it is open.
             with open_archive(path, binding) as archive:
                 archive.extractall(folder)
-            fields = json.loads(Path(folder, _CARD).read_bytes())
+            fields = json.loads(Path(folder, CARD).read_bytes())
             check_format(fields.pop("format"), path)
             card = Card.read(fields)
-            if not trusted:
-                check_layers(json.loads(Path(folder, "config.json").read_text()), f"{binding}: {path}")
-            return Policy(path, keras.saving.load_model(folder, compile=False, safe_mode=True), card, trusted)
+            trust.require(_layer_risks(Path(folder, "config.json").read_bytes()), f"{binding}: {path}", allow_imports)
+            return Policy(path, keras.saving.load_model(folder, compile=False, safe_mode=True), card, allow_imports)
     except (*DAMAGE, TypeError, AttributeError) as error:
         reason = str(error).replace(f"{folder}{os.sep}", "").partition("\n")[0][:200]
         raise InputError(f"{binding}: {path} is cut short, damaged, or no Qcade policy ({reason}).") from None
+
+
+def _layer_risks(model_config: bytes) -> list[trust.Risk]:
+    return list(risks.in_layers(json.loads(model_config), keras.saving.get_custom_objects()))

@@ -1,12 +1,12 @@
 """The one reader of run.json and config.gin. It needs no Keras, so the report uses it too."""
 
 import json
-import re
 from pathlib import Path
 from typing import Any
 
 from envs.settings import InputError
 from runners.config.gin_files import read_gin_files
+from runners.paths import fixed, shown
 
 FORMAT = 1  # of run.json, sweep.json, checkpoints and policies
 RECORD, CONFIG = "run.json", "config.gin"
@@ -52,21 +52,16 @@ def checked(record: dict[str, Any]) -> dict[str, Any]:
     return {"recent_score": None} | record
 
 
-def read_imports(folder: Path) -> list[str]:
-    """The modules that config.gin names."""
-    return [name.decode() for name in re.findall(rb"^import ([\w.]+)", (folder / CONFIG).read_bytes(), re.MULTILINE)]
-
-
 def read_bindings(folder: Path) -> dict[str, Any]:
     """config.gin by name, with `"import module": True` for each import. Nothing is imported."""
     path = folder / CONFIG
     try:
-        imports = read_imports(folder)
-        bindings = read_gin_files([path], run_imports=False).bindings
+        path.stat()  # or a shipped config of a like name would be suggested
+        files = read_gin_files([path], run_imports=False)
     except OSError as error:
         raise DamagedRun(f"{CONFIG} cannot be read ({error.strerror})") from None
     except InputError as error:
-        raise DamagedRun(str(error).replace(str(path), CONFIG).rstrip(".")) from None
-    if not bindings:
+        raise DamagedRun(str(error).replace(str(shown(fixed(path))), CONFIG).rstrip(".")) from None
+    if not files.bindings:
         raise DamagedRun(f"{CONFIG} has no bindings")
-    return {f"import {module}": True for module in imports} | {binding.name: binding.value for binding in bindings}
+    return {f"import {module}": True for module in files.imports} | {b.name: b.value for b in files.bindings}

@@ -17,15 +17,21 @@ from agents.memory.streams import Rows, closing_rows, to_rows
 from envs.filters import Filters
 from envs.game import Game
 from envs.protocol import Observation, Spec, Transition
+from envs.roles import TRAINING_FIELDS
 from envs.settings import InputError
+from runners.hardware import available_memory_bytes, show_bytes
+from runners.paths import fixed, shown
 from runners.storage.archives import open_archive
 from runners.storage.atomic import atomic
 from runners.storage.folder import FORMAT, check_format
 from runners.storage.state_file import DAMAGE
 
 _HEADER = "qcade"
-# These choose how many games are played and where they start and stop. They change nothing in a step.
-_FREE_FIELDS = ("num_envs", "noop_max", "random_start_steps", "fire", "max_episode_frames", "max_episode_steps")
+_COPIES = 3  # of a game, on its way into the replay
+# These change no row: a row holds one raw frame, and games may start and stop anywhere.
+_FREE_FIELDS = TRAINING_FIELDS | {
+    *("history", "noop_max", "random_start_steps", "fire", "max_episode_frames", "max_episode_steps")
+}
 
 
 def protocol_of(config: Config, training: bool) -> dict[str, Any]:
@@ -76,7 +82,7 @@ class Recorder:
                 self._write(env, None)
 
     def summary(self) -> str:
-        return f"Recorded: {self.games} game{'s' * (self.games != 1)}, {self.steps:,} steps, in {self.folder}"
+        return f"Recorded: {self.games} game{'s' * (self.games != 1)}, {self.steps:,} steps, in {shown(self.folder)}"
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
@@ -109,30 +115,42 @@ class Recorder:
 
 def find_recordings(name: str, binding: str) -> Sequence[Path]:
     """The games in a folder and its sub-folders, oldest first, or one game."""
-    path = Path(name).expanduser()
+    path = fixed(name)
     found = [path] if path.is_file() else sorted(path.rglob("[!.]*.npz"))
     if not found:
         problem = "holds no recorded games" if path.is_dir() else "does not exist"
-        raise InputError(f"{binding}: {path} {problem}. `qcade play --record=D` and `--eval --record=D` make them.")
+        raise InputError(f"{binding}: {name} {problem}. `qcade play --record=D` and `--eval --record=D` make them.")
     return found
 
 
-def read_recording(path: Path, protocol: dict[str, Any], binding: str) -> Rows:
+def read_recording(path: Path, config: Config, binding: str) -> Rows:
     """One game's rows. Refuses a game that was played under another protocol."""
+    origin = f"{binding}: {shown(path)}"
     try:
-        with open_archive(path, binding), contextlib.closing(np.load(path, allow_pickle=False)) as arrays:
+        with open_archive(path, binding) as archive, contextlib.closing(np.load(path, allow_pickle=False)) as arrays:
+            needed, available = _COPIES * sum(m.file_size for m in archive.infolist()), available_memory_bytes()
+            if needed > available:
+                raise InputError(
+                    f"{origin} needs {show_bytes(needed)} of memory to be read, and {show_bytes(available)} is "
+                    "available. Record shorter games, or lower Replay.capacity."
+                )
             header = json.loads(arrays[_HEADER].item())
             check_format(header["format"], path)
-            _check_protocol(header["protocol"], protocol, f"{binding}: {path}")
+            _check_protocol(header["protocol"], config, origin)
             return {name: arrays[name] for name in arrays if name != _HEADER}
-    except (*DAMAGE, TypeError, AttributeError, MemoryError) as error:
-        raise InputError(f"{binding}: {path} is cut short, damaged, or no Qcade recording ({error}).") from None
+    except (*DAMAGE, TypeError, AttributeError, MemoryError) as error:  # the last, if an array claims a false size
+        raise InputError(f"{origin} is cut short, damaged, or no Qcade recording ({error}).") from None
 
 
-def _check_protocol(theirs: dict[str, Any], ours: dict[str, Any], origin: str) -> None:
-    games = [next(value for name, value in side.items() if name.endswith(".game")) for side in (theirs, ours)]
-    if games[0] != games[1]:
-        raise InputError(f"{origin} is a game of {games[0]}, and this run plays {games[1]}.")
+def _check_protocol(theirs: dict[str, Any], config: Config, origin: str) -> None:
+    game, ours = config[Game], protocol_of(config, training=True)
+    if (played := theirs.get("Atari.game") or theirs.get("Gym.game")) is None:
+        raise ValueError("its protocol names no game")
+    if played != game.game:
+        raise InputError(f"{origin} is a game of {played}, and this run plays {game.game}.")
+    theirs = {"Gym.revision": 1} | theirs
+    if not game.reads_otherwise_at(theirs["Gym.revision"]):
+        del theirs["Gym.revision"]
     # A setting that only one side has is newer than the recording, or follows from another that differs.
     if names := [name for name in ours if name in theirs and theirs[name] != ours[name]]:
         differences = "".join(f"  {name} was {theirs[name]!r}, and is {ours[name]!r} here\n" for name in names)

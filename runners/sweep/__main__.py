@@ -4,10 +4,12 @@ import sys
 from collections.abc import Sequence
 
 from envs.settings import InputError
+from runners.paths import anchored
 from runners.sweep.arguments import parse_arguments
 from runners.training.signals import run_command
 
 
+@anchored()
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
     try:

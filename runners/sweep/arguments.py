@@ -7,7 +7,7 @@ from pathlib import Path
 
 from agents.backend import visible_gpus
 from envs.settings import InputError, choose
-from runners.arguments import Parser, number
+from runners.arguments import ALLOW_IMPORTS, Parser, number
 from runners.suites import SUITES
 
 MAX_RUNS, MAX_TRIALS = 100_000, 2_000
@@ -57,6 +57,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--gpus", type=_gpus, metavar="0,1", help="the visible GPUs to spread the runs over; -1 for none")
     add("--backend", help="tensorflow or jax; default: KERAS_BACKEND, else tensorflow")
     add("--allow_changed_code", action="store_true", help="continue runs although your own modules changed")
+    add("--allow_imports", action="store_true", help=ALLOW_IMPORTS)
     add("--dry_run", action="store_true", help="check everything, list the runs and what they need, start nothing")
     add = parser.add_argument_group("on a cluster").add_argument
     add("--slurm", type=_path, metavar="FILE", help="with --dry_run: write a Slurm array script")

@@ -12,6 +12,7 @@ from envs.settings import InputError
 from runners import cluster, hardware, machine
 from runners.arguments import shell_command
 from runners.hardware import free_disk_bytes, show_bytes
+from runners.paths import fixed
 from runners.storage.atomic import write_bytes
 from runners.suites import SUITES
 from runners.sweep import slurm
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
 def sweep_command(arguments: argparse.Namespace) -> int:
     sweep_dir = arguments.sweep_dir or _default_folder(arguments)
-    folder = SweepFolder(Path(os.path.abspath(sweep_dir)), arguments.suite)
+    folder = SweepFolder(Path(os.path.normpath(fixed(sweep_dir))), arguments.suite)
     if arguments.slurm:
         slurm.check_destination(arguments.slurm)
     if arguments.ray_address:
@@ -151,7 +152,7 @@ def _dry_run(
 def _write_slurm_script(arguments: argparse.Namespace, jobs: Sequence[Job], folder: SweepFolder) -> None:
     with folder.locked():
         folder.prepare(jobs)
-    write_bytes(arguments.slurm, slurm.array_script(jobs, arguments.jobs, bool(arguments.gpus_per_run)).encode())
+    write_bytes(fixed(arguments.slurm), slurm.array_script(jobs, arguments.jobs, bool(arguments.gpus_per_run)).encode())
     if len(jobs) > slurm.DEFAULT_MAX_ARRAY_SIZE:
         _notice(f"By default Slurm takes arrays of {slurm.DEFAULT_MAX_ARRAY_SIZE:,} tasks. Split the sweep by --seeds.")
     print(f"Submit: {shell_command('sbatch', '--time=24:00:00', arguments.slurm)}")

@@ -4,13 +4,16 @@ import contextlib
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import filelock
 
 from envs.settings import InputError
 from runners.config.user_code import SAVED_FOLDER
+from runners.recipes import Recipes
 from runners.storage.atomic import write_bytes
 from runners.storage.record import FORMAT, RECORD, check_format
+from runners.storage.risks import importable
 from runners.sweep.job import LOGS_FOLDER, Job, State
 
 LOCK = ".sweep-lock"
@@ -24,18 +27,21 @@ class SweepFolder:
             raise InputError(f"--sweep_dir={path}: {blocker} is a file, not a folder.")
         if (path / RECORD).exists():
             raise InputError(f"--sweep_dir={path} is the folder of one run. Choose another.")
-        earlier = self._earlier_suite()
+        record = self._read()
+        # The shipped configs as the sweep began. Older sweeps did not keep them.
+        self.recipes: Recipes | None = record.get("recipes") if record else {}
+        earlier = record.get("suite")
         if suite and earlier and suite != earlier:
             raise InputError(f"{path} holds a sweep of {earlier}, not {suite}. Give another --sweep_dir.")
         self._suite = suite or earlier
 
-    def _earlier_suite(self) -> str | None:
+    def _read(self) -> dict[str, Any]:
         if not self._record.exists():
-            return None
+            return {}
         try:
             record = json.loads(self._record.read_bytes())
             check_format(record["format"], self._record)
-            return record["suite"]
+            return {"suite": record["suite"], "recipes": record.get("recipes") and dict(record["recipes"])}
         except (OSError, ValueError, TypeError, KeyError):
             raise InputError(
                 f"{self._record} is not one that Qcade can read. Remove it, or give another --sweep_dir."
@@ -64,11 +70,17 @@ class SweepFolder:
                         folder.rmdir()
 
     def prepare(self, jobs: Sequence[Job]) -> None:
-        files = {self._record: json.dumps({"format": FORMAT, "suite": self._suite}, indent=2).encode() + b"\n"}
+        if self.recipes is not None:
+            self.recipes = {name: recipe for job in jobs for name, recipe in job.recipes.items()} | self.recipes
+        record = {"format": FORMAT, "suite": self._suite, "recipes": self.recipes}
+        files = {self._record: json.dumps(record, indent=2).encode() + b"\n"}
         for job in jobs:
             if job.state is not State.FINISHED:
                 files[job.gin_file] = job.config_text.encode()
                 files |= {job.gin_file.parent / SAVED_FOLDER / name: source for name, source in job.sources.items()}
+                for path in importable(job.gin_file.parent):  # a sweep's folder may have come from a stranger
+                    if path not in files:
+                        path.unlink()
         for path, content in files.items():
             if not path.exists() or path.read_bytes() != content:
                 write_bytes(path, content)

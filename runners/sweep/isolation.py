@@ -4,10 +4,12 @@ import multiprocessing
 import os
 import pickle
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 from envs.settings import InputError
 from runners import machine
+from runners.paths import anchored, start_folder
 from runners.training.signals import exit_at_once_on_signals
 
 _Result = TypeVar("_Result")
@@ -26,7 +28,7 @@ def in_fresh_process(what: str, function: Callable[..., _Result], *arguments: An
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
     # Pickled here, so that the child imports nothing of the call before its backend is set up.
-    process = context.Process(target=_answer, args=(sender, pickle.dumps((function, arguments))))
+    process = context.Process(target=_answer, args=(sender, start_folder(), pickle.dumps((function, arguments))))
     process.start()
     sender.close()
     try:
@@ -41,11 +43,12 @@ def in_fresh_process(what: str, function: Callable[..., _Result], *arguments: An
     return result
 
 
-def _answer(sender: Any, call: bytes) -> None:
+def _answer(sender: Any, folder: Path, call: bytes) -> None:
+    os.chdir(folder)
     exit_at_once_on_signals()
     start_backend_without_gpu(None)
     function, arguments = pickle.loads(call)
     try:
-        sender.send(function(*arguments))
+        sender.send(anchored()(function)(*arguments))
     except InputError as error:
         sender.send(error)

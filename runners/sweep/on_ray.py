@@ -13,6 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from envs.settings import InputError
 from runners.hardware import show_bytes
+from runners.paths import start_folder
 from runners.sweep.job import Job, State
 from runners.sweep.node import Keeper, storage_fault
 
@@ -54,7 +55,7 @@ class RayPlacement:
     def start(self, waiting: Sequence[Job]) -> None:
         for job in [job for job in waiting if job not in self._keepers][: self._most_jobs - len(self._keepers)]:
             request = self._keeper_class.options(num_cpus=job.cores, memory=job.memory_bytes, num_gpus=self._gpus)
-            self._keepers[job] = request.remote(job, [] if self._gpus else ["--gpu=-1"], Path.cwd())
+            self._keepers[job] = request.remote(job, [] if self._gpus else ["--gpu=-1"], start_folder())
             self._polls[self._keepers[job].poll.remote(False)] = job
 
     def collect(self) -> dict[Job, int]:

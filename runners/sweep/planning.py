@@ -15,7 +15,7 @@ from agents.algorithms.apex import Apex
 from agents.config import Config
 from agents.memory.replay import Replay
 from agents.networks.builder import Network
-from agents.networks.transfer import Transfer
+from agents.networks.transfer import Transfer, check_input_scaling
 from envs.game import Game
 from envs.games import parse_game
 from envs.settings import InputError
@@ -24,16 +24,20 @@ from runners.apex.assembly import workers_bytes
 from runners.config.experiment import Experiment
 from runners.config.gin_files import Binding, GinFiles, read_gin_files
 from runners.config.names import sweep_run_name
+from runners.config.released import old_behaviour
 from runners.config.render import config_text
 from runners.config.request import Request, game_notices
 from runners.config.resolve import GAME_BINDINGS, refuse_unused, resolve
 from runners.launching.continuation import continued, frozen, is_done
+from runners.recipes import todays_recipes, with_recipes
+from runners.requests import differences
 from runners.storage.folder import RunFolder
 from runners.storage.policies import load_policy
 from runners.suites import SUITES
 from runners.sweep.axes import AGENT, SEED, Axes, read_axes
+from runners.sweep.folder import SweepFolder
 from runners.sweep.isolation import in_fresh_process
-from runners.sweep.job import Job, State
+from runners.sweep.job import JOBS_FOLDER, Job, State
 from runners.training.assembly import build_agent
 from runners.training.plan import memory_bytes, replay_disk_bytes, weights_disk_bytes
 
@@ -101,17 +105,26 @@ class Planner:
         path_before = list(sys.path)
         self.files, self.arguments, self._sweep_dir = read_gin_files(names), arguments, sweep_dir
         self._python_path = [folder for folder in sys.path if folder not in path_before]
-        self.plan, self._builds = Plan(has_user_code=bool(self.files.code.imports)), _TrialBuilds()
+        self.plan, self._builds = (
+            Plan(has_user_code=bool(self.files.code.imports)),
+            _TrialBuilds(arguments.allow_imports),
+        )
+        self._kept, todays = SweepFolder(sweep_dir, None).recipes, todays_recipes(self.files.recipes)
+        self._recipes = {name: (self._kept or {}).get(name, recipe) for name, recipe in todays.items()}
+        if self._recipes != todays:
+            self.files = with_recipes(self.files, self._recipes)
+            self._note_older_recipe()
 
     def job(self, point: Sequence[Binding], prefix: str = "") -> Job:
         files, arguments = self.files, self.arguments
         try:
-            config = self._resolve(point)
-            experiment, name = config[Experiment], prefix + _job_name(files, config, point)
+            name = prefix + _job_name(files, config := self._resolve(files.bindings, point), point)
+            config = self._as_begun(name, config, point)
+            experiment = config[Experiment]
             request = Request(config, "+".join(files.names) or experiment.agent, self._sweep_dir / name, files.code)
             weights_bytes = self._builds.weights_bytes(frozen(request, experiment.steps).config, point)
             if not (request.run_dir / "checkpoints").exists():  # a run soon outgrows the policies that it starts from
-                self._builds.check_policies(config)
+                self._builds.check_start(config)
         except InputError as error:
             varied = [f"{b.name} = {b.value!r}" if b.origin in _VALUES else str(b.value) for b in _method(point)]
             raise InputError(f"In {', '.join([*files.names, *varied])}: {error}") from None
@@ -132,14 +145,39 @@ class Planner:
             memory_bytes=int(arguments.memory_gb * 1e9) if arguments.memory_gb else estimate,
             disk_bytes=replay_disk_bytes(config) + weights_bytes,
             flags=[f"--backend={keras.backend.backend()}", *["--allow_changed_code"] * arguments.allow_changed_code],
+            recipes=self._recipes,
             state=_state_on_disk(request, arguments.allow_changed_code),
             game=config[Game].game,
             eval_period_steps=experiment.eval_period_steps,
         )
 
-    def _resolve(self, point: Sequence[Binding]) -> Config:
+    def _as_begun(self, name: str, config: Config, point: Sequence[Binding]) -> Config:
+        """`config`, with what an older release gave this run."""
+        paths = [RunFolder(self._sweep_dir / name).config, *(self._sweep_dir / JOBS_FOLDER / name).glob("*.gin")]
+        try:
+            saved = read_gin_files([path for path in paths if path.is_file()][:1], run_imports=False).bindings
+        except InputError:
+            return config  # damage fails this run alone, with the reason in its log
+        if kept := old_behaviour(saved):
+            config = self._resolve([*kept, *self.files.bindings], point)
+        if self._kept is None and self.files.recipes and saved:  # its own config is all that is left of its recipe
+            recipe = {b.name: repr(b.value) for b in (*kept, *saved) if b.name != "Experiment.schedule_steps"}
+            files = with_recipes(self.files, {self.files.recipes[0]: recipe})
+            begun = self._resolve(files.bindings, point)
+            if differences(begun, config):
+                self._note_older_recipe()
+                return begun
+        return config
+
+    def _note_older_recipe(self) -> None:
+        self.plan.notices.append(
+            f"The shipped {' and '.join(self.files.recipes)}.gin has changed since this sweep began. Its runs keep "
+            "the older one. To use today's, give another --sweep_dir."
+        )
+
+    def _resolve(self, files: Sequence[Binding], point: Sequence[Binding]) -> Config:
         """A run that goes past its suite's budget must be evaluated there too, to compare with published scores."""
-        bindings, suite = _optional(self.files.bindings), SUITES.get(self.arguments.suite)
+        bindings, suite = _optional(files), SUITES.get(self.arguments.suite)
         config = resolve(bindings, _optional(point))
         steps, period = config[Experiment].steps, config[Experiment].eval_period_steps
         if not suite or steps <= suite.steps or suite.steps % period == 0:
@@ -233,9 +271,10 @@ def _distinct(jobs: list[Job], notices: list[str]) -> list[Job]:
 class _TrialBuilds:
     """What only building shows, such as frames too small for the network. Each method is built once."""
 
-    def __init__(self) -> None:
+    def __init__(self, allow_imports: bool) -> None:
         self._bytes: dict[str, int] = {}
-        self._load_policy = functools.cache(load_policy)
+        self._load_policy = functools.cache(functools.partial(load_policy, allow_imports=allow_imports))
+        self._checked_games: set[str] = set()
 
     def weights_bytes(self, config: Config, point: Sequence[Binding]) -> int:
         """In all of a run's checkpoints and policies."""
@@ -245,9 +284,15 @@ class _TrialBuilds:
             self._bytes[key] = weights_disk_bytes(build_agent(config, scaling=None))
         return self._bytes[key]
 
-    def check_policies(self, config: Config) -> None:
+    def check_start(self, config: Config) -> None:
+        """What only a new run is checked for."""
         game, replay = config[Game], config.get(Replay)
+        if repr(game) not in self._checked_games:
+            self._checked_games.add(repr(game))
+            game.check()
         if path := config[Transfer].policy:
-            self._load_policy(path, "Transfer.policy").check_fits(game, "Transfer.policy", same_game=False)
+            source = self._load_policy(path, "Transfer.policy")
+            source.check_fits(game, "Transfer.policy", same_game=False)
+            check_input_scaling(source.model, game.spec(), config[Transfer])
         if replay and replay.warmup_policy:
             self._load_policy(replay.warmup_policy, "Replay.warmup_policy").check_fits(game, "Replay.warmup_policy")

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runners import shipped
+from runners.paths import start_folder
 from runners.sweep.job import Job
 
 
@@ -29,7 +30,7 @@ class TrainerProcess:
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                cwd=cwd,
+                cwd=cwd or start_folder(),
                 env=os.environ | {"PYTHONPATH": search, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"},
                 # Out of the terminal's reach, so that only the sweep decides what a Ctrl-C means.
                 start_new_session=True,

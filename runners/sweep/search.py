@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Sequence
+from hashlib import sha256
 
 from envs.settings import InputError
 from runners.config.user_code import SAVED_FOLDER
@@ -143,8 +144,17 @@ class Search:
             f"# The search chose:\n#   {_bindings(trial, chr(10) + '#   ')}\n\n"
         )
         for name, source in job.sources.items():
-            write_bytes(self._folder.path / SAVED_FOLDER / name, source)
-        write_bytes(self._folder.path / BEST_FILE, (header + job.config_text).encode())
+            self._write_unless_edited(f"{SAVED_FOLDER}/{name}", source)
+        self._write_unless_edited(BEST_FILE, (header + job.config_text).encode())
+
+    def _write_unless_edited(self, name: str, content: bytes) -> None:
+        path, digest, written = self._folder.path / name, sha256(content).hexdigest(), self.history.written
+        if not path.exists() or sha256(path.read_bytes()).hexdigest() in (digest, written.get(name)):
+            written[name] = digest
+        else:
+            path = path.with_stem(f"{path.stem}.new")
+            self._say(f"{name} is not as the search wrote it, so it stays. The search's own is in {path.name}.")
+        write_bytes(path, content)
 
     def _save(self) -> None:
         self.history.write(self._folder.path / SEARCH_FILE)

@@ -8,13 +8,14 @@ from typing import Any
 
 from envs.settings import InputError
 from runners.config.gin_files import Binding
+from runners.recipes import with_saved_bindings
 from runners.sweep import sampling
 from runners.sweep.arguments import MAX_RUNS
 from runners.sweep.axes import SEED, Axes, read_axes, subject
 from runners.sweep.job import Job
 from runners.sweep.objective import Objective
 from runners.sweep.planning import Planner, config_names
-from runners.sweep.space import ORIGIN, read_space
+from runners.sweep.space import ORIGIN, Choices, read_space
 from runners.sweep.trials import SEARCH_FILE, History, Trial
 
 _EXAMPLES = 30  # draws in which every binding must take effect at least once
@@ -81,7 +82,12 @@ class SearchPlan:
                 f"Your code has changed since the search in {path.parent} began. Add --allow_changed_code to "
                 "continue with it, or give another --sweep_dir."
             )
-        files.bindings = [Binding(name, value, str(path), shipped) for name, value, shipped in history.recipe]
+        for trial in history.trials:
+            choices = [(one.values, trial.values.get(n)) for n, one in self.space.items() if isinstance(one, Choices)]
+            if trial.values.keys() != self.space.keys() or any(value not in values for values, value in choices):
+                raise InputError(f"{path} is damaged: trial {trial.number} has values that the search does not offer.")
+        bindings = [Binding(name, value, str(path), shipped) for name, value, shipped in history.recipe]
+        self._planner.files = with_saved_bindings(files, bindings, path)
         return history
 
     def _example(self) -> list[Job]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from envs.settings import InputError
+from runners.paths import start_folder
 from runners.sweep.job import Job
 from runners.sweep.process import python_path
 
@@ -38,7 +39,7 @@ def array_script(jobs: Sequence[Job], most_at_once: int | None, gpu: bool) -> st
         "# A run saves five minutes before its time is up. Submit this again to continue; finished runs exit at once.",
         *(f"#SBATCH {option}" for option in options),
         "set -eu",
-        f"cd {shlex.quote(str(Path.cwd()))}",
+        f"cd {shlex.quote(str(start_folder()))}",
         "",
         "train() {",
         '  export PYTHONPATH="$1${PYTHONPATH:+:$PYTHONPATH}"',

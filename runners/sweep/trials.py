@@ -63,6 +63,7 @@ class History:
     trials: list[Trial] = dataclasses.field(default_factory=list)
     importances: dict[str, float] = dataclasses.field(default_factory=dict)
     finalists: list[int] = dataclasses.field(default_factory=list)  # the winner first; empty until the search ends
+    written: dict[str, str] = dataclasses.field(default_factory=dict)  # digests of best.gin and its modules
 
     @classmethod
     def read(cls, path: Path) -> "History":

@@ -11,7 +11,7 @@ from agents.experience import Memory
 from agents.memory.replay import Replay
 from agents.networks.builder import Network
 from agents.networks.scaling import Scaling, measure_scaling
-from agents.networks.transfer import Transfer, scaling_of
+from agents.networks.transfer import Transfer, check_input_scaling, scaling_of
 from agents.registry import AGENTS
 from envs.env import Env
 from envs.filters import Filters
@@ -86,12 +86,21 @@ def build_memory(agent: Agent, num_envs: int) -> Memory:
     )
 
 
+def allow_policies(config: Config) -> None:
+    """Trusts the layers of the policies that a run starts from. One that cannot be read is refused later."""
+    for binding in ("Transfer.policy", "Replay.warmup_policy"):
+        if path := config.bindings().get(binding):
+            with contextlib.suppress(InputError):
+                load_policy(path, binding, allow_imports=True)
+
+
 def prepare(config: Config, threads: int, eager: bool, saved: State | None) -> tuple[Agent, Survey, Policy | None]:
     """Also the policy that plays the warm-up. A checkpoint stands in for the survey and for files it has outgrown."""
     game, replay, source, expert = config[Game], config.get(Replay), None, None
     if (path := config[Transfer].policy) and not saved:
         source = load_policy(path, "Transfer.policy")
         source.check_fits(game, "Transfer.policy", same_game=False)
+        check_input_scaling(source.model, game.spec(), config[Transfer])
     if replay and replay.warmup_policy and (not saved or saved["loop"]["step"] < replay.warmup_steps):
         expert = load_policy(replay.warmup_policy, "Replay.warmup_policy")
         expert.check_fits(game, "Replay.warmup_policy")

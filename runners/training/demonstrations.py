@@ -10,7 +10,8 @@ from agents.memory.replay import ReplayMemory
 from agents.memory.streams import Rows
 from envs.protocol import Spec
 from envs.settings import InputError
-from runners.storage.recordings import find_recordings, protocol_of, read_recording
+from runners.paths import shown
+from runners.storage.recordings import find_recordings, read_recording
 
 _BINDING = "Replay.demonstrations"
 _GROUP_BYTES = 10**8  # of games that are held at once
@@ -20,11 +21,17 @@ def fill_replay(memory: Memory, config: Config) -> None:
     """These rows are no steps of the run: they shorten no warm-up, and make no update due."""
     if not isinstance(memory, ReplayMemory) or not memory.settings.demonstrations:
         return
-    settings, before, protocol = memory.settings, memory.steps, protocol_of(config, training=True)
+    settings, before = memory.settings, memory.steps
     paths = find_recordings(memory.settings.demonstrations, _BINDING)
-    games = (_checked(read_recording(path, protocol, _BINDING), memory.streams.spec, path) for path in paths)
-    for rows in _grouped(games):
-        _spread(memory, rows)
+    games = (_checked(read_recording(path, config, _BINDING), memory.streams.spec, shown(path)) for path in paths)
+    try:
+        for rows in _grouped(games):
+            _spread(memory, rows)
+    except MemoryError:
+        raise InputError(
+            f"{_BINDING}: the games in {settings.demonstrations} do not fit in memory beside the replay. "
+            "Record shorter games, or lower Replay.capacity."
+        ) from None
     added, memory.steps = memory.steps - before, before
     if added <= memory.reach_steps:
         raise InputError(f"{_BINDING}: {settings.demonstrations} holds {added} steps, too few for Replay.n_step.")
@@ -50,11 +57,18 @@ def _checked(rows: Rows, spec: Spec, path: object) -> Rows:
             raise InputError(
                 f"{_BINDING}: {path} does not fit this env: expected {name} of {dtype} {(length, *shape)}."
             )
-    actions = rows["actions"]
-    are_legal = spec.continuous or 0 <= actions.min() <= actions.max() < spec.num_actions
-    if not (are_legal and rows["game_over"][-1] and np.isfinite(rows["rewards"]).all()):
-        raise InputError(f"{_BINDING}: {path} has an action out of range, a reward that is not finite, or no end.")
-    return {name: rows[name].astype(dtype, copy=False) for name, (_, dtype) in layout.items()}
+    with np.errstate(over="ignore"):
+        cast = {name: rows[name].astype(dtype, copy=False) for name, (_, dtype) in layout.items()}
+    for name, column in cast.items():
+        if column.dtype.kind == "f" and not np.isfinite(column).all():
+            raise InputError(f"{_BINDING}: {path} has {name} that are not finite: NaN or an infinity.")
+    low, high = np.array((spec.action_low, spec.action_high) if spec.continuous else (0, spec.num_actions - 1), "f4")
+    taken = (cast if spec.continuous else rows)["actions"][cast["is_start"] | (not spec.continuous)]
+    if ((taken < low) | (taken > high)).any():
+        raise InputError(f"{_BINDING}: {path} has an action out of range.")
+    if not cast["game_over"][-1]:
+        raise InputError(f"{_BINDING}: {path} has a game with no end.")
+    return cast
 
 
 def _grouped(games: Iterable[Rows]) -> Iterator[Rows]:

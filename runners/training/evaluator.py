@@ -36,7 +36,7 @@ class Evaluator:
     def finish(self, should_stop: Callable[[], bool], wait: bool) -> Evaluation | None:
         """None if the games are still going on elsewhere, unless told to `wait`."""
         agent, step = self._agent, self._step
-        levels = self(Player(agent.assess, Card.of(agent, step)), step, should_stop)
+        levels = self(Player(agent.appraise, Card.of(agent, step)), step, should_stop)
         return Evaluation(levels, functools.partial(save_policy, agent, step))
 
     def __call__(self, player: Player, step: int, should_stop: Callable[[], bool] = lambda: False) -> dict[str, Scores]:

@@ -18,6 +18,8 @@ from agents.parts.updates import Optimizer
 from agents.registry import AGENTS
 from envs.filters import Filters
 from envs.game import Game
+from envs.gym import Gym
+from envs.observations import REVISION
 from envs.protocol import Observation
 from envs.settings import InputError
 from runners.config.experiment import Experiment
@@ -25,6 +27,7 @@ from runners.config.request import Request
 from runners.config.resolve import schedule_steps
 from runners.hardware import available_memory_bytes, free_disk_bytes, show_bytes
 from runners.machine import gpu_hint
+from runners.paths import fixed
 from runners.storage.checkpoints import COMPRESSION_LEVEL
 from runners.training.assembly import Survey
 from runners.training.network_size import network_bytes
@@ -157,6 +160,12 @@ def notices(request: Request, loop: Trainer, survey: Survey) -> Iterator[str]:
     yield from request.notices
     if not backend.current().gpus() and (hint := gpu_hint(keras.backend.backend())):
         yield hint
+    if (
+        (gym := config.get(Gym))
+        and gym.revision < REVISION
+        and (gym.normalize_rewards or gym.reads_otherwise_at(REVISION))
+    ):
+        yield f"Gym.revision = {gym.revision} has faults that a new run does not: see CHANGELOG.md."
     if replay and experiment.steps <= replay.warmup_steps:
         yield f"{budget} ends within Replay.warmup_steps = {replay.warmup_steps:,}, so nothing will be learned."
     if rollout and experiment.steps <= rollout.length_steps * config[Game].num_envs:
@@ -167,5 +176,5 @@ def notices(request: Request, loop: Trainer, survey: Survey) -> Iterator[str]:
     rate, span = config[Optimizer].learning_rate, schedule_steps(config)
     if rate.levels[-1] == 0 and rate.steps(span)[-1] < experiment.steps:
         yield f"Optimizer.learning_rate is 0 from step {int(rate.steps(span)[-1]):,} on, short of {budget}."
-    if (free := free_disk_bytes(request.run_dir)) < disk_bytes(loop, survey):
+    if (free := free_disk_bytes(fixed(request.run_dir))) < disk_bytes(loop, survey):
         yield f"Only {show_bytes(free)} of disk is free, which may not be enough."

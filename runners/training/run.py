@@ -140,7 +140,7 @@ class Run:
 
     def _mean_q(self) -> float:
         self.tally.settle()  # a diverged run should stop at its cause, not log what follows
-        return float(self.agent.assess(self.survey.held_out)[1].mean())
+        return float(self.agent.appraise(self.survey.held_out)[1].mean())
 
     def _introduce(self, config_text: str) -> None:
         self.logs.text(0, "config", config_text)

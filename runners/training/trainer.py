@@ -4,6 +4,7 @@ from typing import Protocol, runtime_checkable
 
 from agents.base import Agent
 from agents.experience import Lesson, Memory
+from agents.memory.replay import ReplayMemory
 from agents.memory.streams import Streams
 from envs.protocol import Episode, State
 from runners.storage.checkpoints import Checkpoints
@@ -52,4 +53,6 @@ def restore_trainer(trainer: Trainer, state: State, checkpoints: Checkpoints) ->
         trainer.memory.restore(state["memory"])
     if streams := streams_of(trainer.memory):
         checkpoints.load_replay(state, streams)
+    if state["lost_chunks"] and isinstance(trainer.memory, ReplayMemory):
+        trainer.memory.go_on_with_what_is_left()
     return trainer.restore(state["loop"])

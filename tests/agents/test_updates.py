@@ -26,6 +26,13 @@ def test_adam_matches_the_paper(eager):
     np.testing.assert_allclose(descend(Optimizer(epsilon=1e-12), gradients, eager=eager), expected, rtol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["adam", "adamw"])
+def test_epsilon_can_come_after_the_bias_correction(name):
+    """With a constant gradient, both corrected moments are that gradient's."""
+    settings = Optimizer(name=name, epsilon=1, epsilon_after_correction=True)
+    np.testing.assert_allclose(descend(settings, [[1, 3]] * 3), [1 - 0.3 / 2, 1 - 0.3 * 3 / 4], rtol=1e-4)
+
+
 def test_centred_rmsprop_after_clipping_by_the_global_norm():
     clipped = np.array([0.6, -0.8])
     expected = 1 - 0.1 * clipped / np.sqrt(0.05 * clipped**2 - (0.05 * clipped) ** 2 + 0.01)

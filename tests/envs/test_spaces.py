@@ -205,3 +205,69 @@ def test_wrappers_apply_innermost_first():
 def test_bad_wrappers(wrapper, message):
     with pytest.raises(InputError, match=message):
         started({"wrappers": [wrapper]})
+
+
+def test_a_smaller_camera_is_scaled_as_it_would_be_alone():
+    sides = {"front": 48, "wrist": 32}
+    space = spaces.Dict({name: spaces.Box(0, 255, (side, side, 3), np.uint8) for name, side in sides.items()})
+    shows = {name: np.full((side, side, 3), 51, np.uint8) for name, side in sides.items()}
+    env = started(space=space, shows=shows)
+    np.testing.assert_allclose(env.observation.array[0], np.full(48 * 48 + 32 * 32, 0.2), rtol=1e-6)
+    assert env.spec.picture.small_pictures == ((48 * 48, 48 * 48 + 32 * 32),)
+    assert started({"revision": 1}, space=space, shows=shows).observation.array[0, -1] == 51
+
+
+class Dot(gymnasium.Env):
+    observation_space, action_space = spaces.Box(0, 255, (40, 40), np.uint8), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.place = -1
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        self.place += 1
+        return 255 * np.eye(40, k=self.place, dtype=np.uint8), 0.0, self.place == 9, False, {}
+
+
+class OwnStack(gymnasium.Wrapper):
+    """Hides the wrapper that it stacks with."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        inner = gymnasium.wrappers.FrameStackObservation(env, 3)
+        self.reset, self.step, self.observation_space = inner.reset, inner.step, inner.observation_space
+
+
+gymnasium.register("Dot-v0", Dot)
+gymnasium.register("OwnStack-v0", lambda: OwnStack(Dot()))
+gymnasium.register("Normalised-v0", lambda: gymnasium.wrappers.NormalizeReward(Dot()))
+
+
+def test_three_frames_are_not_taken_for_colours():
+    stacked = Gym(game="Dot-v0", wrappers=[("FrameStackObservation", {"stack_size": 3})])
+    with pytest.raises(InputError, match=r"successive frames.*'planes'"):
+        Gym(game="OwnStack-v0").check()
+    for game in (stacked, Gym(game="OwnStack-v0", layout="planes")):
+        game.check()
+        (env := game.build(1)).reset(0)
+        env.step([0]), env.step([0])
+        np.testing.assert_array_equal(env.observation.array[0], [255 * np.eye(40, k=k) for k in range(3)])
+    assert stacked.reads_otherwise_at(1) and not Gym(game="Dot-v0").reads_otherwise_at(1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "instead"),
+    [
+        ({"game": "Dot-v0", "wrappers": ["NormalizeObservation"]}, "observations"),
+        ({"game": "Normalised-v0"}, "rewards"),
+    ],
+)
+def test_a_wrapper_with_running_statistics_is_refused(settings, instead):
+    with pytest.raises(InputError, match=f"Gym.normalize_{instead} = True"):
+        Gym(**settings).check()
+
+
+def test_an_action_stays_inside_bounds_that_float32_cannot_hold():
+    env = started(actions=(space := spaces.Box(0.7, 0.8, (2,), np.float64)))
+    env.step(np.float32([[0, 1]]))
+    assert Scripted.taken in space and Scripted.taken.tolist() == [0.7, 0.8]

@@ -192,3 +192,12 @@ def test_the_shipped_policy_wins_in_plain_keras_on_gymnasiums_pong(root, tmp_pat
     result = subprocess.run([sys.executable, "-c", script, policy], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert np.mean([float(score) for score in result.stdout.split()]) >= 17 and policy.stat().st_size < 5e6
+
+
+def test_a_binding_that_evaluation_would_ignore_is_refused(cli, tiny_cartpole):
+    flags, scaled = [*tiny_cartpole, "--steps=32"], "--gin_param=Gym.normalize_rewards=True"
+    cli(*flags)
+    cli(*flags, "--eval", "--no_video")
+    for named in (["--run_dir=run"], flags):
+        for binding in (scaled, "--gin_param=Gym.num_envs=3", "--gin_param=Replay.n_step=2"):
+            assert "would have no effect on --eval" in cli(*named, "--eval", binding, status=2).err

@@ -86,14 +86,18 @@ def test_a_policy_imports_only_when_allowed(way, as_level, forge, cli):
 def test_what_the_user_names_is_their_own_choice(forge, cli):
     policy = forge({"Gym.game": "their_module:Theirs-v0"})
     cli(*EVAL, f"--checkpoint={policy}", "--game=their_module:Theirs-v0")
+
+
+def test_a_run_folder_vouches_for_no_policy_in_it(forge, cli):
     Path("run").mkdir()
     shutil.move(forge({"Gym.wrappers": ["their_module.Shaping"]}), "run/latest.keras")
     record = {"format": 1, "status": "finished", "step": 0, "steps": 1, "seed": 0, "protocol": {}}
     Path("run/run.json").write_text(json.dumps(record | {"agent": "dqn", "game": "CartPole-v1"}))
     for flags in (["--run_dir=run"], ["--checkpoint=run"], ["--run_dir=run", "--checkpoint=run/latest.keras"]):
-        cli(*EVAL, *flags)
-    cli(*EVAL, "--checkpoint=run/latest.keras", status=2)
-    cli(*EVAL, "--run_dir=run", f"--checkpoint={forge({'Gym.wrappers': ['their_module.Shaping']})}", status=2)
+        assert "--allow_imports" in cli(*EVAL, *flags, status=2).err
+    assert "their_module" not in sys.modules
+    cli(*EVAL, "--run_dir=run", "--allow_imports")
+    cli(*EVAL, "--checkpoint=run/latest.keras")
 
 
 def test_harmless_wrappers_and_arguments_need_no_flag_but_one_that_writes_does(forge, cli):

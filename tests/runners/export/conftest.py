@@ -31,7 +31,9 @@ class StandInHub(http.server.BaseHTTPRequestHandler):
         elif self.path == "/api/repos/create":
             hub.created = json.loads(body)
             repository = f"{hub.created['organization']}/{hub.created['name']}"
-            hub.files.setdefault(repository, {})
+            if repository not in hub.files:
+                hub.files[repository] = {}
+                hub.private |= {repository} if "private" in str(hub.created) else set()
             self.answer(200, {"url": f"{hub.url}/{repository}"})
         elif "/preupload/" in self.path:
             mode = {"uploadMode": "regular", "shouldIgnore": False}
@@ -52,6 +54,8 @@ class StandInHub(http.server.BaseHTTPRequestHandler):
         if "tree" in words:
             files = hub.files["/".join(words[3:5])]
             self.answer(200, [{"type": "file", "path": name, "size": 0, "oid": ""} for name in files])
+        elif words[1:3] == ["api", "models"] and (repository := "/".join(words[3:5])) in hub.files:
+            self.answer(200, {"id": repository, "private": repository in hub.private})
         elif (content := hub.files.get("/".join(words[1:3]), {}).get(words[-1])) is None:
             self.answer(404, X_Error_Code="RepoNotFound")
         else:
@@ -70,7 +74,7 @@ def hub(monkeypatch, tmp_path):
     constants = pytest.importorskip("huggingface_hub.constants")
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), StandInHub)
     server.url, server.token = f"http://127.0.0.1:{server.server_port}", TOKEN
-    server.files, server.requests = {}, []
+    server.files, server.requests, server.private = {}, [], set()
     look_up = socket.getaddrinfo
 
     def only_loopback(host, *arguments, **options):

@@ -3,12 +3,14 @@ import re
 import shlex
 import shutil
 import sys
+import zipfile
 from pathlib import Path
 
 import av
 import keras
 import numpy as np
 import pytest
+from gymnasium.envs.classic_control import CartPoleEnv
 from markdown_it import MarkdownIt
 
 import qcade
@@ -92,6 +94,7 @@ def test_what_is_pushed_works_wherever_a_policy_file_does(run, hub, export, cli,
     Path("out").mkdir()
     Path("out/private.txt").touch()
     hub.files["owner/pole"] = {"policy.onnx": b"of an earlier policy", "LICENSE": b"theirs"}
+    hub.private.add("owner/pole")
     pushed = export(run, "--out=out", "--push=owner/pole", "--private", *QUICK)
     ours = {path.name: path.read_bytes() for path in Path("out").iterdir() if path.name != "private.txt"}
     assert hub.files["owner/pole"] == ours | {"LICENSE": b"theirs"} and "private" in str(hub.created)
@@ -122,3 +125,58 @@ def test_the_hubs_refusals_are_one_message_with_no_token(run, hub, export, cli, 
     monkeypatch.setenv("HF_TOKEN", "hf_expired")
     message = export(run, "--out=out", "--push=owner/pole", *QUICK, status=1).err
     assert "Bearer <token>" in message and "hf_expired" not in message and Path("out/policy.keras").exists()
+
+
+def test_a_public_repository_gets_nothing_that_was_meant_to_be_private(run, hub, export):
+    hub.files["owner/pole"] = {}
+    assert "is public" in export(run, "--out=out", "--push=owner/pole", "--private", *QUICK, status=2).err
+    assert hub.files == {"owner/pole": {}} and not Path("out").exists()
+    export(run, "--out=out", "--push=owner/new", "--private", *QUICK)
+    assert hub.private == {"owner/new"}
+
+
+class Mapped(CartPoleEnv):
+    def __init__(self, level, word):
+        super().__init__()
+
+
+def test_no_shared_file_holds_a_local_path(run, export, cli, tiny_cartpole, tmp_path):
+    qcade.register_env("Mapped-v0", Mapped)
+    shutil.copytree(run, "secret/base")
+    kwargs = {"level": str(tmp_path / "secret/level.txt"), "word": "left/right"}
+    paths = {"Transfer.policy": "secret/base/latest.keras", "Replay.warmup_policy": tmp_path / "secret/base"}
+    flags = [f"--gin_param={name}={value}" for name, value in (paths | {"Gym.kwargs": kwargs}).items()]
+    cli(*tiny_cartpole, "--game=Mapped-v0", "--steps=32", *flags)
+    export("run", "--out=out", "--no_video")
+    with zipfile.ZipFile("out/policy.keras") as archive:
+        shared = [*map(archive.read, archive.namelist()), *(path.read_bytes() for path in Path("out").iterdir())]
+    assert not any(b"secret" in content for content in shared)
+    assert "{'level': 'level.txt', 'word': 'left/right'}" in Path("out/config.gin").read_text()
+    assert qcade.load("out", allow_imports=True).step == 32
+
+
+def test_exporting_again_keeps_edits_the_config_and_the_curve(run, export, fingerprint):
+    export(run, "--out=out", *QUICK)
+    card, first = Path("out/README.md"), {path.name: path.read_bytes() for path in Path("out").iterdir()}
+    for source, out in (("out", "out"), ("out/policy.keras", "out"), ("out", "copy")):
+        export(source, f"--out={out}", *QUICK)
+        assert {path.name: path.read_bytes() for path in Path(out).iterdir()} == first
+
+    card.write_bytes((card.read_bytes() + b"\n## My notes\n").replace(b"\n", b"\r\n"))
+    export(run / "policies/0.keras", "--out=out", *QUICK)
+    assert "for 0 steps" in card.read_text() and card.read_text().endswith("## My notes\n")
+
+    card.write_text(card.read_text().replace("## Score", "## My score"))
+    Path("out/replay.mp4").write_bytes(b"my own film")
+    assert "may hold your edits" in export(run / "policies/0.keras", "--out=out", *QUICK).err
+    assert "## My score" in card.read_text() and Path("out/replay.mp4").read_bytes() == b"my own film"
+    before = fingerprint("out")
+    assert "README.md and replay.mp4" in export(run, "--out=out", *QUICK, status=2).err
+    assert fingerprint("out") == before
+
+
+def test_a_damaged_row_is_left_out_of_the_curve(run, export):
+    table = Path(shutil.copytree(run, "run"), "episodes.csv")
+    table.write_bytes(table.read_bytes() + b"410,410,\xff\x00,x,1\n4\n")
+    assert "2 damaged row(s) of episodes.csv" in export("run", "--out=out", *QUICK).err
+    assert Path("out/curve.png").exists()

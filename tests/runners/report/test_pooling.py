@@ -88,12 +88,11 @@ def test_user_code_is_told_apart_by_content_not_by_place(write_run, analysed):
     assert "same user code" in analysis.notices[0]
 
 
-def test_neutral_bindings_and_commits_are_pooled_with_a_notice(write_run, analysed):
+def test_neutral_bindings_are_pooled_with_a_notice(write_run, analysed):
     for seed in range(2):
         period = "Experiment.eval_period_steps"
-        code = {"version": "1", "commit": f"c{seed}"}
-        write_run(f"s{seed}", seed=seed, bindings={period: seed + 1}, neutral_bindings=[period], code=code)
-    assert analysed().notices == ["fast pools runs that differ in Experiment.eval_period_steps, the Qcade version."]
+        write_run(f"s{seed}", seed=seed, bindings={period: seed + 1}, neutral_bindings=[period])
+    assert analysed().notices == ["fast pools runs that differ in Experiment.eval_period_steps."]
 
 
 def test_a_seed_run_again_under_another_commit_is_compared(write_run, analysed):
@@ -130,3 +129,17 @@ def test_methods_can_be_renamed(write_run, analysed, rename, expected):
     else:
         with pytest.raises(InputError, match=expected):
             analysed(rename=rename)
+
+
+def test_the_learners_settings_make_methods_of_one_protocol(write_run, analysed):
+    for name, on in (("raw", False), ("scaled", True)):
+        write_run(name, protocol={"env": "Gym", "normalize_rewards": on, "normalize_observations": on})
+    analysis = analysed()
+    assert (len(analysis.methods), len(analysis.protocols)) == (2, 1)
+
+
+def test_seeds_of_other_code_are_never_pooled(write_run, analysed):
+    old, new = {"version": "1", "digest": "aa"}, {"version": "1", "digest": "bb"}
+    for seed, code in enumerate([old, old, new, new | {"began": old}]):
+        write_run(f"seed{seed}", seed=seed, code=code)
+    assert [[run.seed for run in method.runs] for method in analysed().methods] == [[0, 1], [2], [3]]

@@ -1,4 +1,5 @@
 import json
+import math
 
 import pytest
 
@@ -43,12 +44,14 @@ def test_departures_from_the_suites_protocol_are_listed(write_run, analysed):
     ]
 
 
-def test_atari5_is_the_median_over_games(write_run, analysed):
-    for game, level in [("phoenix", 0.0), ("qbert", 1.0), ("battle_zone", 8.0), ("pong", 9.0)]:
+def test_atari5_is_the_papers_regression_and_needs_every_game(write_run, analysed):
+    levels = {"pong": 9, "battle_zone": 0.99, "double_dunk": 9.99, "name_this_game": 0.09, "phoenix": -1, "qbert": 0.99}
+    for game, level in levels.items():
+        assert game == "pong" or all(math.isnan(one.score.value) for one in analysed(suite="atari5").suite_scores)
         random, human = reference_scores()[game]
         write_run(game, game=game, evaluations=[random + level * (human - random)])
     (result,) = analysed(suite="atari5").suite_scores
-    assert (result.score.value, len(result.missing)) == (pytest.approx(1), 12)
+    assert result.score.value == pytest.approx(10 ** (2 * 0.3820 + 3 * 0.0679 + 0.3108 + 2 * 0.0805) - 1)
 
 
 def test_a_sweeps_suite_does_not_score_runs_outside_it(write_run, analysed, root):

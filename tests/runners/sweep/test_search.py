@@ -221,3 +221,13 @@ def test_a_sweeps_last_table_ranks_by_evaluation(sweep, trainers):
     header, *rows = sweep(*TINY, "--grid=Replay.n_step=[1, 2, 3, 4]").out.splitlines()[:5]
     assert header.split()[3] == "evaluation"
     assert [row.split()[3] for row in rows] == ["70.0", "5.000", "-2.000", "nan"]
+
+
+def test_a_finished_search_leaves_an_edited_best_gin(sweep, trainers, tmp_path):
+    trainers.score = lambda n_step, seed: n_step
+    sweep(*TINY, N_STEP, *FINALS, "--trials=2")
+    best = tmp_path / "sweep/best.gin"
+    written = best.read_text()
+    best.write_text(f"{written}# mine")
+    assert "best.new.gin" in sweep(*TINY, N_STEP, *FINALS, "--trials=2").err
+    assert (best.read_text(), best.with_stem("best.new").read_text()) == (f"{written}# mine", written)

@@ -113,3 +113,8 @@ def test_levels_get_a_score_each(cli, tiny_cartpole, read_csv):
         "mean_score"
     ] == "3.0"
     assert "On max_episode_steps=3: 3.00" in cli("--run_dir=run", "--eval", "--no_video").out
+
+
+def test_a_check_leaves_behind_a_value_range_that_suits_another_task(cli):
+    ranged = ("--gin_param=CategoricalHead.min_value=100", "--gin_param=CategoricalHead.max_value=500")
+    assert "FAILED" not in cli("--gin_file=cartpole_ddqn", "--agent=c51", *ranged, "--check").out

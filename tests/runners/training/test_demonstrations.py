@@ -149,3 +149,27 @@ def test_a_run_takes_a_policys_games_and_continues_without_the_files(cli, tiny_p
     assert "2 games from games: 100 steps" in cli(*training, "--steps=2").out
     shutil.rmtree("games")
     assert "Continuing from step 2" in cli(*training, "--steps=4").out
+
+
+def test_the_learners_settings_are_no_part_of_a_recording(tmp_path):
+    record(tmp_path)
+    learner = {"Gym_normalize_observations": True, "Gym_normalize_rewards": True, "Gym_history": 1}
+    assert filled(config_with(tmp_path, **learner))[1].startswith("5 games")
+
+
+def test_each_fault_of_a_recording_is_named(tmp_path, monkeypatch):
+    record(tmp_path, episodes=1)
+    (path,) = tmp_path.iterdir()
+    with np.load(path) as archive:
+        rows = dict(archive)
+    faults = {
+        "frames that are not finite": {"frames": rows["frames"] * np.nan},
+        "names no game": {"qcade": '{"format": 1, "protocol": {}}'},
+    }
+    for message, change in faults.items():
+        np.savez(path, **rows | change)
+        with pytest.raises(InputError, match=message):
+            filled(config_with(tmp_path))
+    monkeypatch.setattr("runners.storage.recordings.available_memory_bytes", lambda: 100)
+    with pytest.raises(InputError, match="of memory to be read"):
+        filled(config_with(tmp_path))

@@ -20,7 +20,7 @@ from envs.gym import Gym
 from envs.protocol import Picture, Spec
 from envs.settings import InputError
 from runners.config.gin_files import Binding, read_gin_files
-from runners.config.released import keep_reading
+from runners.config.released import old_behaviour
 from runners.config.resolve import resolve
 from runners.evaluation.play import Player, play
 from runners.launching.checks import probe_config
@@ -170,12 +170,21 @@ def walk_in(space):
 def test_a_released_run_keeps_its_reading():
     request = walk_in(spaces.Box(0, 255, (3, 40, 40), np.uint8))
     now = resolve(request)
-    new = ("Gym.layout", "Gym.wrappers", "Gym.normalize_", "Gym.frame_shape", "Gym.grayscale", "Filters.")
+    new = (
+        "Gym.revision",
+        "Gym.layout",
+        "Gym.wrappers",
+        "Gym.normalize_",
+        "Gym.frame_shape",
+        "Gym.grayscale",
+        "Filters.",
+    )
     old = {name: value for name, value in now.bindings().items() if not name.startswith(new)}
     saved = resolve([Binding(name, value) for name, value in (old | {"Network.torso": "mlp"}).items()])
     assert now[Gym].spec().observation_shape == (4, 84, 84)
     assert saved[Gym].spec() == Spec((3, 40, 40), "float32", 1, False, ("0", "1"))
-    assert keep_reading(saved, now).bindings() == saved.bindings()
+    kept = old_behaviour([Binding(*item) for item in old.items()])
+    assert resolve([*kept, *request]).bindings() == saved.bindings()
     for config in (saved, now):  # each reads back as itself
         assert resolve([Binding(*item) for item in config.bindings().items()])[Gym].spec() == config[Gym].spec()
 

@@ -1,6 +1,8 @@
 """A run outlives a change to the shipped config that it began with."""
 
 import json
+import math
+import re
 import shutil
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from runners.arguments import parse_arguments
 from runners.config.render import config_text
 from runners.recipes import first_release
 from runners.requests import request_from
+from runners.sweep.__main__ import main as sweep
 
 OLD = """
 Experiment.agent = 'ddqn'
@@ -111,3 +114,38 @@ def test_a_run_of_the_first_release_continues_by_its_own_command(root, ship, cli
 
 def test_every_config_of_the_first_release_is_still_shipped():
     assert len(first_release()) == 26 and set(first_release()) <= set(shipped.CONFIGS)
+
+
+@pytest.mark.parametrize("kept_its_recipe", [True, False])
+def test_a_sweep_keeps_the_recipe_that_it_began_with(kept_its_recipe, ship, cli, capsys):
+    ship(OLD)
+    flags = ["--gin_file=fast", "--sweep_dir=sweep", "--dry_run", "--slurm=sweep.sh"]  # which writes the jobs
+    assert sweep([*flags, "--seeds=2"]) == 0
+    job = "fast-ddqn-CartPole-v1-seed0"
+    cli(f"--gin_file=sweep/jobs/{job}/fast.gin", f"--run_dir=sweep/{job}", "--gin_param=Experiment.max_minutes=0")
+    if not kept_its_recipe:
+        Path("sweep/sweep.json").write_text('{"format": 1, "suite": null}')
+    ship(NEW)
+    assert sweep([*flags, f"--seeds={2 + kept_its_recipe}"]) == 0
+    assert "fast.gin has changed since this sweep began" in capsys.readouterr().err
+    jobs = [path.read_text() for path in Path("sweep/jobs").glob("*/fast.gin")]
+    assert len(jobs) == 2 + kept_its_recipe and all("Replay.n_step = 5" in text for text in jobs)
+
+
+def test_an_older_run_keeps_the_behaviour_that_its_weights_came_from(ship):
+    ship("Experiment.agent = 'ppo'\nGym.game = 'CartPole-v1'")
+    config = begin("--gin_file=fast").run_dir / "config.gin"
+    config.write_text(re.sub(r".*(revision|policy_as_acted).*\n", "", config.read_text()))
+    for flags, old in (
+        (["--gin_file=fast"], True),
+        (["--run_dir=runs/fast"], True),
+        (["--gin_file=fast", "--fresh"], False),
+    ):
+        values = meant(*flags).config.bindings()
+        assert (values["Gym.revision"], values["PolicyGradient.policy_as_acted"]) == ((1, False) if old else (2, True))
+
+
+def test_btr_explores_as_its_authors_do():
+    epsilon = meant("--gin_file=btr", "--fresh").config.parts["Exploration"].epsilon
+    for step in range(0, 25_000_000, 500_000):
+        assert epsilon.at(step, 50_000_000) == pytest.approx(0.01 + 0.99 * math.exp(-step / 2e6), rel=0.04)

@@ -13,6 +13,7 @@ import psutil
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import qcade
 from runners.storage.checkpoints import Checkpoints
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
@@ -173,6 +174,25 @@ def test_damage_is_named_and_the_checkpoint_before_is_used(cli, tiny_cartpole, e
     for path in Path("run/checkpoints").glob("*.zip"):
         flip_a_byte(path)
     assert "304.zip is damaged" in cli(*flags, "--steps=500", status=2).err
+
+
+@pytest.mark.parametrize("lost", ["1*", "2*", "*"])
+def test_a_damaged_chunk_that_all_checkpoints_share_costs_only_its_rows(lost, cli, tiny_cartpole):
+    flags = [*tiny_cartpole, "--gin_param=Replay.capacity=1000", "--gin_param=Replay.prioritized=True"]
+    cli(*flags, "--steps=400")
+    whole = qcade.open_run("run")
+    for path in Path("run/checkpoints/replay").glob(lost):
+        flip_a_byte(path)
+    with pytest.warns(UserWarning, match="the rest of its replay"):
+        left = qcade.open_run("run")
+    np.testing.assert_equal(left.agent.state(), whole.agent.state())
+    if lost != "*":
+        batch = left.memory.sample((2000,))
+        intact = whole.memory.gather(*np.divmod(batch.indices, whole.memory.streams.slots))
+        np.testing.assert_array_equal(batch.observations, intact.observations)
+        assert batch.next_observations[batch.discounts > 0].any(axis=1).all() and 100 < len(set(batch.indices)) < 300
+    assert "no longer bit-exact: part of the saved replay is lost" in cli(*flags, "--steps=608").err
+    assert "damaged" not in cli(*flags, "--steps=640").err and not record()["bit_exact"]
 
 
 def test_pauses_do_not_change_what_is_learned_but_the_seed_does(cli, tiny_cartpole, ending):

@@ -1,0 +1,98 @@
+"""Digests of the code that trains a run: Qcade's own, and the parts that a program registered."""
+
+import functools
+import hashlib
+import inspect
+import sysconfig
+import types
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import load_env_creator
+
+import agents
+from agents.config import Config
+from agents.networks.builder import Network
+from agents.networks.torsos import TORSOS
+from agents.registry import AGENTS
+from envs.gym import Gym
+from envs.wrappers import wrapper_classes
+from runners.config.experiment import Experiment
+
+_ROOT = Path(agents.__file__).parent.parent
+_QCADE = [_ROOT / name for name in ("agents", "envs", "runners", "qcade")]
+_LIBRARIES = [*_QCADE, *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib"))]
+
+
+@functools.cache
+def qcade_digest() -> str:
+    """An installed Qcade has no commit, and its version number seldom changes."""
+    paths = sorted(path for name in ("agents", "envs") for path in (_ROOT / name).rglob("*.[pch]*"))
+    sources = (path.read_text(encoding="utf-8") for path in paths if path.suffix in (".py", ".c", ".h"))
+    return hashlib.sha256("".join(sources).encode()).hexdigest()[:8]
+
+
+def own_parts_digest(config: Config) -> str | None:
+    """Of the user's agent, torso, env and wrappers as they are in memory, so that a notebook's count too."""
+    recipe, game = AGENTS[config[Experiment].agent], config.get(Gym)
+    parts: list[Any] = [recipe.agent, recipe.memory, *recipe.uses, TORSOS[config[Network].torso].build]
+    if game:
+        spec = gymnasium.registry.get(game.game.rpartition(":")[2])
+        maker = spec and spec.entry_point
+        parts += [load_env_creator(maker) if isinstance(maker, str) else maker, *wrapper_classes(game.wrappers)]
+    if not (own := [part for part in parts if _is_own(getattr(part, "func", part))]):
+        return None
+    return hashlib.sha256("\n".join(_described(own, [])).encode()).hexdigest()[:16]
+
+
+def _is_own(value: Any) -> bool:
+    module = inspect.getmodule(value)
+    if file := getattr(module, "__file__", None):
+        return not any(map(Path(file).is_relative_to, _LIBRARIES))
+    return callable(value) and getattr(module, "__name__", "__main__") == "__main__"
+
+
+def _described(value: Any, seen: list[Any]) -> Iterator[str]:
+    """What the user's code does, and the plain values and other code of theirs that it refers to. No line numbers."""
+    inner: Any = ()
+    if value is None or isinstance(value, (str, bytes, int, float, np.generic)):
+        yield repr(value)
+    elif any(value is earlier for earlier in seen):
+        return
+    elif isinstance(value, np.ndarray):
+        yield hashlib.sha256(value.tobytes()).hexdigest()
+    elif isinstance(value, (tuple, list)):
+        inner = value
+    elif isinstance(value, (set, frozenset)):
+        inner = sorted(value, key=repr)
+    elif isinstance(value, dict):
+        inner = list(value.items())
+    elif isinstance(value, types.CodeType):
+        inner = [value.co_code, value.co_names, value.co_consts]
+    elif isinstance(value, functools.partial):
+        inner = [value.func, value.args, value.keywords]
+    elif isinstance(value, (staticmethod, classmethod, property, functools.cached_property)):
+        inner = [getattr(value, name, None) for name in ("__func__", "fget", "func")]
+    elif not _is_own(value):
+        yield getattr(value, "__qualname__", type(value).__qualname__)
+    elif isinstance(value, types.FunctionType):
+        used = [value.__globals__.get(name) for name in _names(value.__code__)]
+        cells = [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
+        inner = [value.__code__, value.__defaults__, value.__kwdefaults__, used, cells]
+    else:  # a class, a module or an instance
+        members = getattr(value, "__dict__", {}).items()
+        inner = [getattr(value, "__bases__", type(value)), *(m for m in members if callable(m[1]) or m[0][:2] != "__")]
+    if inner:
+        seen.append(value)
+    for item in inner:
+        yield from _described(item, seen)
+
+
+def _names(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _names(constant)
