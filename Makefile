@@ -7,7 +7,7 @@ UV := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constrai
 unexport PYTHONDONTWRITEBYTECODE
 BUILD := pyproject.toml setup.py $(wildcard agents/backend/native/*.[ch])
 
-.PHONY: train test test-oldest bench
+.PHONY: train test test-oldest bench bench-gpu
 
 train: .venv/.installed
 	$(BIN)/python -m runners.train --gin_file=gin/pong_ddqn.gin $(ARGS)
@@ -26,6 +26,11 @@ test-oldest: .venv-oldest/.installed
 bench: .venv/.installed .venv-peer/.installed
 	$(BIN)/python -m benchmarks.compare --peer_python=.venv-peer/bin/python $(ARGS)
 	$(BIN)/python -m benchmarks.parts
+	$(BIN)/python -m benchmarks.host_path
+
+# Install the `cuda` or `jax-cuda` extra into .venv first. For JAX, add ARGS=--backend=jax.
+bench-gpu: .venv/.installed .venv-peer/.installed
+	$(BIN)/python -m benchmarks.gpu --peer_python=.venv-peer/bin/python $(ARGS)
 
 .venv/pyvenv.cfg .venv-oldest/pyvenv.cfg .venv-peer/pyvenv.cfg:
 	$(PYTHON) -m venv $(@D)

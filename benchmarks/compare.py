@@ -9,19 +9,17 @@ import subprocess
 import sys
 import tempfile
 import time
-import timeit
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import psutil
 
 from benchmarks.workloads import WORKLOADS, Workload
-from runners import machine
+from runners import hardware
 
 
-class Trial(NamedTuple):
+class Timing(NamedTuple):
     steps_per_second: float
     launch_seconds: float
     peak_megabytes: float
@@ -39,13 +37,13 @@ def watch(process: subprocess.Popen, is_done: Callable[[], bool]) -> float:
     return peak / 1e6
 
 
-def run_peer(python: str, agent: str, seconds: float, settings: Sequence[str]) -> list[Trial]:
+def run_peer(python: str, agent: str, seconds: float, settings: Sequence[str]) -> list[Timing]:
     command = [python, str(Path(__file__).with_name("peer.py")), agent, str(seconds), *settings]
     started = time.time()
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
     peak = watch(process, lambda: False)
     results = map(json.loads, process.communicate()[0].splitlines())
-    return [Trial(result["steps_per_second"], result["first_step"] - started, peak) for result in results]
+    return [Timing(result["steps_per_second"], result["first_step"] - started, peak) for result in results]
 
 
 def best_for_peer(python: str, work: Workload, seconds: float, cores: int) -> list[str]:
@@ -59,7 +57,10 @@ def best_for_peer(python: str, work: Workload, seconds: float, cores: int) -> li
     return [setting for _, setting in sorted(zip(speeds, candidates, strict=True))[-2:]]
 
 
-def run_ours(work: Workload, seconds: float, backend: str, kernels: str = "auto") -> Trial:
+def run_ours(
+    work: Workload, seconds: float, backend: str, kernels: str = "auto", meanwhile: Callable[[], None] = lambda: None
+) -> Timing:
+    """`meanwhile` is called now and then during the part that is measured."""
     with tempfile.TemporaryDirectory() as folder:
         run = Path(folder, "run")
         bindings = [*work.bindings, f"Network.kernels={kernels}"]
@@ -71,6 +72,8 @@ def run_ours(work: Workload, seconds: float, backend: str, kernels: str = "auto"
         def is_done() -> bool:
             lines = [line for log in run.glob("metrics.jsonl") for line in log.read_text().split("\n")[:-1]]
             rows[:] = [row for row in map(json.loads, lines) if row["step"] >= work.settled_steps]
+            if rows:
+                meanwhile()
             return bool(rows) and rows[-1]["seconds"] - rows[0]["seconds"] >= seconds
 
         started, command = time.time(), [sys.executable, "-m", "runners.train", *flags]
@@ -81,7 +84,7 @@ def run_ours(work: Workload, seconds: float, backend: str, kernels: str = "auto"
         process.kill()
         process.wait()
         speed = (rows[-1]["step"] - rows[0]["step"]) / (rows[-1]["seconds"] - rows[0]["seconds"])
-        return Trial(speed, (run / "run.json").stat().st_mtime - started, peak)  # written just before the first step
+        return Timing(speed, (run / "run.json").stat().st_mtime - started, peak)  # written just before the first step
 
 
 def spread(values: Sequence[float], digits: int = 0) -> str:
@@ -89,12 +92,15 @@ def spread(values: Sequence[float], digits: int = 0) -> str:
 
 
 def peak_gigaflops() -> float:
-    """The best rate of a large float32 matrix product, on every core."""
-    matrix = np.ones((3072, 3072), np.float32)
-    return 2 * len(matrix) ** 3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=8)) / 1e9
+    """The best rate of a large float32 matrix product, on every core, with the CPU's widest instructions."""
+    code = (
+        "import numpy, timeit; m = numpy.ones((3072, 3072), 'f4'); print(min(timeit.repeat(lambda: m @ m, number=1)))"
+    )
+    unpinned = {name: value for name, value in os.environ.items() if name != "OPENBLAS_CORETYPE"}
+    return 2 * 3072**3 / float(subprocess.check_output([sys.executable, "-c", code], env=unpinned)) / 1e9
 
 
-def rows(name: str, trials: dict[str, list[Trial]], peak: float) -> str:
+def rows(name: str, trials: dict[str, list[Timing]], peak: float) -> str:
     """The baseline comes first. A ratio compares trials of one turn."""
     lines, baseline = [], next(iter(trials.values()))
     for program, results in trials.items():
@@ -114,9 +120,9 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=6, help="measured in each trial")
     parser.add_argument("--backend", default="tensorflow")
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    arguments, cores, peak = parser.parse_args(), machine.usable_cores(), peak_gigaflops()
+    arguments, cores, peak = parser.parse_args(), hardware.usable_cores(), peak_gigaflops()
     python, seconds = arguments.peer_python, arguments.seconds
-    print(f"{machine.cpu_name()}, {cores} cores, {peak:.0f} GFLOP/s at peak", flush=True)
+    print(f"{hardware.cpu_name()}, {cores} cores, {peak:.0f} GFLOP/s at peak", flush=True)
 
     chosen = {name: WORKLOADS[name] for name in arguments.only}
     best = {name: best_for_peer(python, work, seconds / 2, cores) for name, work in chosen.items() if work.peer_envs}

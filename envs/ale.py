@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,9 +14,6 @@ from envs.protocol import Outcome
 
 ALEInterface.setLoggerMode(LoggerMode.Error)
 
-# A seeded reset reloads the ROM, which costs as much as 300 steps.
-RESEED_AFTER_STEPS = 4000
-
 
 @dataclasses.dataclass(frozen=True)
 class Cartridge:
@@ -24,11 +22,12 @@ class Cartridge:
     legal_actions: tuple[str, ...]
     modes: tuple[int, ...]
     difficulties: tuple[int, ...]
+    load_seconds: float
 
 
 @functools.cache
 def cartridge(game: str) -> Cartridge:
-    ale = ALEInterface()
+    ale, started = ALEInterface(), time.perf_counter()
     ale.loadROM(str(roms.get_rom_path(game)))
     height, width = ale.getScreenDims()
     return Cartridge(
@@ -37,6 +36,7 @@ def cartridge(game: str) -> Cartridge:
         legal_actions=tuple(action.name for action in ale.getLegalActionSet()),
         modes=tuple(ale.getAvailableModes()),
         difficulties=tuple(ale.getAvailableDifficulties()),
+        load_seconds=time.perf_counter() - started,
     )
 
 
@@ -55,7 +55,6 @@ class NativeSimulator:
     """Emulates, skips, max-pools and resizes in C++ threads."""
 
     pictures_per_second = 60.0
-    reseed_after_steps = RESEED_AFTER_STEPS
 
     def __init__(self, console: Console, frame_shape: tuple[int, int], num_envs: int, threads: int, film: bool) -> None:
         self._console, self._num_envs = console, num_envs
@@ -124,7 +123,6 @@ class PythonSimulator:
     """Steps one console after another: the way to RAM observations, game modes and difficulties."""
 
     pictures_per_second = 60.0
-    reseed_after_steps = RESEED_AFTER_STEPS
 
     def __init__(
         self, console: Console, num_envs: int, ram: bool, mode: int | None, difficulty: int | None, film: bool

@@ -32,6 +32,8 @@ class Atari(Game):
     )
     mode: int | None = setting(None, "the console's game mode", low=0)
     difficulty: int | None = setting(None, "the console's difficulty switch", low=0)
+    # Seeding reloads the ROM, which costs as much as 300 steps.
+    reseed_after_steps: int = setting(4000, "of each env; more reloads less, and makes a resume slower", low=0)
 
     def validate(self) -> None:
         name = parse_game(self.game)
@@ -64,6 +66,10 @@ class Atari(Game):
     def screen_shape(self) -> tuple[int, ...]:
         return cartridge(self.game).screen_shape
 
+    def opening_seconds(self, threads: int) -> float:
+        """The consoles load their ROMs one after another, and then again in threads, to be seeded."""
+        return self.num_envs * cartridge(self.game).load_seconds * (1 + 1 / threads)
+
     def _fire_action(self) -> int | None:
         """FIRE, or else a move with it. None where the game or the action set has no button."""
         names = self.spec().action_names
@@ -86,6 +92,7 @@ class Atari(Game):
             life_loss_terminal=self.life_loss_terminal,
             random_start_steps=self.random_start_steps,
             fire_action=self._fire_action(),
+            reseed_after_steps=self.reseed_after_steps,
             frame_filter=Pipeline(filters, self.frame_shape) if spec.is_image and (filters or not native) else None,
         )
         return Env(simulator, spec, rules, num_envs)

@@ -20,8 +20,6 @@ def is_picture(space: spaces.Space) -> bool:
 
 
 class GymSimulator:
-    reseed_after_steps = 0  # seeding is cheap, so every game gets a seed
-
     def __init__(
         self,
         envs: list[gymnasium.Env],

@@ -90,6 +90,10 @@ class Observation(NamedTuple):
     array: np.ndarray  # [env, *observation_shape]
     mask: np.ndarray | None = None  # [env, action], True where allowed
 
+    @property
+    def num_envs(self) -> int:
+        return len(self.array)
+
 
 class Episode(NamedTuple):
     """One whole game, all lives, with its raw score."""
@@ -128,7 +132,6 @@ class Simulator(Protocol):
     """Raw games that their seeds and actions determine. They never restart by themselves."""
 
     pictures_per_second: float
-    reseed_after_steps: int  # seeding may be slow, so it waits for the first reset after this many steps
 
     def reset(self, seeds: dict[int, int | None]) -> Outcome:
         """Starts a game in each env named. The outcome's other rows mean nothing."""
@@ -136,7 +139,8 @@ class Simulator(Protocol):
     def send(self, actions: np.ndarray, active: np.ndarray | None = None) -> None:
         """Starts a step. Envs that are not `active` may end in any state."""
 
-    def receive(self) -> Outcome: ...
+    def receive(self) -> Outcome:
+        """Its arrays are never written again."""
 
     def pictures(self) -> Sequence[np.ndarray]:
         """Colour pictures of env 0's last step. Call it after every step from the reset on, or no more."""
@@ -146,7 +150,7 @@ class Simulator(Protocol):
 
 def random_actions(spec: Spec, observation: Observation, random: np.random.Generator) -> np.ndarray:
     """Uniform over the allowed actions."""
-    shape = (len(observation.array), spec.num_actions)
+    shape = (observation.num_envs, spec.num_actions)
     if spec.action_low is not None and spec.action_high is not None:
         return random.uniform(spec.action_low, spec.action_high, shape).astype(np.float32)
     return best_actions(random.random(shape), observation.mask)

@@ -60,10 +60,10 @@ def replay_arrays(loop: Loop, newest: int | None = None) -> dict[str, np.ndarray
     here, there, columns = streams.index(envs, positions), streams.index(envs, positions + 1), streams.columns
     return {
         "envs": envs,
-        "observations": streams.observations(envs, positions),
+        "observations": np.asarray(streams.observations(envs, positions)),
         **{name: columns[name][here] for name in ("actions", "rewards", "terminated", "masks") if name in columns},
         "truncated": ~columns["is_start"][there],
-        "next_observations": streams.observations(envs, positions + 1),
+        "next_observations": np.asarray(streams.observations(envs, positions + 1)),
     }
 
 

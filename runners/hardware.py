@@ -4,6 +4,7 @@ import math
 import os
 import platform
 import shutil
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -71,3 +72,17 @@ def free_disk_bytes(path: Path) -> int:
 
 def has_nvidia_driver() -> bool:
     return shutil.which("nvidia-smi") is not None
+
+
+def free_gpu_bytes(visible: list[str] | None) -> list[int]:
+    """Of each GPU that `visible` names by number or UUID, or of all. A GPU that the driver does not list has 0."""
+    try:
+        query = ["nvidia-smi", "--query-gpu=index,uuid,memory.free", "--format=csv,noheader,nounits"]
+        lines = subprocess.run(query, capture_output=True, text=True, timeout=30).stdout.splitlines()
+    except (OSError, subprocess.TimeoutExpired):
+        lines = []
+    rows = [row for line in lines if len(row := line.split(", ")) == 3 and row[2].isdecimal()]
+    names = [row[0] for row in rows] if visible is None else visible
+    return [
+        sum(int(free) << 20 for index, uuid, free in rows if name == index or uuid.startswith(name)) for name in names
+    ]

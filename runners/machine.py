@@ -1,9 +1,13 @@
 """Starts the backend on this machine, and names the extra that is missing."""
 
 import contextlib
+import importlib.metadata
 import importlib.util
 import os
+import re
+import subprocess
 import sys
+from pathlib import Path
 
 from agents import backend
 from envs.settings import InputError, choose
@@ -12,6 +16,7 @@ from runners.hardware import available_memory_bytes, cpu_name, show_bytes, usabl
 
 # Keras and TensorFlow import these if they can, for helpers that Qcade never calls. That is a third of their import.
 _OPTIONAL_IMPORTS = {"jax", "matplotlib", "scipy.signal"}
+_CUDA_PACKAGES = {"tensorflow": "nvidia-cudnn-cu12", "jax": "jax-cuda12-plugin"}  # that their extras bring
 
 
 def install_command(extra: str | None = None) -> str:
@@ -30,7 +35,23 @@ def gpu_hint(name: str) -> str | None:
     found = f"This machine has an NVIDIA driver, but {name} finds no GPU."
     if sys.platform == "win32":
         found += " On Windows, it can do so only inside WSL2."
-    return f"{found} {install_command('jax-cuda' if name == 'jax' else 'cuda')}"
+    if not any(importlib.metadata.distributions(name=_CUDA_PACKAGES[name])):
+        return f"{found} {install_command('jax-cuda' if name == 'jax' else 'cuda')}"
+    lines = _look_for_gpus(name).stderr.splitlines()
+    complaints = [line[:300] for line in lines if re.search("cuda|cudnn|dlopen|dlerror|driver", line, re.IGNORECASE)]
+    return "\n  ".join([f"{found} Its CUDA libraries are installed, and loading them says:", *complaints[-6:]])
+
+
+def usable_gpus(name: str) -> int:
+    """How many the backend `name` finds, asked without taking any of their memory for this process."""
+    return int(_look_for_gpus(name).stdout.strip() or 0) if hardware.has_nvidia_driver() else 0
+
+
+def _look_for_gpus(name: str) -> subprocess.CompletedProcess[str]:
+    """In a process of its own, with the log that this one hid."""
+    code = f"from agents.backend import {name}; print(len({name}.gpus()))"
+    changes = {"TF_CPP_MIN_LOG_LEVEL": "0", "KERAS_BACKEND": name, "PYTHONPATH": str(Path(__file__).parent.parent)}
+    return subprocess.run([sys.executable, "-Pc", code], env=os.environ | changes, capture_output=True, text=True)
 
 
 def start_backend(name: str | None, threads: int, gpu: int | None = None, own_process: bool = True) -> None:

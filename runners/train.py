@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
+from agents import backend
 from envs.settings import InputError, nearest
 from runners.arguments import COMMANDS, parse_arguments
 from runners.paths import anchored
@@ -44,6 +45,15 @@ def _dispatch(arguments: argparse.Namespace) -> int:
     except EnvError as error:
         traceback.print_exception(error.__cause__)
         print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except Exception as error:
+        if not backend.current().is_out_of_memory(error):
+            raise
+        print(
+            "Error: the device ran out of memory. Any checkpoint is whole. Stop other programs on the GPU, or set "
+            "Replay.store = 'host'; a new run can also take a smaller batch or network.",
+            file=sys.stderr,
+        )
         return 1
 
 

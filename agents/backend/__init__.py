@@ -2,7 +2,9 @@
 
 `compile_forward(function, variables, eager)` compiles `function(*arrays)`, which may read and write `variables`.
 `compile_update(loss, trained, optimizer, others, after, eager, path)` compiles gradient steps: see `Update`.
+Both gather any `Stacks` among their arrays from its `Buffer`.
 `Adam`, `best_path(model)` and `gpus()` say what is fastest there, and on what device.
+`is_out_of_memory(error)` knows that device's complaint.
 """
 
 import contextlib

@@ -1,6 +1,7 @@
 """JAX: the same Keras code, run in a stateless scope so that `jit` sees every variable as an argument."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import jax
@@ -8,8 +9,53 @@ import keras
 import numpy as np
 
 from agents.backend.stock import LayerPath, gradient_norm
+from agents.memory.device import Stacks
 
 Adam = keras.optimizers.Adam  # XLA fuses it
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _written(buffer: Any, rows: Any, frames: Any) -> Any:
+    return buffer.at[rows].set(frames)
+
+
+@jax.jit
+def _taken(buffer: Any, rows: Any) -> Any:
+    return buffer[rows]
+
+
+class Buffer:
+    def __init__(self, shape: tuple[int, ...], dtype: str) -> None:
+        self.frames = jax.numpy.zeros(shape, dtype)
+
+    def write(self, rows: np.ndarray, frames: Any) -> None:
+        self.frames = _written(self.frames, rows, frames)
+
+    def copy(self, rows: np.ndarray, source_rows: np.ndarray) -> None:
+        self.write(rows, _taken(self.frames, source_rows))
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(_taken(self.frames, rows))
+
+
+class _Gather:
+    """What `Stacks` become inside a trace."""
+
+    def __init__(self, shape: tuple[int, ...], buffer: Any, rows: Any) -> None:
+        self.shape, self.buffer, self.rows = shape, buffer, rows
+
+    def __call__(self) -> Any:
+        # Fused with what follows, it could round otherwise than stacks from the host do.
+        return jax.lax.optimization_barrier(self.buffer[self.rows].reshape(self.shape))
+
+
+jax.tree_util.register_pytree_node(
+    Stacks, lambda stacks: ((stacks.buffer.frames, stacks.rows), stacks.shape), lambda shape, xs: _Gather(shape, *xs)
+)
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return "RESOURCE_EXHAUSTED" in str(error)
 
 
 def gpus() -> list[str]:
@@ -33,13 +79,28 @@ def _merged(values: Sequence[Any], written: dict[int, Any]) -> list[Any]:
     return [written.get(index, value) for index, value in enumerate(values)]
 
 
-def _stateful(pure: Callable[..., Any], variables: Sequence[Any], eager: bool) -> Callable[..., Any]:
-    compiled = jax.disable_jit()(pure) if eager else jax.jit(pure)
+def _stateful(
+    pure: Callable[..., Any], variables: Sequence[Any], eager: bool, donated: Collection[int] = ()
+) -> Callable[..., Any]:
+    """The variables at the indices `donated` are written in place, so `pure` must write them all."""
+
+    def whole(given: dict[int, Any], lent: dict[int, Any], *arguments: Any) -> Any:
+        values = [value for _, value in sorted((given | lent).items())]
+        gathered = jax.tree.map(lambda x: x() if isinstance(x, _Gather) else x, arguments)
+        return pure(values, *gathered)
+
+    compiled = jax.jit(whole, donate_argnums=0)
 
     def call(*arguments: Any) -> Any:
-        result, written = compiled([variable.value for variable in variables], *arguments)
+        lent = {index: variable.value for index, variable in enumerate(variables)}
+        if eager:
+            with jax.disable_jit():
+                arrays = jax.tree.map(np.asarray, arguments, is_leaf=lambda x: isinstance(x, Stacks))
+                result, written = whole({}, lent, *arrays)
+        else:
+            result, written = compiled({index: lent.pop(index) for index in donated}, lent, *arguments)
         for index, value in written.items():
-            variables[index].assign(value)
+            variables[index]._value = value  # `assign` would convert and check each again
         return result
 
     return call
@@ -47,7 +108,7 @@ def _stateful(pure: Callable[..., Any], variables: Sequence[Any], eager: bool) -
 
 def compile_forward(function: Callable[..., Any], variables: Sequence[Any], eager: bool = False) -> Callable[..., Any]:
     call = _stateful(lambda values, *arrays: _run(lambda: function(*arrays), variables, values), variables, eager)
-    return lambda *arrays: jax.tree.map(np.asarray, call(*arrays))
+    return lambda *arrays: jax.device_get(call(*arrays))
 
 
 def compile_update(
@@ -60,6 +121,7 @@ def compile_update(
     path: LayerPath | None = None,
 ) -> Callable[..., Any]:
     variables = [*trained, *optimizer.variables, *others]
+    changed: set[int] = set()  # found while tracing. A target network that only lags is not handed back
 
     def update(values: list[Any], batches: Any, learning_rate: Any, scalars: dict[str, Any]) -> Any:
         def step(values: list[Any], batch: Any) -> tuple[list[Any], Any]:
@@ -76,10 +138,14 @@ def compile_update(
 
             gradients, ((metrics, errors), written) = jax.grad(objective, has_aux=True)(values[: len(trained)])
             values, report = _merged(values, written), (metrics | {"gradient_norm": gradient_norm(gradients)}, errors)
-            return _merged(values, _run(apply, variables, values)[1]), report
+            applied = _run(apply, variables, values)[1]
+            changed.update(written, applied)
+            return _merged(values, applied), report
 
         # XLA's CPU convolutions are slow inside a loop, so a lone step is unrolled.
         values, reports = jax.lax.scan(step, values, batches, unroll=len(jax.tree.leaves(batches)[0]) == 1)
-        return reports, dict(enumerate(values))
+        return reports, {index: values[index] for index in changed}
 
-    return _stateful(update, variables, eager)
+    # Weights are not donated: a target network or a policy that was assigned from them shares their arrays.
+    slots = {index for index, variable in enumerate(optimizer.variables, len(trained)) if variable.shape}
+    return _stateful(update, variables, eager, donated=slots)

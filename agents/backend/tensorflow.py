@@ -12,6 +12,9 @@ from agents.backend.native import library
 from agents.backend.native import ops as native_ops
 from agents.backend.native.fusion import NativePath
 from agents.backend.stock import LayerPath, gradient_norm
+from agents.memory.device import Stacks
+
+XLA = "stock, with XLA"
 
 # This pass drops edges that keep a weight's reads before its update, so a loss could see either value, by chance.
 tf.config.optimizer.set_experimental_options({"dependency_optimization": False})
@@ -45,6 +48,24 @@ class Adam(keras.optimizers.Adam):
         )
 
 
+class Buffer:
+    def __init__(self, shape: tuple[int, ...], dtype: str) -> None:
+        self.frames = tf.Variable(lambda: tf.zeros(shape, dtype), trainable=False)
+
+    def write(self, rows: np.ndarray, frames: Any) -> None:
+        tf.raw_ops.ResourceScatterUpdate(resource=self.frames.handle, indices=rows, updates=frames)
+
+    def copy(self, rows: np.ndarray, source_rows: np.ndarray) -> None:
+        self.write(rows, self.frames.sparse_read(source_rows))
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(self.frames.sparse_read(rows))
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, tf.errors.ResourceExhaustedError)
+
+
 def gpus() -> list[str]:
     devices = tf.config.list_physical_devices("GPU")
     return [tf.config.experimental.get_device_details(device).get("device_name", device.name) for device in devices]
@@ -52,7 +73,7 @@ def gpus() -> list[str]:
 
 def best_path(model: keras.Model) -> LayerPath:
     if gpus():
-        return LayerPath(note="the native kernel is for CPUs")
+        return LayerPath(XLA, "the native kernel is for CPUs")
     try:
         instructions = library.supported_instructions()[0]
         if instructions == "portable" and platform.machine() not in ("aarch64", "arm64"):
@@ -76,30 +97,45 @@ def _compile(function: Callable[..., Any], eager: bool, any_batch_size: bool = F
     free_axes = int(any_batch_size)
 
     def trace(arguments: Any) -> Any:
-        def flat_function(*leaves: Any) -> Any:
-            return function(*keras.tree.pack_sequence_as(arguments, leaves))
+        leaves = keras.tree.flatten(arguments)
+
+        def flat_function(*tensors: Any) -> Any:
+            return function(*keras.tree.pack_sequence_as(arguments, list(map(_gathered, leaves, tensors))))
 
         specs = [
             None if x is None else tf.TensorSpec((None,) * free_axes + x.shape[free_axes:], x.dtype)
-            for x in keras.tree.flatten(arguments)
+            for x in map(_sent, leaves)
         ]
         return tf.function(flat_function, autograph=False).get_concrete_function(*specs)
 
     def call(*arguments: Any) -> Any:
         if eager:
-            return function(*keras.tree.map_structure(tf.constant, arguments, none_is_leaf=False))
+            tensors = keras.tree.map_structure(lambda x: tf.constant(np.asarray(x)), arguments, none_is_leaf=False)
+            return function(*tensors)
         arrays = {path: x for path, x in keras.tree.flatten_with_path(arguments) if x is not None}
-        key = tuple((path, x.shape[free_axes:], x.dtype) for path, x in arrays.items())
+        key = tuple((path, x.shape[free_axes:], x.dtype, getattr(x, "buffer", None)) for path, x in arrays.items())
         if key not in traces:
             traces[key] = trace(arguments)
             paired[key] = any_batch_size and _prefers_pairs(traces[key].graph)
         if paired[key] and all(len(x) == 1 for x in arrays.values()):
-            pair = tf.nest.map_structure(lambda x: None if x is None else np.repeat(x, 2, axis=0), arguments)
+            pair = keras.tree.map_structure(lambda x: x[[0, 0]], arguments, none_is_leaf=False)
             return tf.nest.map_structure(lambda outputs: outputs[: len(outputs) // 2], call(*pair))
-        tensors = [*map(tf.constant, arrays.values()), *traces[key].captured_inputs]
+        tensors = [*(tf.constant(_sent(x)) for x in arrays.values()), *traces[key].captured_inputs]
         return traces[key].inference_fn.call_preflattened(tensors)
 
     return call
+
+
+def _sent(leaf: Any) -> Any:
+    return leaf.rows if isinstance(leaf, Stacks) else leaf
+
+
+def _gathered(leaf: Any, sent: Any) -> Any:
+    """Outside any XLA cluster, which would read the whole variable."""
+    if not (isinstance(leaf, Stacks) and isinstance(leaf.buffer, Buffer)):
+        return sent
+    leading = [-1 if size is None else size for size in sent.shape[:-1]]
+    return tf.reshape(leaf.buffer.frames.sparse_read(sent), (*leading, *leaf.spec.observation_shape))
 
 
 def _prefers_pairs(graph: tf.Graph) -> bool:
@@ -154,4 +190,5 @@ def compile_update(
         )
         return tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), stacked, rest)
 
-    return _compile(update, eager)
+    is_xla = path is not None and path.name == XLA
+    return _compile(tf.function(update, autograph=False, jit_compile=True) if is_xla else update, eager)

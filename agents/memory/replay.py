@@ -8,6 +8,7 @@ import numpy as np
 
 from agents.config import Config
 from agents.experience import Decision, Lesson
+from agents.memory.device import STORES, DeviceFrames, MakeBuffer
 from agents.memory.streams import EXTRA, Rows, Streams, to_rows
 from agents.memory.sum_tree import SumTree
 from agents.parts.clock import Clock
@@ -32,6 +33,7 @@ class Replay(Settings):
         ((0, 0.4), ("100%", 1.0)), "exponent on importance weights", low=0, high=1, when=lambda s: s.prioritized
     )
     priority_floor: float = setting(1e-6, "added to every error", low=1e-12, when=lambda s: s.prioritized)
+    store: str = setting("auto", "where stacks are formed; 'auto' takes a GPU with room", choices=STORES, neutral=True)
 
     @property
     def longest_n_step(self) -> int:
@@ -107,6 +109,7 @@ class ReplayMemory:
         self._random = np.random.default_rng([seed, *b"replay"])
         self._tree = SumTree(num_envs * self.streams.slots) if settings.prioritized else None
         self._top_priority = 1.0
+        self._unread: tuple[np.ndarray, Any] | None = None  # the last batch's indices, and its errors
 
     @staticmethod
     def size_bytes(config: Config, spec: Spec, num_envs: int) -> int:
@@ -120,6 +123,12 @@ class ReplayMemory:
         action_bytes = 4 * (spec.num_actions if spec.continuous else 1) + spec.masked * spec.num_actions
         return settings.capacity * (spec.frame_bytes + action_bytes + 8 + 9 * bool(settings.prioritized))
 
+    def use_device(self, make_buffer: MakeBuffer) -> DeviceFrames:
+        """Call it while the memory is empty."""
+        streams, count = self.streams, len(self.streams.counts)
+        streams.device = DeviceFrames(make_buffer, streams.spec, count, kept=count * streams.slots)
+        return streams.device
+
     def add(self, observation: Observation, decision: Decision, transition: Transition) -> None:
         for streams, rows in to_rows(self.streams.spec, observation, decision, transition):
             self.append(streams, rows)
@@ -130,6 +139,7 @@ class ReplayMemory:
         self.steps += int(rows["is_start"].sum())
         if self._tree is None:
             return
+        self.read_errors()
         columns, (first, stop) = self.streams.columns, self._sampleable(streams)
         expired = self.streams.index(streams, first - 1)[first > 0]
         ripe = self.streams.index(streams, stop - 1)[stop > first]
@@ -147,10 +157,10 @@ class ReplayMemory:
             yield self.sample((self.updates_a_call, self.settings.batch_size), step)
 
     def feedback(self, batch: Batch, lesson: Lesson) -> None:
+        """Reading the errors would wait for the device, so that is left until a priority is needed."""
         if self._tree is not None:
-            priorities = self._priorities(np.asarray(lesson.errors).ravel())
-            self._tree.set(batch.indices.ravel(), priorities)
-            self._top_priority = max(self._top_priority, float(priorities.max()))
+            self.read_errors()
+            self._unread = batch.indices.ravel(), lesson.errors
 
     def sample(self, shape: tuple[int, ...], step: int = 0) -> Batch:
         """Transitions drawn with replacement. Each array starts with `shape`."""
@@ -158,6 +168,7 @@ class ReplayMemory:
         if self._tree is None:
             streams, positions = self._draw_uniformly(count)
         else:
+            self.read_errors()
             strata = (np.arange(shape[-1]) + self._random.random(shape)) / shape[-1]
             indices = self._tree.find(strata.ravel())
             streams, slots = np.divmod(indices, self.streams.slots)
@@ -215,14 +226,15 @@ class ReplayMemory:
         truncated &= ~terminated
         ends = terminated | truncated
         valid = ends.cumsum(axis=1) - ends == 0
-        following = self.streams.observations(np.repeat(streams, steps), times[:, 1:].ravel())
+        blank = ~valid | columns["game_over"][now]  # the next row belongs to another game
+        following = self.streams.observations(np.repeat(streams, steps), times[:, 1:].ravel(), blank)
         following = following.reshape(len(streams), steps, *following.shape[1:])
-        following[~valid | columns["game_over"][now]] = 0  # the next row belongs to another game
         actions, rewards = columns["actions"][now], columns["rewards"][now]
         actions[~valid] = rewards[~valid] = 0
         return Window(following, actions, rewards, terminated & valid, truncated & valid, valid)
 
     def state(self) -> State:
+        self.read_errors()
         return {
             "steps": self.steps,
             "updates": self.updates,
@@ -248,6 +260,13 @@ class ReplayMemory:
         lacking = max(self.settings.warmup_steps, unripe + 1) - int(is_start.sum())
         if lacking > 0:
             self.updates += max(0, self.updates_due + math.ceil(lacking / self.settings.steps_per_update))
+
+    def read_errors(self) -> None:
+        if self._tree is not None and self._unread:
+            (indices, errors), self._unread = self._unread, None
+            priorities = self._priorities(np.asarray(errors).ravel())
+            self._tree.set(indices, priorities)
+            self._top_priority = max(self._top_priority, float(priorities.max()))
 
     def _sampleable(self, streams: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
         """The range of positions whose stack and n-step window both lie clear of the write head."""

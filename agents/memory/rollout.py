@@ -7,6 +7,7 @@ import numpy as np
 
 from agents.config import Config
 from agents.experience import Decision, Lesson
+from agents.memory.device import STORES, DeviceFrames, MakeBuffer, Stacks
 from agents.memory.streams import EXTRA
 from envs.protocol import Observation, Spec, State, Transition
 from envs.settings import InputError, Settings, setting
@@ -16,6 +17,7 @@ class Rollout(Settings):
     length_steps: int = setting(128, "steps of each env in a block", low=1, high=100_000)
     epochs: int = setting(1, "passes over each block", low=1, high=1000)
     minibatches: int = setting(1, "updates in each pass", low=1)
+    store: str = setting("auto", "where stacks are formed; 'auto' takes a GPU with room", choices=STORES, neutral=True)
 
 
 class Block(NamedTuple):
@@ -53,7 +55,9 @@ class RolloutMemory:
         self, config: Config, spec: Spec, num_envs: int, *, discount: float, seed: int, schedule_steps: int
     ) -> None:
         self._length = config[Rollout].length_steps
-        self._rows: dict[str, list[np.ndarray]] = {}
+        self._spec, self._num_envs = spec, num_envs
+        self._rows: dict[str, list[Any]] = {}
+        self._device: DeviceFrames | None = None
 
     @staticmethod
     def size_bytes(config: Config, spec: Spec, num_envs: int) -> int:
@@ -66,11 +70,16 @@ class RolloutMemory:
             )
         return 3 * samples * spec.history * spec.frame_bytes  # the block, its shuffled copy and the backend's
 
+    def use_device(self, make_buffer: MakeBuffer) -> DeviceFrames:
+        self._device = DeviceFrames(make_buffer, self._spec, self._num_envs, moments=self._length)
+        return self._device
+
     def add(self, observation: Observation, decision: Decision, transition: Transition) -> None:
         is_loose = transition.truncated | (self._filled == self._length - 1)
+        nothing = np.zeros((0, *self._spec.observation_shape), self._spec.dtype)
         row = {
-            "observations": observation.array,
-            "loose_ends": transition.successor.array[is_loose],
+            "observations": (self._device.show(observation) if self._device else observation).array,
+            "loose_ends": transition.successor.array[is_loose] if is_loose.any() else nothing,
             **{name: getattr(transition, name) for name in _FROM_TRANSITION},
             **{EXTRA + name: values for name, values in decision.extras.items()},
         }
@@ -87,7 +96,8 @@ class RolloutMemory:
         """A block is never seen again, so its errors do not matter."""
 
     def state(self) -> State:
-        return {"rows": self._rows}
+        stacks = {"observations": list(map(np.asarray, self._rows["observations"]))} if self._rows else {}
+        return {"rows": self._rows | stacks}
 
     def restore(self, state: State) -> None:
         self._rows = {name: list(rows) for name, rows in state["rows"].items()}
@@ -100,7 +110,7 @@ class RolloutMemory:
         rows, self._rows = self._rows, {}
         masked = "masks" in rows
         return Block(
-            observations=np.stack(rows["observations"]),
+            observations=_stacked(rows["observations"]),
             masks=np.stack(rows["masks"]) if masked else None,
             extras={name[len(EXTRA) :]: np.stack(rows[name]) for name in rows if name.startswith(EXTRA)},
             loose_ends=Observation(
@@ -111,6 +121,13 @@ class RolloutMemory:
 
 
 _FROM_TRANSITION = ("actions", "overridden", "rewards", "terminated", "truncated")
+
+
+def _stacked(observations: list[Any]) -> Any:
+    """A block that began before a resume is formed on the host. Its later rows are read back."""
+    if not isinstance(first := observations[0], Stacks):
+        return np.stack(observations)
+    return Stacks(first.buffer, np.stack([stacks.rows for stacks in observations]), first.spec)
 
 
 def shuffled_epochs(

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from agents.experience import Decision
+from agents.memory.device import DeviceFrames
 from envs.protocol import Observation, Spec, State, Transition
+from envs.stacks import Stacked
 
 # One step of some streams; each column is [stream, ...]. `frames` holds the newest frame of the observation.
 # A row with `is_start` False only closes a game that was cut short: it holds the frame that the last step led to.
@@ -35,12 +38,12 @@ def to_rows(
 
 def closing_rows(spec: Spec, observation: Observation) -> Rows:
     """Rows that end each stream's game at `observation`, keeping the bootstrap."""
-    yes = np.ones(len(observation.array), bool)
+    yes = np.ones(observation.num_envs, bool)
     return {**_seen(spec, observation), "game_over": yes, "terminated": ~yes, "is_start": ~yes}
 
 
 def _seen(spec: Spec, observation: Observation) -> Rows:
-    frames = observation.array.reshape(-1, spec.history, *spec.frame_shape)[:, -1]
+    frames = Stacked.split(spec, observation).frames[-1]
     return {"frames": frames} if observation.mask is None else {"frames": frames, "masks": observation.mask}
 
 
@@ -58,6 +61,8 @@ class Streams:
         self.counts = np.zeros(num_streams, np.int64)
         self.columns: dict[str, np.ndarray] = {}  # each [stream * slot, ...]
         self._next_ages = np.zeros(num_streams, np.uint8)
+        self.device: DeviceFrames | None = None  # if set, it holds the frames too, at the same indices
+        self._device_is_behind = False
 
     def index(self, streams: np.ndarray, positions: np.ndarray) -> np.ndarray:
         return streams * self.slots + positions % self.slots
@@ -70,15 +75,25 @@ class Streams:
             if name not in self.columns:
                 self._allocate(name, values.shape[1:], values.dtype.str)
             self.columns[name][index] = values
+        if self.device:
+            self.device.keep(index, rows["frames"])
         self._next_ages[streams] = np.where(rows["game_over"], 0, np.minimum(ages + 1, self.spec.history - 1))
         self.counts[streams] += 1
 
-    def observations(self, streams: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        """The stacks that the agent saw, zero-padded at the start of a game as Env pads them."""
+    def observations(self, streams: np.ndarray, positions: np.ndarray, blank: np.ndarray | bool = False) -> Any:
+        """The stacks that the agent saw, zero-padded at the start of a game as Env pads them, or all 0 if `blank`."""
         back = np.arange(self.spec.history)[::-1]
         frames, index = self.columns["frames"], self.index(streams[:, None], positions[:, None] - back)
+        is_blank = (back > self.columns["ages"][index[:, -1:]]) | np.reshape(blank, (-1, 1))
+        if self.device:
+            if self._device_is_behind:
+                for stream, count in enumerate(np.minimum(self.counts, self.slots).tolist()):
+                    first = stream * self.slots
+                    self.device.keep(first + np.arange(count), frames[first : first + count])
+                self._device_is_behind = False
+            return self.device.stacks(index, is_blank)
         stacks = frames.take(index, 0, _aligned((*index.shape, *frames.shape[1:]), frames.dtype), mode="clip")
-        stacks[back > self.columns["ages"][self.index(streams, positions)][:, None]] = 0
+        stacks[is_blank] = 0
         return stacks.reshape(len(streams), *self.spec.observation_shape)
 
     def views(self, starts: np.ndarray, stops: np.ndarray) -> Iterator[np.ndarray]:
@@ -111,6 +126,7 @@ class Streams:
         self.counts, self._next_ages = state["counts"].copy(), state["next_ages"].copy()
         for name, (shape, dtype) in state["layout"].items():
             self._allocate(name, shape, dtype)
+        self._device_is_behind = True  # the rows are loaded next
 
     def _allocate(self, name: str, shape: tuple[int, ...], dtype: str) -> None:
         self.columns[name] = np.zeros((len(self.counts) * self.slots, *shape), dtype)

@@ -14,6 +14,7 @@ from agents.networks.inputs import STATISTICS_LAYER
 from agents.networks.scaling import reward_scale_of, shared_by_pixels
 from envs.gym import Gym
 from envs.protocol import Observation, State, Transition
+from envs.stacks import Stacked
 
 _MOST_SPREADS = 10.0
 _INHERITED_COUNT = 10_000  # the weight of a transferred policy's statistics, in observations
@@ -58,7 +59,9 @@ class Normalizer:
         """Once learning has begun, networks get new statistics only after an update: a rollout has one policy."""
         self._has_learned |= learned
         if self._observations:
-            self._observations.add(observation.array.reshape(len(self._traces), self._agent.spec.history, -1)[:, -1])
+            self._observations.add(
+                Stacked.split(self._agent.spec, observation).frames[-1].reshape(len(self._traces), -1)
+            )
             if learned or not self._has_learned:
                 self._publish(self._observations)
         if self._returns:

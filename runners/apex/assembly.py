@@ -18,7 +18,7 @@ from runners.config.render import config_text
 from runners.config.request import Request
 from runners.machine import available_memory_bytes, show_bytes
 from runners.storage.policies import Policy
-from runners.training.assembly import Survey, build_memory, prepare
+from runners.training.assembly import Survey, build_memory, place_frames, prepare
 from runners.training.demonstrations import fill_replay
 from runners.training.evaluator import Evaluator
 from runners.training.plan import memory_bytes
@@ -85,6 +85,7 @@ def assemble(
             f"{config[Experiment].agent} cannot learn from actors: that takes a replay agent with `loss` and "
             "`targets`, as QAgent has, and a recipe made by `Recipe.with_actors`."
         )
+    place_frames(memory, config)
     if not saved:
         fill_replay(memory, config)
     briefing = brief(request, survey, expert)

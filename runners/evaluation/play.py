@@ -12,11 +12,17 @@ from agents.backend.stock import LayerPath
 from agents.networks.scaling import reward_scale_of
 from agents.parts.exploration import epsilon_greedy, sample_softmax
 from envs.env import Env
+from envs.game import Game
 from envs.protocol import Episode, Observation, Transition
 from runners.storage.policies import Card, Policy
 from runners.storage.recordings import Recorder
 
-MOST_ENVS = 16
+_FEWEST_ENVS = 16
+
+
+def envs_for(episodes: int, game: Game) -> int:
+    """As wide as training, which the machine was chosen for. It must not depend on the machine, or the scores would."""
+    return min(episodes, max(_FEWEST_ENVS, game.num_envs))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -22,7 +22,7 @@ from runners.config.experiment import Experiment
 from runners.config.gin_files import Binding
 from runners.config.resolve import build_game, build_part, layered, level_game, refuse_unused
 from runners.evaluation.pictures import Camera
-from runners.evaluation.play import MOST_ENVS, Player, Scores, play
+from runners.evaluation.play import Player, Scores, envs_for, play
 from runners.evaluation.saliency import Saliency
 from runners.evaluation.video import Film
 from runners.paths import shown
@@ -59,7 +59,7 @@ class Trial:
         filters = self.config.get(Filters)
         game = level_game(self.config[Game], level or {})
         return game.build(
-            min(num_envs, MOST_ENVS), filters.chain(training=False) if filters else (), self._threads, film
+            envs_for(num_envs, game), filters.chain(training=False) if filters else (), self._threads, film
         )
 
     def recorder(self, folder: Path, player: str) -> Recorder:

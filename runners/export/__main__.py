@@ -49,7 +49,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         for module in () if arguments.no_onnx else ("onnx", "onnxruntime", "tf2onnx"):
             machine.require_extra("export", module, "qcade export")
         threads = min(arguments.threads or machine.usable_cores(), machine.usable_cores())
-        machine.start_backend(None if arguments.no_onnx else "tensorflow", threads)  # any policy loads on either
+        # Any policy loads on either backend. A GPU would round to TF32, and then differ from onnxruntime.
+        machine.start_backend(None if arguments.no_onnx else "tensorflow", threads, gpu=-1)
         from runners.export.command import export_command
 
         return export_command(arguments, threads)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from agents.registry import AGENTS
+from envs.game import Game
 from envs.protocol import State
 from envs.settings import InputError
 from runners.apex import assembly as distributed
@@ -23,11 +24,14 @@ from runners.storage.atomic import write_bytes
 from runners.storage.checkpoints import Checkpoints
 from runners.storage.folder import RunFolder
 from runners.training.assembly import Survey, allow_policies, assemble
-from runners.training.evaluator import Evaluator
+from runners.training.duration import show_seconds
+from runners.training.evaluator import Evaluator, evaluator_for
 from runners.training.plan import check_memory, notices, plan_lines
 from runners.training.run import OnEvaluation, Run
 from runners.training.signals import stop_on_signals
 from runners.training.trainer import Trainer
+
+_LONG_SECONDS = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -152,7 +156,9 @@ class _Launch:
         config, options = self.request.config, self.options
         if self.is_distributed:
             return distributed.assemble(self.request, options.threads, options.eager, saved, options.ray_address)
-        return *assemble(config, options.threads, options.eager, saved), Evaluator(config, options.threads)
+        if not options.quiet and (seconds := config[Game].opening_seconds(options.threads)) > _LONG_SECONDS:
+            self._notice(f"Opening {config[Game].num_envs} envs takes about {show_seconds(seconds)}.")
+        return *assemble(config, options.threads, options.eager, saved), evaluator_for(config, options.threads)
 
     def _build(self, saved: State | None, previous: dict[str, Any] | None) -> Run:
         request, threads = self.request, self.options.threads
@@ -162,7 +168,8 @@ class _Launch:
         if not saved:
             loop.agent.check_policy(survey.held_out)
         record = new_record(request, threads, loop.agent.path.name)
-        self._say("\n".join(plan_lines(request, loop, survey, record)))
+        if not self.options.quiet:
+            self._say("\n".join(plan_lines(request, loop, survey, record)))
         if self.is_distributed:
             record["bit_exact"] = False
             self._say(f"Actors:   {distributed.describe(request.config, self.options.ray_address)}")

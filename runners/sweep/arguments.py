@@ -54,7 +54,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--jobs", type=number(1), metavar="N", help="most runs at once; default: as many as cores and memory allow")
     add("--threads", type=number(1, 1024), default=1, metavar="N", help="for each run; default: 1")
     add("--memory_gb", type=number(0.1, 10**6, whole=False), metavar="G", help="for each run; default: an estimate")
-    add("--gpus", type=_gpus, metavar="0,1", help="the visible GPUs to spread the runs over; -1 for none")
+    add("--gpus", type=_gpus, metavar="0,1", help="the visible GPUs to spread the runs over; -1 for none; default: all")
     add("--backend", help="tensorflow or jax; default: KERAS_BACKEND, else tensorflow")
     add("--allow_changed_code", action="store_true", help="continue runs although your own modules changed")
     add("--allow_imports", action="store_true", help=ALLOW_IMPORTS)

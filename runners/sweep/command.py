@@ -8,6 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import keras
+
+from agents.backend import visible_gpus
 from envs.settings import InputError
 from runners import cluster, hardware, machine
 from runners.arguments import shell_command
@@ -54,7 +57,7 @@ def sweep_command(arguments: argparse.Namespace) -> int:
             return 0
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(folder.locked())
-            placement: Placement = LocalPlacement(capacity, arguments.gpus or ())
+            placement: Placement = LocalPlacement(capacity, {} if arguments.ray_address else _gpus(arguments))
             if arguments.ray_address and to_run:
                 cleanup.enter_context(cluster.connect(arguments.ray_address))
                 placement = _on_ray(arguments, to_run, folder)
@@ -75,6 +78,13 @@ def sweep_command(arguments: argparse.Namespace) -> int:
         summarise_sweep(plan.jobs, sweep_dir)
         failed = any(job.state is State.FAILED for job in plan.jobs)
     return 128 + stopped_by if stopped_by else int(failed)
+
+
+def _gpus(arguments: argparse.Namespace) -> dict[int, int]:
+    """The free bytes of those that --gpus names, or of all that the backend finds."""
+    numbers = arguments.gpus or range(machine.usable_gpus(keras.backend.backend()))
+    free = dict(enumerate(hardware.free_gpu_bytes(visible_gpus()))) if numbers else {}
+    return {number: free.get(number, 0) for number in numbers}
 
 
 def _search(arguments: argparse.Namespace, folder: SweepFolder) -> "Search":

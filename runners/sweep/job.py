@@ -33,6 +33,7 @@ class Job:
     memory_bytes: int
     disk_bytes: int
     flags: list[str]  # for runners.train
+    gpu_bytes: int = 0  # an estimate, with its frames
     recipes: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)  # its shipped configs
     state: State = State.WAITING
     place: str = ""  # the node or GPU that it runs on

@@ -1,7 +1,7 @@
 """Places jobs on this machine, as many at once as its cores and memory allow."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from envs.settings import InputError
 from runners.hardware import show_bytes
@@ -41,8 +41,9 @@ class Capacity:
 
 
 class LocalPlacement:
-    def __init__(self, capacity: Capacity, gpus: Sequence[int] = ()) -> None:
-        self._capacity, self._gpus = capacity, gpus
+    def __init__(self, capacity: Capacity, gpus: Mapping[int, int] | None = None) -> None:
+        """`gpus` gives the free bytes of each, or 0 where those are unknown."""
+        self._capacity, self._gpus = capacity, gpus or {}
         self._processes: dict[Job, TrainerProcess] = {}
         self._gpu_of: dict[Job, int] = {}
 
@@ -54,14 +55,25 @@ class LocalPlacement:
         self._capacity.refuse_oversized(jobs)
 
     def has_room(self, job: Job) -> bool:
-        return self._capacity.holds([*self._processes, job])
+        return self._capacity.holds([*self._processes, job]) and (not self._gpus or self._gpu_for(job) is not None)
+
+    def _gpu_for(self, job: Job) -> int | None:
+        """The least used of those that have room. An idle one takes any job."""
+        jobs = {gpu: [other for other, place in self._gpu_of.items() if place == gpu] for gpu in self._gpus}
+        roomy = [
+            gpu
+            for gpu, free in self._gpus.items()
+            if not (free and jobs[gpu]) or sum(one.gpu_bytes for one in (*jobs[gpu], job)) <= free
+        ]
+        return min(roomy, key=lambda gpu: len(jobs[gpu]), default=None)
 
     def start(self, waiting: Sequence[Job]) -> None:
         for job in self._capacity.admit(list(self._processes), waiting):
             flags = []
             if self._gpus:
-                gpu = self._gpu_of[job] = min(self._gpus, key=list(self._gpu_of.values()).count)
-                flags, job.place = [f"--gpu={gpu}"], f"GPU {gpu}" if gpu >= 0 else ""
+                if (gpu := self._gpu_for(job)) is None:
+                    continue
+                self._gpu_of[job], flags, job.place = gpu, [f"--gpu={gpu}"], f"GPU {gpu}" if gpu >= 0 else ""
             try:
                 self._processes[job], job.state = TrainerProcess(job, flags), State.RUNNING
             except OSError as error:

@@ -39,6 +39,7 @@ from runners.sweep.folder import SweepFolder
 from runners.sweep.isolation import in_fresh_process
 from runners.sweep.job import JOBS_FOLDER, Job, State
 from runners.training.assembly import build_agent
+from runners.training.gpu_memory import frames_gpu_bytes, network_gpu_bytes
 from runners.training.plan import memory_bytes, replay_disk_bytes, weights_disk_bytes
 
 _MANY_RUNS = 1000
@@ -145,6 +146,7 @@ class Planner:
             memory_bytes=int(arguments.memory_gb * 1e9) if arguments.memory_gb else estimate,
             disk_bytes=replay_disk_bytes(config) + weights_bytes,
             flags=[f"--backend={keras.backend.backend()}", *["--allow_changed_code"] * arguments.allow_changed_code],
+            gpu_bytes=network_gpu_bytes(config) + frames_gpu_bytes(config, sys.maxsize),
             recipes=self._recipes,
             state=_state_on_disk(request, arguments.allow_changed_code),
             game=config[Game].game,

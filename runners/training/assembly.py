@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from agents import backend
 from agents.base import Agent, Blueprint
 from agents.config import Config
 from agents.experience import Memory
-from agents.memory.replay import Replay
+from agents.memory.device import DeviceFrames
+from agents.memory.replay import Replay, ReplayMemory
+from agents.memory.rollout import RolloutMemory
 from agents.networks.builder import Network
 from agents.networks.scaling import Scaling, measure_scaling
 from agents.networks.transfer import Transfer, check_input_scaling, scaling_of
@@ -23,6 +26,7 @@ from runners.config.resolve import schedule_steps
 from runners.evaluation.play import Player
 from runners.storage.policies import Policy, load_policy
 from runners.training.demonstrations import fill_replay
+from runners.training.gpu_memory import uses_device_store
 from runners.training.loop import Loop
 
 _SURVEY_ENVS, _SURVEY_STEPS = 2, 1000
@@ -86,6 +90,13 @@ def build_memory(agent: Agent, num_envs: int) -> Memory:
     )
 
 
+def place_frames(memory: Memory, config: Config) -> DeviceFrames | None:
+    """Where `store` says. A memory of the user's own keeps them as it likes."""
+    if isinstance(memory, (ReplayMemory, RolloutMemory)) and uses_device_store(config):
+        return memory.use_device(backend.current().Buffer)
+    return None
+
+
 def allow_policies(config: Config) -> None:
     """Trusts the layers of the policies that a run starts from. One that cannot be read is refused later."""
     for binding in ("Transfer.policy", "Replay.warmup_policy"):
@@ -117,7 +128,9 @@ def assemble(config: Config, threads: int = 1, eager: bool = False, saved: State
         )
     agent, survey, expert = prepare(config, threads, eager, saved)
     memory = build_memory(agent, game.num_envs)
+    device = place_frames(memory, config)
     if not saved:
         fill_replay(memory, config)
     env = build_env(config, game.num_envs, threads, training=True)
-    return Loop(env, agent, memory, replay.warmup_steps if replay else 0, Player.of(expert) if expert else None), survey
+    warmup_steps = replay.warmup_steps if replay else 0
+    return Loop(env, agent, memory, warmup_steps, Player.of(expert) if expert else None, device), survey

@@ -5,6 +5,7 @@ import numpy as np
 from agents.base import Agent
 from agents.experience import Decision, Lesson, Memory
 from agents.memory.cutting import cut_games
+from agents.memory.device import DeviceFrames
 from agents.parts.normalization import Normalizer
 from envs.env import Env
 from envs.protocol import Episode, Observation, State, random_actions
@@ -12,8 +13,16 @@ from runners.evaluation.play import Player
 
 
 class Loop:
-    def __init__(self, env: Env, agent: Agent, memory: Memory, warmup_steps: int = 0, expert: Player | None = None):
-        self.env, self.agent, self.memory = env, agent, memory
+    def __init__(
+        self,
+        env: Env,
+        agent: Agent,
+        memory: Memory,
+        warmup_steps: int = 0,
+        expert: Player | None = None,
+        device: DeviceFrames | None = None,
+    ) -> None:
+        self.env, self.agent, self.memory, self.device = env, agent, memory, device
         self.step = 0
         self._warmup_steps, self._expert = warmup_steps, expert
         self._random = np.random.default_rng([agent.blueprint.seed, *b"warm-up"])
@@ -25,9 +34,10 @@ class Loop:
     def iterate(self) -> tuple[list[Episode], list[Lesson]]:
         """One step of every env, and the updates that are due. Afterwards nothing is in flight."""
         observation = self.env.observation
-        decision = self.agent.act(observation, self.step)
+        shown = self.device.show(observation) if self.device else Observation(*observation)
+        decision = self.agent.act(shown, self.step)
         if self.step < self._warmup_steps:
-            decision = Decision(self._warmup_actions(observation), decision.extras)
+            decision = Decision(self._warmup_actions(shown), decision.extras)
         self.env.send(decision.actions)  # the emulator runs while the agent learns
         lessons = []
         for batch in self.memory.due_batches(self.step):

@@ -7,6 +7,8 @@ import random
 import keras
 
 from agents.config import Config
+from agents.memory.replay import Replay
+from agents.memory.rollout import Rollout
 from agents.networks.builder import Builder, Network
 from agents.networks.torsos import TORSOS
 from agents.parts.heads import Head
@@ -18,7 +20,14 @@ _UNIT_BYTES = 4 * 6  # for each sample of a batch: before and after its activati
 _torsos: dict[str, tuple[int, int]] = {}
 
 
-def network_bytes(config: Config, batch_size: int) -> tuple[int, int]:
+def batch_size(config: Config) -> int:
+    if replay := config.get(Replay):
+        return replay.batch_size
+    rollout = config.get(Rollout)
+    return rollout.length_steps * config[Game].num_envs // rollout.minibatches if rollout else 0
+
+
+def network_bytes(config: Config, samples: int) -> tuple[int, int]:
     """An estimate, and the number of parameters behind it."""
     network, spec, head = config[Network], config[Game].spec(), config.get(Head)
     torso = TORSOS[network.torso_for(spec)]
@@ -29,7 +38,7 @@ def network_bytes(config: Config, batch_size: int) -> tuple[int, int]:
     widths = [features, *hidden, spec.num_actions * (head.width if head else 1)]
     dense = sum(math.prod(pair) for pair in itertools.pairwise(widths))
     parameters += dense * (1 + network.separate_value) * (1 + bool(network.noisy))
-    return parameters * _WEIGHT_BYTES + batch_size * sum(widths[1:]) * _UNIT_BYTES, parameters
+    return parameters * _WEIGHT_BYTES + samples * sum(widths[1:]) * _UNIT_BYTES, parameters
 
 
 def _measure_torso(builder: Builder) -> tuple[int, int]:

@@ -1,7 +1,6 @@
 """What a run will need and do, worked out before it starts."""
 
 import math
-import timeit
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,7 +19,6 @@ from envs.filters import Filters
 from envs.game import Game
 from envs.gym import Gym
 from envs.observations import REVISION
-from envs.protocol import Observation
 from envs.settings import InputError
 from runners.config.experiment import Experiment
 from runners.config.request import Request
@@ -30,15 +28,15 @@ from runners.machine import gpu_hint
 from runners.paths import fixed
 from runners.storage.checkpoints import COMPRESSION_LEVEL
 from runners.training.assembly import Survey
-from runners.training.network_size import network_bytes
+from runners.training.duration import run_seconds, show_seconds
+from runners.training.gpu_memory import uses_device_store
+from runners.training.network_size import batch_size, network_bytes
 from runners.training.trainer import Trainer
 
 _LIBRARY_BYTES = 700e6  # Python, the backend and its compiled functions
 _ENV_BYTES = 2e6
 _FLOAT_COPIES = 24  # bytes held during an update for each byte of a batch of stacks
 _POLICY_FILES = 20
-_TIMED_STATES = 32
-_UNITS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
 
 
 def experience_bytes(config: Config) -> int:
@@ -48,7 +46,7 @@ def experience_bytes(config: Config) -> int:
 
 def memory_bytes(config: Config) -> int:
     """An estimate of the whole process at its largest."""
-    game, batch = config[Game], _batch_size(config)
+    game, batch = config[Game], batch_size(config)
     stacks_bytes = (
         (batch + game.num_envs + config[Experiment].test_states) * game.spec().history * game.spec().frame_bytes
     )
@@ -56,19 +54,12 @@ def memory_bytes(config: Config) -> int:
     return int(experience_bytes(config) + fixed + stacks_bytes * _FLOAT_COPIES)
 
 
-def _batch_size(config: Config) -> int:
-    if replay := config.get(Replay):
-        return replay.batch_size
-    rollout = config.get(Rollout)
-    return rollout.length_steps * config[Game].num_envs // rollout.minibatches if rollout else 0
-
-
 def check_memory(config: Config) -> None:
     needed, available = memory_bytes(config), available_memory_bytes() + _LIBRARY_BYTES / 2  # half is loaded by now
     if needed <= available:
         return
     advice = f"Lower {type(config[Game]).__name__}.num_envs, the frame_shape, or the size of a batch or rollout."
-    network, parameters = network_bytes(config, _batch_size(config))
+    network, parameters = network_bytes(config, batch_size(config))
     if network > needed / 2:
         advice = f"The network has about {parameters:,} parameters. Lower Network.hidden_units, or the size of a batch."
     elif replay := config.get(Replay):
@@ -104,37 +95,13 @@ def disk_bytes(loop: Trainer, survey: Survey) -> int:
     return int(ratio * replay_disk_bytes(agent.config)) + weights_disk_bytes(agent)
 
 
-def network_seconds(agent: Agent, held_out: Observation) -> float:
-    """To act and learn for the whole run. Scaled up from a forward pass, which unlike an update changes nothing."""
-    config, count = agent.config, min(_TIMED_STATES, len(held_out.array))
-    steps, envs, batch = config[Experiment].steps, config[Game].num_envs, _batch_size(config)
-
-    def timed(count: int) -> float:
-        states = Observation(held_out.array[:count], None if held_out.mask is None else held_out.mask[:count])
-        return min(timeit.repeat(lambda: agent.assess(states), number=1, repeat=3))  # the first call compiles
-
-    call = timed(1)
-    sample = max(0, timed(count) - call) / max(1, count - 1)
-    updates = 0.0
-    if replay := config.get(Replay):
-        updates = max(0, steps - replay.warmup_steps) / replay.steps_per_update
-    elif rollout := config.get(Rollout):
-        updates = steps * rollout.epochs / batch
-    acting = steps / envs * (call + (envs - 1) * sample)
-    return acting + updates * agent.passes_per_sample() * (call + (batch - 1) * sample)
-
-
-def show_seconds(seconds: float) -> str:
-    unit, length = next((item for item in _UNITS.items() if seconds >= 2 * item[1]), ("second", 1))
-    return f"{max(2, float(f'{seconds / length:.2g}')):,.0f} {unit}s"
-
-
 def plan_lines(request: Request, loop: Trainer, survey: Survey, record: dict[str, Any]) -> Iterator[str]:
     config, agent, hardware = request.config, loop.agent, record["hardware"]
     experiment, game, replay, filters = config[Experiment], config[Game], config.get(Replay), config.get(Filters)
     processor = f"{hardware['cpu']}, {hardware['threads']} thread{'s' * (hardware['threads'] > 1)}"
     device = f"GPU {hardware['gpu']}" if hardware["gpu"] else "no GPU found, so training on the CPU"
     store = f"replay of {replay.capacity:,} steps" if replay else "rollout"
+    store += ", with its frames on the device too" * uses_device_store(config)
     rows = {
         "Run": f"{request.run_dir}: {experiment.steps:,} steps, seed {experiment.seed}, {game.num_envs} envs",
         "Game": game.describe(),
@@ -147,8 +114,8 @@ def plan_lines(request: Request, loop: Trainer, survey: Survey, record: dict[str
         "Kernels": f"{agent.path.name} ({agent.path.note})",
         "Memory": f"{store}: {show_bytes(experience_bytes(config))}; about {show_bytes(memory_bytes(config))} in all",
         "Disk": f"about {show_bytes(disk_bytes(loop, survey))}",
-        "Time": f"roughly {show_seconds(network_seconds(agent, survey.held_out))} here to act and learn for "
-        f"{experiment.steps:,} steps; the env and evaluations come on top",
+        "Time": f"roughly {show_seconds(run_seconds(agent, survey, hardware['threads']))} here, for all "
+        f"{experiment.steps:,} steps",
     }
     return (f"{label + ':':<10}{text}" for label, text in rows.items() if text)
 

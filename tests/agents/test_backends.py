@@ -8,6 +8,18 @@ import numpy as np
 import pytest
 
 CASES = ["ddqn", "qr_dqn", "c51", "munchausen", "pqn", "pg", "ppo", "ddpg", "spr"]
+ON_JAX = [
+    "algorithms/test_spr.py::test_bbf_resumes_bit_for_bit_between_resets",
+    "memory/test_device.py::test_an_iteration_sends_each_frame_once_and_waits_twice",
+    "memory/test_device.py::test_both_stores_give_the_same_weights_across_stops[pqn]",
+    "memory/test_device.py::test_both_stores_give_the_same_weights_across_stops[spr]",
+    "networks/test_augmentation.py::test_each_stack_is_a_crop_of_its_padded_self",
+    "networks/test_networks.py::test_noisy_layers_explore_but_evaluation_is_quiet",
+    "networks/test_options.py::test_spectral_norm_divides_by_the_largest_singular_value",
+    "test_registry.py::test_resumes_bit_for_bit[btr]",
+    "test_registry.py::test_resumes_bit_for_bit[ppo]",
+    "test_registry.py::test_traces_once_and_exports_a_stock_policy[rainbow]",
+]
 
 
 def train_from_fixed_weights(agent):
@@ -34,6 +46,7 @@ def without_tensorflow(tmp_path, root):
     pytest.importorskip("jax")
     (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules['tensorflow'] = None\n")
     environment = os.environ | {"PYTHONPATH": f"{tmp_path}{os.pathsep}{root}", "KERAS_BACKEND": "jax"}
+    environment["TF_CPP_MIN_LOG_LEVEL"] = "1"  # or JAX's log of transfers is hidden
     environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # these runs are so short that compiling is most of them
 
     def run(*arguments):
@@ -51,10 +64,10 @@ def test_both_backends_give_the_same_updates(without_tensorflow, tmp_path):
         np.testing.assert_allclose(train_from_fixed_weights(agent), changes, atol=2e-4, err_msg=agent)
 
 
-def test_jax_resumes_traces_once_and_keeps_seeds_and_statistics(without_tensorflow, root):
-    chosen = "(rainbow and traces) or (resumes and ppo) or noisy_layers"
-    chosen += " or (bbf and between) or (btr and resumes) or crop or singular"
-    assert " passed" in without_tensorflow("-m", "pytest", root / "tests/agents", "-q", "-k", f"({chosen}) and not jax")
+def test_these_pass_on_jax_too(without_tensorflow, root):
+    """By their whole names, so that pytest refuses one that was renamed."""
+    printed = without_tensorflow("-m", "pytest", "-q", *(f"{root}/tests/agents/{test}" for test in ON_JAX))
+    assert f"{len(ON_JAX)} passed" in printed
 
 
 def test_the_command_runs_on_jax_and_tensorflow_carries_on(without_tensorflow, cli, tmp_path):

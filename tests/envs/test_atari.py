@@ -1,6 +1,7 @@
 """The real emulator. These also pin the facts about ale-py that the code relies on."""
 
 import copy
+import dataclasses
 import weakref
 
 import numpy as np
@@ -99,7 +100,7 @@ def test_neighbouring_seeds_share_no_games():
 def test_restores_in_mid_game_with_sticky_actions(options):
     settings = {"game": "breakout", "sticky_probability": 0.25, "fire": True, "max_episode_frames": 600, **options}
     original, restored = started(2, random_start_steps=3, **settings), started(2, 9, random_start_steps=3, **settings)
-    original.simulator.reseed_after_steps = restored.simulator.reseed_after_steps = 200
+    original.rules = restored.rules = dataclasses.replace(original.rules, reseed_after_steps=200)
     random_steps(original, 480)
     state = copy.deepcopy(original.state())
     assert max(map(len, state["actions"])) < 350 and any(state["restarts"])  # short logs, with unseeded resets

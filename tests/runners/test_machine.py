@@ -1,7 +1,9 @@
 import os
 import tomllib
+from types import SimpleNamespace
 
 import keras
+import numpy as np
 import psutil
 import pytest
 
@@ -26,10 +28,10 @@ def test_cgroup_limits_and_affinity_are_respected(files, tmp_path, monkeypatch):
         (tmp_path / name).write_text(text + "\n")
     monkeypatch.setattr(hardware, "CGROUPS", tmp_path)
     monkeypatch.setattr(hardware, "OWN_CGROUPS", tmp_path / "own")
-    assert machine.available_memory_bytes() == 4000
+    assert hardware.available_memory_bytes() == 4000
     for affinity, cores in ((64, 3), (2, 2)):
         monkeypatch.setattr(os, "sched_getaffinity", lambda _, count=affinity: range(count), raising=False)
-        assert machine.usable_cores() == cores
+        assert hardware.usable_cores() == cores
 
 
 def test_the_capacity_that_a_refusal_names_does_fit(cli, monkeypatch):
@@ -90,3 +92,40 @@ def test_a_driver_with_no_gpu_names_the_extra(cli, environment, monkeypatch, roo
     assert "NVIDIA driver" in cli("--gin_file=cartpole_ddqn", "--dry_run").err
     environment["CUDA_VISIBLE_DEVICES"] = ""  # hidden on purpose
     assert machine.gpu_hint("tensorflow") is None
+
+
+def test_with_the_extra_installed_the_hint_gives_cudas_own_complaint(environment, monkeypatch):
+    log = "I0000 port.cc] oneDNN is on\nW0000 dso_loader.cc] Could not load libcudnn.so.9; dlerror: no such file"
+    monkeypatch.setattr(hardware, "has_nvidia_driver", lambda: True)
+    monkeypatch.setattr(machine.importlib.metadata, "distributions", lambda name: [name])
+    monkeypatch.setattr(machine.subprocess, "run", lambda *_, **__: SimpleNamespace(stdout="0", stderr=log))
+    hint = machine.gpu_hint("tensorflow")
+    assert "libcudnn.so.9" in hint and "oneDNN" not in hint and "pip install" not in hint
+
+
+def test_a_full_gpu_gets_one_message_and_the_run_goes_on_later(cli, tiny_cartpole, monkeypatch):
+    import tensorflow as tf
+
+    def overflow(*_):
+        raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor")
+
+    cli(*tiny_cartpole, "--steps=32")
+    with monkeypatch.context() as patch:
+        patch.setattr("agents.algorithms.q_learning.QAgent.learn", overflow)
+        message = cli(*tiny_cartpole, "--steps=160", status=1).err
+    assert "ran out of memory" in message and "Traceback" not in message
+    assert "Continuing from step" in cli(*tiny_cartpole, "--steps=160").out
+
+
+def test_evaluating_in_the_background_changes_neither_weights_nor_scores(cli, tiny_cartpole, read_csv):
+    for name in ("False", "True"):
+        flags = [f"--gin_param=Experiment.eval_in_background={name}", "--gin_param=Experiment.eval_period_steps=256"]
+        cli(*tiny_cartpole, *flags, "--steps=512", f"--run_dir={name}")
+    waited, went_on = (
+        [(row["step"], row["mean_score"], row["predicted_q"]) for row in read_csv(f"{name}/evaluations.csv")]
+        for name in ("False", "True")
+    )
+    assert waited == went_on and len(waited) == 2
+    np.testing.assert_equal(
+        *(keras.saving.load_model(f"{name}/best.keras").get_weights() for name in ("False", "True"))
+    )

@@ -22,8 +22,6 @@ DISCOUNT = 0.9
 class Dice:
     """Games of random length, with lives. Every frame is a number that was never seen before."""
 
-    reseed_after_steps = 0
-
     def __init__(self, num_envs, seed, ending=0.1):
         self.size, self.random, self.numbers = num_envs, np.random.default_rng(seed), itertools.count(1)
         self.lives, self.ending = np.full(num_envs, 10**6), ending

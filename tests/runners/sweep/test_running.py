@@ -106,8 +106,13 @@ def test_cores_and_memory_both_limit_what_starts(sized):
 def test_runs_are_spread_over_the_gpus(sized, monkeypatch):
     started = []
     monkeypatch.setattr(local, "TrainerProcess", lambda job, flags: started.extend(flags))
-    LocalPlacement(Capacity(cores=3, memory_bytes=9), gpus=[2, 5]).start(sized(1, 1, 1, 1))
+    LocalPlacement(Capacity(cores=3, memory_bytes=9), gpus={2: 0, 5: 0}).start(sized(1, 1, 1, 1))
     assert started == ["--gpu=2", "--gpu=5", "--gpu=2"]
+    started.clear()
+    for job in (jobs := sized(1, 1, 1, 1)):
+        job.gpu_bytes = 4
+    LocalPlacement(Capacity(cores=9, memory_bytes=9), gpus={0: 7, 1: 8}).start(jobs)
+    assert started == ["--gpu=0", "--gpu=1", "--gpu=1"] and jobs[-1].state is State.WAITING
 
 
 def test_the_live_table_fits_the_terminal_and_shows_running_jobs_first(plan, monkeypatch):

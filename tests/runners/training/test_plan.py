@@ -1,27 +1,62 @@
+import copy
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import qcade
+from agents import backend
+from envs.probes import Forever
+from runners.evaluation.play import Player
 from runners.launching.checks import probe_config
-from runners.training import plan
-from runners.training.assembly import build_agent, take_survey
+from runners.storage.policies import Card
+from runners.training import duration
+from runners.training.assembly import assemble
+from runners.training.evaluator import Evaluator
 
 
-@pytest.mark.parametrize(
-    ("agent", "updates_cost"),
-    [("dqn", 2900 / 8 * 4 * 41), ("ddqn", 2900 / 8 * 5 * 41), ("ppo", 3000 / 32 * 3 * 41)],
-)
-def test_the_time_is_that_of_acting_and_of_every_pass_of_every_update(agent, updates_cost, monkeypatch):
-    config = probe_config(agent, "qcade/Delay-v0", {"Rollout.epochs": 1, "Rollout.minibatches": 1})
-    agent = build_agent(config, None)
-    monkeypatch.setattr(agent, "assess", lambda states: 9 + len(states.array))  # seconds: 9 a call, and 1 a state
-    monkeypatch.setattr(plan.timeit, "repeat", lambda function, **_: [function()])
-    assert plan.network_seconds(agent, take_survey(config, 1).held_out) == pytest.approx(3000 / 8 * 17 + updates_cost)
+class Slow(Forever):
+    def step(self, action):
+        Slow.clock += 1
+        return super().step(action)
+
+
+def test_the_plan_gives_the_time_that_a_run_then_takes(tmp_path, monkeypatch):
+    """On a clock that only the env's steps and the network's passes move."""
+    qcade.register_env("Slow-v0", Slow, max_episode_steps=200)
+    Slow.clock, steps = 0, {"Experiment.steps": 2000}
+    monkeypatch.setattr(duration.time, "perf_counter", lambda: Slow.clock)
+    monkeypatch.setattr(duration.timeit, "repeat", lambda f, **_: [-Slow.clock + (f(), Slow.clock)[1]])
+    loop, survey = assemble(probe_config("dqn", "Slow-v0", steps))
+
+    def charge(name, cost):
+        def method(*arguments, honest=getattr(loop.agent, name)):  # noqa: B008
+            Slow.clock += cost(*arguments)
+            return honest(*arguments)
+
+        monkeypatch.setattr(loop.agent, name, method)
+
+    for name in ("assess", "act"):
+        charge(name, lambda states, *_: 0.05 * len(states.array))
+    charge("learn", lambda batch, step: 0.05 * 4 * batch.actions.size)  # two passes forward, and two's worth back
+    estimates = [duration.run_seconds(loop.agent, survey, threads=2)]
+    before = copy.deepcopy(loop.agent.state())
+    with monkeypatch.context() as patch:
+        patch.setattr(backend.current(), "gpus", lambda: ["a GPU, on which updates are rehearsed"])
+        estimates.append(duration.run_seconds(loop.agent, survey, threads=2))
+    np.testing.assert_equal(loop.agent.state(), before)
+
+    Slow.clock = 0
+    loop.start()
+    while loop.step < 2000:
+        loop.iterate()
+    Evaluator(loop.agent.config, 1)(Player(loop.agent.assess, Card.of(loop.agent, 0)), 0)
+    assert estimates == pytest.approx([Slow.clock] * 2, rel=0.02)
 
 
 def test_times_are_shown_to_two_figures():
-    shown = [plan.show_seconds(seconds) for seconds in (0.1, 100, 5000, 9000, 1234 * 86_400)]
+    shown = [duration.show_seconds(seconds) for seconds in (0.1, 100, 5000, 9000, 1234 * 86_400)]
     assert shown == ["2 seconds", "100 seconds", "83 minutes", "2 hours", "1,200 days"]
 
 

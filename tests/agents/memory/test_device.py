@@ -1,0 +1,121 @@
+"""The device's store, here on the CPU's device. tests/agents/test_backends.py runs this file on JAX too."""
+
+import contextlib
+
+import keras
+import numpy as np
+import pytest
+
+from agents import backend
+from agents.backend.stock import LayerPath
+from agents.memory.device import Stacks
+from runners.config.request import Request
+from runners.launching.checks import probe_config, trained
+from runners.launching.launch import Options, launch
+from runners.storage.checkpoints import Checkpoints
+from runners.training import gpu_memory
+
+PONG = {
+    "Atari.game": "pong",
+    "Atari.num_envs": 2,
+    "Atari.frame_shape": (36, 36),
+    "Atari.max_episode_frames": 52,
+    "Experiment.steps": 120,
+    "Experiment.schedule_steps": 120,
+    "Experiment.eval_episodes": 1,
+    "Network.torso": "small",
+    "Network.width": 0.25,
+    "Network.hidden_units": (8,),
+    "Replay.capacity": 40,
+    "Replay.warmup_steps": 20,
+    "Replay.batch_size": 4,
+    "Replay.prioritized": True,
+    "SPR.window_steps": 2,
+}
+
+
+def config_for(agent, store, **changes):
+    stores = {"Replay.store": store, "Rollout.store": store}
+    return probe_config(
+        agent, "", PONG | stores | {name.replace("_", ".", 1): value for name, value in changes.items()}
+    )
+
+
+@pytest.fixture(autouse=True)
+def short_survey(monkeypatch):
+    monkeypatch.setattr("runners.training.assembly._SURVEY_STEPS", 8)
+
+
+@pytest.mark.parametrize("agent", ["spr", "pqn"])
+def test_both_stores_give_the_same_weights_across_stops(agent, tmp_path):
+    """The ring wraps, games are cut short, and the stops fall in mid-game and mid-rollout."""
+    for store, steps in (("device", 46), ("host", 58), ("device", 120)):
+        launch(Request(config_for(agent, store, Experiment_steps=steps), agent, tmp_path), Options(quiet=True))
+    moved = Checkpoints(tmp_path / "checkpoints", 2).newest(print)["agent"]
+    with contextlib.closing(trained(config_for(agent, "host"))) as loop:
+        np.testing.assert_equal(moved["variables"], loop.agent.state()["variables"])
+
+
+def test_stacks_on_the_device_read_as_the_arrays_that_they_stand_for():
+    with contextlib.closing(trained(config_for("dqn", "device", Experiment_steps=20))) as loop:
+        seen, stacks = loop.env.observation.array, loop.device.show(loop.env.observation).array
+    assert isinstance(stacks[::-1].reshape(1, 2, *seen.shape[1:]), Stacks) and stacks.shape == seen.shape
+    for use in (
+        lambda x: x[::-1],
+        lambda x: x[:, -1],
+        lambda x: x / 255,
+        lambda x: x.mean(1),
+        lambda x: x.reshape(2, -1),
+    ):
+        np.testing.assert_array_equal(use(stacks), use(seen))
+
+
+@pytest.mark.skipif(keras.backend.backend() != "jax", reason="only JAX logs its transfers")
+def test_an_iteration_sends_each_frame_once_and_waits_twice(capfd, monkeypatch):
+    import jax
+
+    config = config_for("dqn", "device", Replay_steps_per_update=2, Atari_max_episode_frames=10_000)
+    with contextlib.closing(trained(config)) as loop:
+        events, frames, buffer = [], [], loop.memory.sample((1,)).observations.buffer
+        address = buffer.frames.unsafe_buffer_pointer()
+
+        def note(event, arguments):
+            events.append(event)
+            from_host = [x for x in jax.tree.leaves(arguments) if isinstance(x, np.ndarray)]
+            frames.extend(x.shape for x in from_host if x.dtype == np.uint8)
+
+        def watch(owner, name, event):
+            honest = getattr(owner, name)
+            monkeypatch.setattr(owner, name, lambda *arguments: (note(event, arguments), honest(*arguments))[1])
+
+        watch(backend.current(), "_written", "write")
+        watch(jax, "device_get", "wait for actions")
+        watch(loop.agent, "learn", "launch")
+        watch(loop.env, "receive", "emulator")
+        watch(loop.memory, "_priorities", "wait for errors")
+        capfd.readouterr()
+        with jax.transfer_guard_host_to_device("log"):
+            loop.iterate()
+    assert frames == [(2, 36, 36)] and 0 < capfd.readouterr().err.count("host-to-device transfer") <= 13
+    assert events == ["write", "wait for actions", "launch", "emulator", "write", "wait for errors"]
+    assert buffer.frames.unsafe_buffer_pointer() == address
+
+
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="JAX always compiles with XLA")
+def test_a_gpus_update_compiles_with_xla_and_learns_the_same(monkeypatch):
+    weights = []
+    for name in ("stock", backend.current().XLA):
+        monkeypatch.setattr(backend.current(), "best_path", lambda model, name=name: LayerPath(name))
+        config = config_for("ddqn", "device", Experiment_steps=26, Replay_steps_per_update=1, Optimizer_epsilon=1e-2)
+        with contextlib.closing(trained(config)) as loop:
+            weights.append(np.concatenate([np.ravel(w) for w in loop.agent.network.get_weights()]))
+    np.testing.assert_allclose(*weights, atol=1e-5)
+
+
+@pytest.mark.parametrize(("free_gigabytes", "chosen"), [(80, True), (8, False), (0, False)])
+def test_auto_takes_a_gpu_that_has_room(free_gigabytes, chosen, monkeypatch):
+    config = config_for("dqn", "auto", Replay_capacity=10**6, Atari_frame_shape=(84, 84))
+    monkeypatch.setattr(gpu_memory, "free_gpu_bytes", lambda visible: [free_gigabytes * 10**9])
+    assert not gpu_memory.uses_device_store(config)
+    monkeypatch.setattr(backend.current(), "gpus", lambda: ["a GPU"])
+    assert gpu_memory.uses_device_store(config) == chosen
