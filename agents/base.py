@@ -12,7 +12,7 @@ from agents import backend
 from agents.backend.stock import LayerPath
 from agents.config import Config
 from agents.experience import Decision, Lesson, Loss, Tensor
-from agents.networks.augmentation import Augmentation, augmenting
+from agents.networks.augmentation import Augmentation, refuse_if_never_on
 from agents.networks.builder import Builder, Network
 from agents.networks.dormancy import dormancy_model
 from agents.networks.exporting import check_export
@@ -25,7 +25,7 @@ from agents.parts.heads import Head
 from agents.parts.resets import Part, seeded_initializers
 from agents.parts.schedules import Schedule
 from agents.parts.updates import Optimizer, Update
-from envs.protocol import Observation, Spec, State
+from envs.protocol import Observation, Spec, State, Transition
 from envs.settings import Settings
 
 _DORMANCY_STATES = 64
@@ -104,6 +104,10 @@ class Agent:
     def learn(self, batch: Any, step: int) -> Lesson:
         raise NotImplementedError
 
+    def rewards(self, observation: Observation, transition: Transition, step: int) -> np.ndarray:
+        """The `[env]` rewards that memory keeps, before any return is formed. Scores stay the env's."""
+        return transition.rewards
+
     def scheduled(self, step: int) -> dict[str, float]:
         """Every scheduled number, by the name it is logged under."""
         return {"learning_rate": self.learning_rate(step)}
@@ -165,8 +169,14 @@ class Agent:
         after: Callable[[], None] = lambda: None,
     ) -> Update:
         """`loss` may use the variables registered so far. The optimizer's are registered under `name`."""
-        loss, settings = augmenting(self._models)(self.path.wrap(loss, self._models)), self.config[Optimizer]
-        update = Update(loss, trained, self._all_variables(), settings, after, self.blueprint.eager, self.path)
+
+        def traced(*arguments: Any, **scalars: Tensor) -> Loss:
+            result: Loss = self.path.wrap(loss, self._models)(*arguments, **scalars)
+            refuse_if_never_on(self._models())
+            return result
+
+        settings = self.config[Optimizer]
+        update = Update(traced, trained, self._all_variables(), settings, after, self.blueprint.eager, self.path)
         self.variables[name] = update.optimizer.variables
         self._updates_by_group[name] = update
         return update

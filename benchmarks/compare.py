@@ -16,7 +16,7 @@ from typing import NamedTuple
 import psutil
 
 from benchmarks.workloads import WORKLOADS, Workload
-from runners import hardware
+from runners.system import hardware
 
 
 class Timing(NamedTuple):

@@ -1,4 +1,4 @@
-"""The learning curves in benchmarks/results/: keep a run's, reproduce one, or draw the docs' figures."""
+"""The learning curves in benchmarks/results/: keep a run's, or reproduce one."""
 
 import argparse
 import csv
@@ -77,17 +77,11 @@ def main() -> int:
     keeping.add_argument("runs", nargs="+", type=Path)
     keeping.add_argument("--gin_param", action="append", default=[], help="as the runs were given")
     commands.add_parser("reproduce").add_argument("name", choices=[row["name"] for row in read(INDEX)])
-    commands.add_parser("plot")
     arguments = parser.parse_args()
     if arguments.command == "reproduce":
         return reproduce(arguments.name)
-    if arguments.command == "keep":
-        for run in arguments.runs:
-            keep(run, arguments.gin_param)
-    else:
-        from benchmarks.figures import draw_all
-
-        draw_all()
+    for run in arguments.runs:
+        keep(run, arguments.gin_param)
     return 0
 
 

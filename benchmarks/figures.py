@@ -115,3 +115,7 @@ def draw_all() -> None:
     draw_by_game("control", runs(lambda entry: entry["config"].startswith(("cartpole", "mountain_car", "pendulum"))))
     for example in ("combinatorial", "grids"):
         draw_by_game(example, [entry for entry in read(INDEX) if f"examples/{example}/" in entry["flags"]])
+
+
+if __name__ == "__main__":
+    draw_all()

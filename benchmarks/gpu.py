@@ -17,8 +17,8 @@ import numpy as np
 from benchmarks.compare import run_ours, run_peer
 from benchmarks.workloads import WORKLOADS, Workload
 from envs.atari import Atari
-from runners import hardware
 from runners.storage.state_file import checkpoint_paths, read_state
+from runners.system import hardware
 
 PAPERS = {
     "btr": Workload("btr", ("Replay.warmup_steps=2048", "Replay.capacity=200_000"), 0, settled_steps=8192),
@@ -56,7 +56,7 @@ def pong(backend: str, bindings: Sequence[str]) -> tuple[dict[str, Any], Any]:
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--gin_file=pong_ddqn", f"--run_dir={folder}", f"--backend={backend}"]
         flags += [f"--gin_param={binding}" for binding in (*bindings, "Experiment.eval_episodes=1")]
-        subprocess.run([sys.executable, "-m", "runners.train", *flags], check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([sys.executable, "-m", "runners.train", *flags], check=True, capture_output=True)
         state = read_state(checkpoint_paths(Path(folder, "checkpoints"))[0])
         return json.loads(Path(folder, "run.json").read_bytes()), state["agent"]["variables"]["online"]
 

@@ -12,9 +12,9 @@ import numpy as np
 import psutil
 
 from benchmarks.workloads import EQUAL_WORK
-from runners import machine
+from runners.system import hardware, startup
 
-THREADS = machine.usable_cores()
+THREADS = hardware.usable_cores()
 
 
 def milliseconds(function: Callable[[], Any], repeats: int = 30) -> float:
@@ -100,7 +100,7 @@ def time_replay(loop: Any) -> None:
 
 def main() -> None:
     started = time.perf_counter()
-    machine.start_backend(None, THREADS)
+    startup.start_backend(None, THREADS)
     print(f"Importing the backend: {time.perf_counter() - started:.1f} s")
     from envs.atari import Atari
 

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 
 import psutil
 
-from runners import cluster, machine
+from runners.system import cluster, hardware, startup
 
 ACTOR_COUNTS = (8, 64, 360)
 LINK_BYTES_PER_SECOND = 125e6  # 1 Gbit/s
@@ -56,7 +56,7 @@ def measure(gin_file: str, game: str, steps_a_round: int, rounds: int) -> Meter:
     from runners.apex.roles import Actor, Delivery, weights_of
     from runners.config.command_line import game_binding
     from runners.config.gin_files import Binding, read_gin_files
-    from runners.config.request import make_request
+    from runners.requests.request import make_request
     from runners.training.assembly import build_memory, prepare
 
     request = make_request(read_gin_files([gin_file]), [game_binding(game), Binding("Apex.num_actors", 1)])
@@ -114,7 +114,7 @@ def measure(gin_file: str, game: str, steps_a_round: int, rounds: int) -> Meter:
 
 def report(meter: Meter) -> Iterator[str]:
     intake = meter["receive"] + meter["store"]
-    yield f"Measured on {machine.cpu_name()}, one thread a process; CPU microseconds a step"
+    yield f"Measured on {hardware.cpu_name()}, one thread a process; CPU microseconds a step"
     for name in ("actor without Ray", "actor on Ray", "receive", "store", "sample", "update"):
         yield f"  {name:<20}{1e6 * meter[name]:>10,.0f}"
     yield f"  Bytes a step: {meter['bytes']:,.0f} to the learner, {meter['weight bytes']:,.0f} of weights to each node"
@@ -143,7 +143,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=2000, help="in each round")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    machine.start_backend(None, threads=1, gpu=-1)
+    startup.start_backend(None, threads=1, gpu=-1)
     print(*report(measure(arguments.gin_file, arguments.game, arguments.steps, arguments.rounds)), sep="\n")
 
 

@@ -11,6 +11,7 @@ import gymnasium
 import numpy as np
 
 from envs.errors import BrokenContract
+from envs.settings import InputError
 
 
 def from_reset(result: Any) -> tuple[Any, dict[str, Any]]:
@@ -31,6 +32,13 @@ def from_step(result: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         raise BrokenContract(f"step must return a dict as info, and returned {_kind(info)}")
     ends = bool(_number("terminated", terminated)), bool(_number("truncated", truncated))
     return observation, _number("reward", reward), *ends, info or {}
+
+
+def from_info(key: str, value: Any) -> float:
+    array = np.asarray(math.nan if value is None else value)
+    if array.size != 1 or array.dtype.kind not in "biuf":
+        raise InputError(f"Gym.logged_info takes numbers and flags, and info[{key!r}] is {_kind(value)}.")
+    return float(array.item())
 
 
 def from_render(picture: Any) -> np.ndarray:

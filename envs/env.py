@@ -97,7 +97,13 @@ class Env:
         rewards = (np.clip(outcome.rewards, -1, 1) if self.rules.clip_rewards else outcome.rewards).astype(np.float32)
         ended = np.flatnonzero(game_over)
         episodes = [
-            Episode(env, float(self.scores[env]), int(self._lengths[env]), not outcome.terminated[env])
+            Episode(
+                env,
+                float(self.scores[env]),
+                int(self._lengths[env]),
+                not outcome.terminated[env],
+                outcome.infos[env] if outcome.infos else None,
+            )
             for env in ended.tolist()
         ]
         if episodes:

@@ -8,7 +8,11 @@ import gymnasium
 from envs.settings import InputError
 
 
-class EnvError(Exception):
+class Failure(Exception):
+    """Not the input's fault, but its cause is known: shown as one message, with exit status 1."""
+
+
+class EnvError(Failure):
     """The env's own code raised `__cause__`. As an OSError, it would pass for trouble with the run's files."""
 
 

@@ -23,7 +23,7 @@ from envs.gym_simulator import GymSimulator
 from envs.observations import LAYOUTS, REVISION, Reader
 from envs.protocol import Spec, random_actions
 from envs.settings import InputError, nearest, setting
-from envs.wrappers import Wrappers, layers, refuse_running_statistics, wrap
+from envs.wrappers import Wrappers, layers, named, refuse_running_statistics, wrap
 
 # Packages that register their ids only when they are imported, by the start of those ids.
 _PROVIDERS = {
@@ -71,6 +71,17 @@ class Gym(Game):
     normalize_observations: bool = setting(False, "by their running mean and spread, inside the network")
     normalize_rewards: bool = setting(False, "the learner sees rewards over the running spread of returns")
     revision: int = setting(REVISION, "of reading and scaling; a run keeps the one it began with", low=1, high=REVISION)
+    logged_info: tuple[str, ...] = setting((), "keys of a game's last info to log, as in ['is_success']", neutral=True)
+
+    @classmethod
+    def clean(cls, name: str, value: Any) -> Any:
+        is_wrappers = name == "wrappers" and isinstance(value, (list, tuple))
+        return super().clean(name, tuple(map(named, value)) if is_wrappers else value)
+
+    def validate(self) -> None:
+        for key in self.logged_info:
+            if not re.fullmatch(r"\w[\w./ -]*", key) or self.logged_info.count(key) > 1:
+                raise InputError(f"Gym.logged_info: {key!r} is there twice, or is no plain name for a column.")
 
     def make(self, render: bool = False) -> gymnasium.Env:
         with blamed_on(self.game):
@@ -198,7 +209,7 @@ class Gym(Game):
             clip_rewards=self.clip_rewards,
             frame_filter=Pipeline(filters, self.frame_shape) if spec.is_image else None,
         )
-        simulator = GymSimulator(envs, spec, self._reader.shape, self.frame_skip, self._reader)
+        simulator = GymSimulator(envs, spec, self._reader.shape, self.frame_skip, self._reader, self.logged_info)
         return Env(simulator, spec, rules, len(envs))
 
     def describe(self) -> str:

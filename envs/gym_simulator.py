@@ -27,6 +27,7 @@ class GymSimulator:
         frame_shape: tuple[int, ...],
         frame_skip: int,
         reader: Reader | None = None,
+        logged_info: Sequence[str] = (),
     ) -> None:
         first = envs[0]
         self._envs, self._frame_skip, self._name = envs, frame_skip, str(getattr(first.unwrapped.spec, "id", first))
@@ -36,6 +37,7 @@ class GymSimulator:
         self._frames = np.zeros((len(envs), *frame_shape), spec.dtype)
         self._mask = np.ones((len(envs), spec.num_actions), bool) if spec.masked else None
         self._sent: dict[int, Any] = {}
+        self._logged_info, self._infos = logged_info, [dict[str, float]() for _ in envs]
 
     def reset(self, seeds: dict[int, int | None]) -> Outcome:
         with blamed_on(self._name):
@@ -63,6 +65,7 @@ class GymSimulator:
                     if terminated[env] or truncated[env]:
                         break
                 self._see(env, observation, info)
+                self._infos[env] = {key: contract.from_info(key, info.get(key)) for key in self._logged_info}
         return self._outcome(rewards, terminated, truncated)
 
     def pictures(self) -> Sequence[np.ndarray]:
@@ -84,4 +87,5 @@ class GymSimulator:
 
     def _outcome(self, rewards: np.ndarray, terminated: np.ndarray, truncated: np.ndarray) -> Outcome:
         mask = None if self._mask is None else self._mask.copy()
-        return Outcome(self._frames.copy(), rewards, terminated, truncated, np.zeros(len(rewards), np.int64), mask)
+        lives, infos = np.zeros(len(rewards), np.int64), list(self._infos) if self._logged_info else None
+        return Outcome(self._frames.copy(), rewards, terminated, truncated, lives, mask, infos)

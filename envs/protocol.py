@@ -102,6 +102,7 @@ class Episode(NamedTuple):
     score: float
     length_steps: int
     truncated: bool
+    info: dict[str, float] | None = None  # Gym.logged_info, from its last step; NaN for what that lacked
 
 
 class Transition(NamedTuple):
@@ -126,6 +127,7 @@ class Outcome(NamedTuple):
     truncated: np.ndarray
     lives: np.ndarray
     mask: np.ndarray | None = None
+    infos: Sequence[dict[str, float]] | None = None
 
 
 class Simulator(Protocol):
@@ -158,3 +160,10 @@ def random_actions(spec: Spec, observation: Observation, random: np.random.Gener
 
 def best_actions(preferences: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
     return (preferences if mask is None else np.where(mask, preferences, -np.inf)).argmax(-1).astype(np.int32)
+
+
+def mean_info(episodes: Sequence[Episode]) -> dict[str, float | None]:
+    """Over the games that gave each key."""
+    infos = [episode.info for episode in episodes if episode.info]
+    given = {key: [info[key] for info in infos if not math.isnan(info[key])] for key in (infos[0] if infos else ())}
+    return {key: sum(values) / len(values) if values else None for key, values in given.items()}

@@ -1,7 +1,9 @@
 """Which fields of Atari and Gym belong to the learner. The others are the game's protocol."""
 
 # Only training reads these. They change no step of a game.
-TRAINING_FIELDS = frozenset({"num_envs", "reseed_after_steps", "normalize_observations", "normalize_rewards"})
+TRAINING_FIELDS = frozenset(
+    {"num_envs", "reseed_after_steps", "normalize_observations", "normalize_rewards", "logged_info"}
+)
 # These also shape what the learner sees and chooses from, and leave the task alone.
 LEARNER_FIELDS = TRAINING_FIELDS | {
     *("frame_shape", "grayscale", "history", "layout", "revision"),

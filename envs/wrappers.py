@@ -10,6 +10,18 @@ import gymnasium
 from envs.settings import InputError, nearest
 
 Wrappers = tuple[str | tuple[str, dict[str, Any]], ...]
+_GIVEN: dict[str, type] = {}  # classes that a program passed. Those made in a function cannot be imported by name
+
+
+def named(entry: Any) -> Any:
+    """One entry, with a class given by the name that a config can hold."""
+    if isinstance(entry, (list, tuple)) and entry:
+        return (named(entry[0]), *entry[1:])
+    if not isinstance(entry, type):
+        return entry
+    module = "gymnasium.wrappers" if getattr(gymnasium.wrappers, entry.__name__, None) is entry else entry.__module__
+    _GIVEN[name := f"{module}.{entry.__qualname__.replace('<locals>.', '')}"] = entry
+    return name
 
 
 def wrapper_modules(wrappers: Iterable[Any]) -> list[str]:
@@ -61,13 +73,13 @@ def _entries(wrappers: Iterable[Any]) -> Iterator[tuple[str, str, dict[str, Any]
 def _find(module: str, name: str) -> type[gymnasium.Wrapper]:
     if not all(word.isidentifier() for word in (*module.split("."), name)):
         raise InputError(f"Gym.wrappers: expected a name such as 'my_module.Shaping', and got '{module}.{name}'.")
-    try:
-        source = importlib.import_module(module)
-    except ImportError as error:
-        raise InputError(f"Gym.wrappers: {module} cannot be imported: {error}.") from None
-    kind = getattr(source, name, None)
-    if kind is None:
-        raise InputError(f"Gym.wrappers: {module} has no {name}.{nearest(name, dir(source))}")
+    if (kind := _GIVEN.get(f"{module}.{name}")) is None:
+        try:
+            source = importlib.import_module(module)
+        except ImportError as error:
+            raise InputError(f"Gym.wrappers: {module} cannot be imported: {error}.") from None
+        if (kind := getattr(source, name, None)) is None:
+            raise InputError(f"Gym.wrappers: {module} has no {name}.{nearest(name, dir(source))}")
     if not (isinstance(kind, type) and issubclass(kind, gymnasium.Wrapper)):
         raise InputError(f"Gym.wrappers: {module}.{name} is not a subclass of gymnasium.Wrapper.")
     return kind

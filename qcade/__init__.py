@@ -5,10 +5,10 @@ Set KERAS_BACKEND before importing this to use JAX.
 
 import sys
 
-from runners import machine
+from runners.system import hardware, startup
 
 if "keras" not in sys.modules:
-    machine.start_backend(None, machine.usable_cores(), own_process=False)
+    startup.start_backend(None, hardware.usable_cores(), own_process=False)
 
 from agents.algorithms.apex import Apex
 from agents.algorithms.iqn import IQN, IQNAgent
@@ -21,25 +21,25 @@ from agents.base import Agent, Blueprint
 from agents.experience import Decision, Lesson, Loss, Tensor
 from agents.memory.replay import Batch, Replay, ReplayMemory, Window, Windows
 from agents.memory.rollout import Block, Rollout, RolloutMemory
-from agents.networks.augmentation import Augmentation
+from agents.networks.augmentation import Augmentation, augmented
 from agents.networks.builder import Builder, Network
 from agents.networks.torsos import Torso
 from agents.networks.transfer import Transfer
+from agents.parts.bootstrapping import QLearning
 from agents.parts.clock import Resets
 from agents.parts.exploration import Exploration, OrnsteinUhlenbeck
 from agents.parts.heads import CategoricalHead, Head, QuantileHead, ScalarHead
 from agents.parts.losses import huber, masked, select
 from agents.parts.schedules import Schedule
-from agents.parts.target_networks import QLearning
 from agents.parts.targets import DoubleTarget, MaxTarget, Munchausen, Target
 from agents.parts.updates import Optimizer
 from agents.registry import Recipe
 from envs.atari import Atari
 from envs.filters import Filters
 from envs.gym import Gym
-from envs.protocol import Observation
+from envs.protocol import Observation, Transition
 from envs.settings import InputError, Settings, setting
-from qcade.api import build, evaluate, load, train
+from qcade.api import build, curves, evaluate, load, settings, train
 from qcade.loops import open_run, replay_arrays, save_policy
 from qcade.policies import Policy
 from qcade.registration import register_agent, register_env, register_network
@@ -50,9 +50,9 @@ from runners.launching.launch import Result
 
 __all__ = [  # noqa: RUF022
     # Running
-    "build", "train", "evaluate", "Result", "Scores", "InputError",
+    "settings", "build", "train", "evaluate", "Result", "Scores", "InputError",
     # After training
-    "load", "Policy", "open_run", "replay_arrays", "save_policy",
+    "load", "Policy", "curves", "open_run", "replay_arrays", "save_policy",
     # Settings, by their names in gin
     "Experiment", "Atari", "Gym", "Filters", "Network", "Optimizer", "Transfer", "Replay", "Rollout", "QLearning",
     "Exploration", "ScalarHead", "QuantileHead", "CategoricalHead", "Munchausen", "PQN", "PolicyGradient", "PPO",
@@ -62,7 +62,8 @@ __all__ = [  # noqa: RUF022
     # What they are made from
     "Settings", "setting", "Schedule", "Recipe", "Agent", "QAgent", "PolicyGradientAgent", "Head", "Target",
     "MaxTarget", "DoubleTarget", "ReplayMemory", "RolloutMemory", "Torso", "huber", "masked", "select",
-    "SPRAgent", "IQNAgent",
+    "SPRAgent", "IQNAgent", "augmented",
     # What they take and return
-    "Blueprint", "Builder", "Observation", "Decision", "Batch", "Window", "Block", "Loss", "Lesson", "Tensor",
+    "Blueprint", "Builder", "Observation", "Transition", "Decision", "Batch", "Window", "Block", "Loss", "Lesson",
+    "Tensor",
 ]  # fmt: skip

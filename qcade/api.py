@@ -1,46 +1,74 @@
 """Building, training and evaluating from Python."""
 
 import collections
+import dataclasses
 import numbers
 import signal
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from agents import backend
+from agents.networks.transfer import Transfer
 from envs.game import Game
 from envs.settings import InputError, Settings
 from qcade.policies import Policy
-from runners import machine
+from runners.config.experiment import Experiment
 from runners.config.gin_files import Binding, GinFiles
-from runners.config.resolve import bindings_of, resolve
+from runners.config.resolve import bindings_of
+from runners.config.user_code import UserCode
 from runners.evaluation.play import Scores
-from runners.evaluation.saved import Trial
+from runners.evaluation.tryout import Tryout
 from runners.launching.launch import Options, Result, launch
-from runners.paths import anchored, fixed
-from runners.requests import find_request
+from runners.requests.continuation import settled
+from runners.requests.finding import meant_request, read_source
+from runners.requests.request import make_request
 from runners.storage import policies
+from runners.storage.folder import RunFolder
+from runners.storage.tables import TABLES, read_table
+from runners.system import hardware
+from runners.system.paths import anchored, fixed
 from runners.training.assembly import allow_policies, assemble
 from runners.training.loop import Loop
 from runners.training.plan import check_memory
 
 
 @anchored()
-def build(*settings: Settings, eager: bool = False, allow_imports: bool = False) -> Loop:
+def settings(gin_file: str | Path, bindings: Mapping[str, Any] | None = None) -> list[Any]:
+    """The settings of a gin file, or of a shipped config, for `train` and `build`. `bindings` go by their gin names."""
+    if not isinstance(bindings, Mapping | None):
+        raise InputError(f"bindings = {bindings!r}: expected a dict, such as {{'Experiment.steps': 2000}}.")
+    overrides = [Binding(str(name), value) for name, value in (bindings or {}).items()]
+    request = make_request(read_source([gin_file]), overrides)
+    effective = request.config.bindings()
+    parts = [
+        type(part)(**{field: getattr(part, field) for field in part.rules() if f"{name}.{field}" in effective})
+        for name, part in request.config.parts.items()
+    ]
+    return [*parts, request.code] if request.code.imports else parts
+
+
+@anchored()
+def build(*settings: Any, eager: bool = False, allow_imports: bool = False) -> Loop:
     """A started loop, with `.agent`, `.env`, `.memory`, `.step`, `.iterate()` and `.close()`. It writes no file."""
-    config = resolve(_bindings(settings))
+    config = make_request(_source(settings), ()).config
+    if config[Transfer].run:
+        raise InputError("Transfer.run needs a run of its own: use train. open_run gives that checkpoint's loop.")
     check_memory(config)
     if allow_imports:
         allow_policies(config)
-    loop, _ = assemble(config, machine.usable_cores(), eager)
+    loop, _ = assemble(config, hardware.usable_cores(), eager)
     loop.start()
     return loop
 
 
 @anchored()
 def train(
-    *settings: Settings,
+    *settings: Any,
     run_dir: str | Path,
     fresh: bool = False,
     eager: bool = False,
@@ -48,8 +76,9 @@ def train(
     threads: int | None = None,
     on_evaluation: Callable[[int, Scores], object] | None = None,
     allow_imports: bool = False,
+    allow_changed_code: bool = False,
 ) -> Result:
-    """Trains into an ordinary run folder, or continues the run that is there.
+    """Trains into an ordinary run folder, or continues the run that is there, which needs no settings.
 
     `on_evaluation(step, scores)` stops the run by returning True. If it raises, the run is saved first.
     """
@@ -67,8 +96,12 @@ def train(
     options = Options(
         _threads(threads), fresh, eager=eager, allow_imports=allow_imports, quiet=quiet, on_evaluation=ask
     )
-    files = GinFiles(_bindings(settings), names=[fixed(run_dir).resolve().name], may_load_wrappers=False)
-    result = launch(find_request(files, (), Path(run_dir).expanduser(), anew=fresh), options)
+    folder = Path(run_dir).expanduser()
+    if settings or not RunFolder(folder).read_record():
+        files = dataclasses.replace(_source(settings), names=[fixed(folder).resolve().name])
+    else:
+        files = read_source((), folder, allow_imports=allow_imports, keep_loaded=True)
+    result = launch(settled(meant_request(files, (), folder, fresh), fresh, allow_changed_code), options)
     if result.signal not in (None, signal.SIGINT):  # the run is saved, so now the signal may do what it was sent for
         sys.stdout.flush()
         signal.raise_signal(result.signal)
@@ -90,6 +123,7 @@ def evaluate(
     *,
     video: str | Path | None = None,
     video_minutes: float = 10,
+    seed: int | None = None,
     allow_imports: bool = False,
 ) -> Scores:
     """Scores a policy file, or a run folder's newest policy, and films the first game if `video` names a file."""
@@ -99,8 +133,16 @@ def evaluate(
         raise InputError(f"video_minutes = {video_minutes!r}: expected a number above 0.")
     if video is not None and not (isinstance(video, (str, Path)) and Path(video).suffix == ".mp4"):
         raise InputError(f"video = {video!r}: expected the name of an .mp4 file.")
-    trial = Trial(_saved(policy, allow_imports), (), machine.usable_cores())
-    return trial.score(int(episodes), fixed(video) if video else None, video_minutes)
+    overrides = [] if seed is None else [Binding("Experiment.seed", Experiment.clean("seed", seed))]
+    tryout = Tryout(_saved(policy, allow_imports), overrides, hardware.usable_cores())
+    return tryout.score(int(episodes), fixed(video) if video else None, video_minutes)
+
+
+def curves(run_dir: str | Path) -> dict[str, dict[str, np.ndarray]]:
+    """The run's `episodes`, `evaluations` and `metrics`, each as arrays by column. What a row lacks is NaN."""
+    if not policies.is_run(run_dir):
+        raise InputError(f"{run_dir} is not the folder of a run.")
+    return {name: read_table(fixed(run_dir) / file) for name, file in TABLES.items()}
 
 
 def _saved(name: str | Path, allow_imports: bool) -> policies.Policy:
@@ -110,10 +152,10 @@ def _saved(name: str | Path, allow_imports: bool) -> policies.Policy:
 
 def _threads(asked: int | None) -> int:
     if asked is None:
-        return machine.usable_cores()
+        return hardware.usable_cores()
     if not (isinstance(asked, numbers.Integral) and asked >= 1):
         raise InputError(f"threads = {asked!r}: expected a whole number of at least 1.")
-    threads = min(int(asked), machine.usable_cores())
+    threads = hardware.usable_threads(int(asked))
     if not backend.ask_for_threads(threads):
         warnings.warn(
             f"The backend has sized its threads already, so threads={asked} applies to the games alone. To size them, "
@@ -123,13 +165,16 @@ def _threads(asked: int | None) -> int:
     return threads
 
 
-def _bindings(settings: tuple[Settings, ...]) -> list[Binding]:
-    kinds = collections.defaultdict(list)
-    for part in settings:
+def _source(given: tuple[Any, ...]) -> GinFiles:
+    """What `settings` returned may be passed as it is, or with a star."""
+    items = [item for one in given for item in (one if isinstance(one, list) else [one])]
+    code = next((item for item in items if isinstance(item, UserCode)), UserCode())
+    parts, kinds = [item for item in items if item is not code], collections.defaultdict(list)
+    for part in parts:
         if not isinstance(part, Settings):
             raise InputError(f"Expected settings, such as Experiment(steps=1000), and got {part!r}.")
         kinds["game" if isinstance(part, Game) else type(part).__name__].append(type(part).__name__)
     for kind, names in kinds.items():
         if len(names) > 1:
             raise InputError(f"A run takes one {kind}, and got {' and '.join(names)}.")
-    return bindings_of(settings)
+    return GinFiles(bindings_of(parts), code, may_load_wrappers=False)

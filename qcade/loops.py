@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from envs.settings import InputError
-from runners import hardware
 from runners.config.resolve import resolve
-from runners.paths import anchored
-from runners.requests import saved_bindings
+from runners.requests.continuation import saved_bindings
 from runners.storage import policies
 from runners.storage.checkpoints import Checkpoints
 from runners.storage.folder import RunFolder
+from runners.system import hardware
+from runners.system.paths import anchored
 from runners.training.assembly import assemble
 from runners.training.loop import Loop
 from runners.training.plan import check_memory

@@ -13,7 +13,7 @@ from envs.errors import BrokenContract
 from envs.game import Game
 from envs.protocol import Observation
 from envs.settings import InputError
-from runners.evaluation.saved import Trial
+from runners.evaluation.tryout import Tryout
 from runners.storage import policies
 
 
@@ -21,34 +21,34 @@ class Policy:
     """Its methods take one observation or a batch of them, and answer in kind."""
 
     def __init__(self, saved: policies.Policy) -> None:
-        self._trial = Trial(saved)
+        self._tryout = Tryout(saved)
         self.model, self.game, self.step = saved.model, saved.card.game, saved.card.step
         self.action_names = list(saved.card.actions)
-        self._spec, self._translator = self._trial.game.spec(), self._trial.game.translator()
-        self._random = np.random.default_rng(self._trial.seed())
+        self._spec, self._translator = self._tryout.game.spec(), self._tryout.game.translator()
+        self._random = np.random.default_rng(self._tryout.seed())
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """An action of the env's own space, chosen as in an evaluation. `mask` is the env's `info["action_mask"]`."""
         batch, is_single = self._batch(observation, mask)
-        player = self._trial.player
+        player = self._tryout.player
         chosen = player.choose(player.assess(batch)[0], batch.mask, self._random)
         masks = [None] * len(chosen) if batch.mask is None else batch.mask
         actions = [self._translator(action, allowed) for action, allowed in zip(chosen, masks, strict=True)]
         return actions[0] if is_single else np.array(actions)
 
     def q_values(self, observation: Any) -> np.ndarray:
-        card = self._trial.player.card
+        card = self._tryout.player.card
         if card.output_kind != "q_values":
             raise InputError(f"A policy of {card.agent} gives {card.output_kind}, not Q-values. Use act, or model.")
         batch, is_single = self._batch(observation, None)
-        values = self._trial.player.assess(batch)[0]
+        values = self._tryout.player.assess(batch)[0]
         return values[0] if is_single else values
 
     def make_env(self, render_mode: str | None = None) -> gymnasium.Env:
         """One game, with the observations that the policy takes. An episode is a whole game, and rewards are raw."""
         if render_mode not in (None, "rgb_array"):
             raise InputError(f"render_mode = {render_mode!r}: expected None or 'rgb_array'.")
-        return _OneGame(self._trial.env(1, film=bool(render_mode)), self._trial.game, render_mode)
+        return _OneGame(self._tryout.env(1, film=bool(render_mode)), self._tryout.game, render_mode)
 
     def _batch(self, observation: Any, mask: Any) -> tuple[Observation, bool]:
         array, spec = np.asarray(observation), self._spec

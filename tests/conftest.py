@@ -9,9 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from runners import machine
+from runners.system import startup
 
-machine.start_backend(None, threads=1)
+startup.start_backend(None, threads=1)
 
 ROOT = Path(__file__).resolve().parent.parent
 

@@ -1,4 +1,5 @@
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -11,9 +12,10 @@ def test_an_installed_wheel_works_from_another_folder(root, tmp_path):
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", f"--target={site}", source], check=True)
     packages = {path.name for path in site.iterdir() if path.suffix != ".dist-info"}
     assert packages == {"agents", "envs", "runners", "qcade", "bin"}  # above all, no gin/
-    assert list(site.glob("runners/report/templates/*"))
+    assert list(site.glob("runners/report/templates/*")) and list(site.glob("runners/requests/*.csv"))
     for folder in (site, source):  # the README trains from the checkout
-        assert list(folder.glob("agents/backend/native/_bridge.*so")) or not shutil.which("cc")
+        built = {path.name.partition(".")[0] for path in folder.glob("agents/backend/native/_*.so")}
+        assert built == {"_bridge", "_portable", *(("_avx2", "_avx512") if platform.machine() == "x86_64" else ())}
     for name, wider_registers in (("portable", "%ymm"), ("avx2", "%zmm")):  # which would crash an older CPU
         for library in site.glob(f"agents/backend/native/_{name}.*so"):
             assert subprocess.check_output(["objdump", "-d", library], text=True).count(wider_registers) == 0

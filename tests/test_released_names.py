@@ -24,12 +24,3 @@ def test_a_released_name_takes_its_arguments(line):
     signature.bind_partial(*positional)
     signature.bind(**{word.rstrip("="): None for word in named})
     signature.bind(**{word: None for word in named if not word.endswith("=")})  # nothing new is required
-
-
-def test_a_moved_module_of_the_runners_is_the_same_module():
-    from runners.training.command import request_from, shell_command, train_command
-
-    from runners.launching import launch
-    from runners.training import launch as released
-
-    assert released is launch and all(map(callable, (request_from, shell_command, train_command)))

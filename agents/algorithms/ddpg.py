@@ -7,12 +7,13 @@ from keras import layers, ops
 from agents.base import Agent, Blueprint
 from agents.experience import Decision, Lesson, Loss, Tensor
 from agents.memory.replay import Batch
-from agents.networks.augmentation import Augmentation
+from agents.networks.augmentation import Augmentation, augmented
 from agents.networks.builder import Builder
+from agents.parts.bootstrapping import QLearning
 from agents.parts.clock import Resets
 from agents.parts.distributions import to_action_range, to_unit_range
 from agents.parts.exploration import OrnsteinUhlenbeck
-from agents.parts.target_networks import QLearning, TargetNetworks
+from agents.parts.target_networks import TargetNetworks
 from envs.protocol import Observation
 
 
@@ -37,7 +38,9 @@ class DDPGAgent(Agent):
         self.unit_actions = self.compile_forward(self.acting_network)
         self._assess = self.compile_forward(self._actions_and_values)
         self.update = self.compile_update(
-            self.loss, self.critic.trainable_variables + self.network.trainable_variables, after=self.targets.blend
+            self._varied_loss,
+            self.critic.trainable_variables + self.network.trainable_variables,
+            after=self.targets.blend,
         )
 
     def build_network(self, builder: Builder) -> keras.Model:
@@ -83,6 +86,10 @@ class DDPGAgent(Agent):
         actor_loss = -self.critic.stateless_call(constants, others, [batch.observations, actions])[0]
         critic_loss = ops.square(errors)
         return Loss(critic_loss + actor_loss, errors, {"critic_loss": critic_loss, "actor_loss": actor_loss})
+
+    def _varied_loss(self, batch: Batch) -> Loss:
+        with augmented(*self._models()):
+            return self.loss(batch)
 
     def _actions_and_values(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         actions = self.acting_network(observations)

@@ -9,14 +9,15 @@ from keras import ops
 from agents.base import Agent, Blueprint
 from agents.experience import Decision, Lesson, Loss, Tensor
 from agents.memory.replay import Batch
-from agents.networks.augmentation import Augmentation
+from agents.networks.augmentation import Augmentation, augmented
 from agents.networks.builder import Builder, q_network
 from agents.networks.noisy import noise_on
+from agents.parts.bootstrapping import QLearning
 from agents.parts.clock import Resets
 from agents.parts.exploration import Exploration
 from agents.parts.heads import Head
 from agents.parts.losses import select
-from agents.parts.target_networks import QLearning, TargetNetworks
+from agents.parts.target_networks import TargetNetworks
 from agents.parts.targets import MaxTarget, Target
 from envs.protocol import Observation
 from envs.settings import Settings
@@ -81,7 +82,7 @@ class QAgent(QActor):
             self.acting_network = self.target_network
             self._compile_acting()
         self.add_parts()
-        self.update = self.compile_update(self._noisy_loss, self.trained_variables(), after=self.targets.blend)
+        self.update = self.compile_update(self._varied_loss, self.trained_variables(), after=self.targets.blend)
 
     def add_parts(self) -> None:
         """A subclass calls `add_part` here for each further model that its loss trains."""
@@ -100,8 +101,9 @@ class QAgent(QActor):
         taken = select(self.network(batch.observations, training=True), batch.actions)
         return self.head.loss(taken, ops.stop_gradient(rewards), batch.discounts, ops.stop_gradient(following))
 
-    def _noisy_loss(self, batch: Batch) -> Loss:
-        with noise_on(self.network, self.target_network):
+    def _varied_loss(self, batch: Batch) -> Loss:
+        """What the update follows. Each does nothing unless its setting is on."""
+        with noise_on(self.network, self.target_network), augmented(*self._models()):
             return self.loss(batch)
 
 

@@ -1,7 +1,7 @@
 """Random shifts and changes of intensity (Kostrikov et al. 2021), drawn afresh for each stack that a loss looks at."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import keras
@@ -9,7 +9,7 @@ from keras import ops
 
 from agents.experience import Tensor
 from agents.networks.nesting import leaves
-from envs.settings import Settings, setting
+from envs.settings import InputError, Settings, setting
 
 
 class Augmentation(Settings):
@@ -23,11 +23,11 @@ class Augmentation(Settings):
 
 
 class Augment(keras.Layer):
-    """Does nothing outside `augmenting`. It follows the centring, or a shifted background would no longer cancel."""
+    """Does nothing outside `augmented`. It follows the centring, or a shifted background would no longer cancel."""
 
     def __init__(self, settings: Augmentation, **options: Any) -> None:
         super().__init__(**options)
-        self.settings, self.is_on = settings, False
+        self.settings, self.is_on, self.was_on = settings, False, False
         self.seeds = keras.random.SeedGenerator()
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -52,13 +52,19 @@ class Augment(keras.Layer):
 
 
 @contextlib.contextmanager
-def augmenting(models: Callable[[], Iterable[keras.Model]]) -> Iterator[None]:
-    """A switch of its own, because targets are augmented too, and they keep `training` off."""
-    layers = [layer for model in models() for layer in leaves(model) if isinstance(layer, Augment)]
+def augmented(*models: keras.Model) -> Iterator[None]:
+    """Inside, these models vary each stack. It is not `training` that decides, since targets are varied too."""
+    layers = [layer for model in models for layer in leaves(model) if isinstance(layer, Augment)]
     for layer in layers:
-        layer.is_on = True
+        layer.is_on = layer.was_on = True
     try:
         yield
     finally:
         for layer in layers:
             layer.is_on = False
+
+
+def refuse_if_never_on(models: Iterable[keras.Model]) -> None:
+    layers = [layer for model in models for layer in leaves(model) if isinstance(layer, Augment)]
+    if layers and not any(layer.was_on for layer in layers):
+        raise InputError("Augmentation.enabled has no effect: the agent's loss must use `with qcade.augmented(...)`.")

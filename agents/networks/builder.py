@@ -9,9 +9,8 @@ from keras import layers, ops
 
 from agents.experience import Tensor
 from agents.networks.augmentation import Augment, Augmentation
-from agents.networks.inputs import SCALING_LAYER as SCALING_LAYER
 from agents.networks.inputs import torso_inputs
-from agents.networks.nesting import copy_weights, weighted_layers  # noqa: F401  (both were released here)
+from agents.networks.nesting import weighted_layers
 from agents.networks.noisy import NoisyDense
 from agents.networks.scaling import Scaling
 from agents.networks.spectral import SpectralConv2D

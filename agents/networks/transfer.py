@@ -16,6 +16,7 @@ from envs.settings import InputError, Settings, setting
 
 class Transfer(Settings):
     policy: str | None = setting(None, "a policy file whose weights start the run")
+    run: str | None = setting(None, "a run folder whose checkpoint the run goes on from, replay and step included")
     frozen_layers: int = setting(
         0, "first convolutions and dense layers that never change", low=0, when=lambda s: s.policy
     )

@@ -2,7 +2,7 @@
 
 import keras
 
-from agents.parts.clock import QLearning
+from agents.parts.bootstrapping import QLearning
 from envs.protocol import State
 
 

@@ -6,18 +6,19 @@ from typing import Any, Protocol, runtime_checkable
 import keras
 
 from agents.algorithms.apex import Apex, SharedReplay
+from agents.base import Agent
 from agents.config import Config
 from agents.experience import Loss
 from envs.game import Game
 from envs.protocol import State
 from envs.settings import InputError
-from runners import cluster
 from runners.apex.briefing import Briefing
 from runners.config.experiment import Experiment
 from runners.config.render import config_text
-from runners.config.request import Request
-from runners.machine import available_memory_bytes, show_bytes
+from runners.requests.request import Request
 from runners.storage.policies import Policy
+from runners.system import cluster
+from runners.system.hardware import available_memory_bytes, show_bytes
 from runners.training.assembly import Survey, build_memory, place_frames, prepare
 from runners.training.demonstrations import fill_replay
 from runners.training.evaluator import Evaluator
@@ -85,6 +86,8 @@ def assemble(
             f"{config[Experiment].agent} cannot learn from actors: that takes a replay agent with `loss` and "
             "`targets`, as QAgent has, and a recipe made by `Recipe.with_actors`."
         )
+    if type(agent).rewards is not Agent.rewards:
+        raise InputError(f"{config[Experiment].agent} has actors, which cannot share what its `rewards` learns.")
     place_frames(memory, config)
     if not saved:
         fill_replay(memory, config)

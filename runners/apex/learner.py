@@ -12,10 +12,10 @@ from agents.memory.intake import Intake
 from agents.memory.replay import ReplayMemory
 from envs.game import Game
 from envs.protocol import Episode, State
-from runners import cluster
 from runners.apex.briefing import Briefing
 from runners.apex.fleet import Fleet
 from runners.apex.roles import weights_of
+from runners.system import cluster
 
 _PATIENCE_SECONDS = 120
 

@@ -7,7 +7,7 @@ from typing import Any
 import ray
 
 from runners.apex.worker import Worker
-from runners.cluster import WorkerFailed
+from runners.system.cluster import WorkerFailed
 
 POLL_SECONDS = 0.1  # the longest wait, so that a request to stop is soon heard
 _MOST_DEATHS_IN_A_ROW = 5

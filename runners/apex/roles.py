@@ -16,7 +16,7 @@ from agents.config import Config
 from agents.memory.outbox import Chunk, Outbox
 from agents.memory.replay import Replay
 from agents.networks.scaling import Scaling
-from agents.parts.target_networks import QLearning
+from agents.parts.bootstrapping import QLearning
 from envs.game import Game
 from runners.apex.briefing import Briefing
 from runners.config.experiment import Experiment

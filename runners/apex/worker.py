@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from runners import machine
 from runners.apex.briefing import Briefing
+from runners.system import startup
 
 
 class Worker:
@@ -23,7 +23,7 @@ class Worker:
 
     def _build(self) -> Callable[..., Any]:
         briefing = self._briefing
-        machine.start_backend(briefing.backend, briefing.threads, gpu=-1)
+        startup.start_backend(briefing.backend, briefing.threads, gpu=-1)
         from runners.apex import roles
         from runners.config.gin_files import read_gin_files
         from runners.config.resolve import resolve

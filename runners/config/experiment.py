@@ -25,6 +25,7 @@ class Experiment(Settings):
         (), "more variants to evaluate on, such as [{'mode': 4}, {'difficulty': 1}]", neutral=True
     )
     eval_in_background: bool | None = setting(None, "training goes on meanwhile; None: on a GPU", neutral=True)
+    wandb: str | None = setting(None, "'project' or 'entity/project': also log to Weights & Biases", neutral=True)
     checkpoint_period_steps: int = setting(100_000, "steps between checkpoints", low=1, neutral=True)
     checkpoint_period_minutes: float | None = setting(10, "longest time between checkpoints", low=0.001, neutral=True)
     checkpoints_kept: int = setting(2, "the newest, and some to fall back on", low=2, high=100, neutral=True)

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 from gin.config_parser import BindingStatement, ImportStatement, IncludeStatement
 
 from envs.settings import InputError, nearest
-from runners import shipped
+from runners.config import shipped
 from runners.config.gin_text import Macro, parse
+from runners.config.other_names import binding_hint
 from runners.config.user_code import UserCode, folders_beside
-from runners.other_names import binding_hint
-from runners.paths import fixed, shown, start_folder
+from runners.system.paths import fixed, shown, start_folder
 
 MAX_FILE_BYTES = 1_000_000
 MAX_FILES = 200
@@ -39,7 +39,7 @@ class GinFiles:
     code: UserCode = dataclasses.field(default_factory=UserCode)
     names: list[str] = dataclasses.field(default_factory=list)
     notices: list[str] = dataclasses.field(default_factory=list)
-    recipes: list[str] = dataclasses.field(default_factory=list)  # shipped configs that the user named or included
+    shipped_names: list[str] = dataclasses.field(default_factory=list)  # that the user named or included
     paths: list[Path] = dataclasses.field(default_factory=list)  # of the user's own files
     imports: dict[str, str] = dataclasses.field(default_factory=dict)  # where each module is named, run or not
     may_load_wrappers: bool = True  # a program imports its own
@@ -79,7 +79,7 @@ class _Reader:
         if not inherited:
             self.files.paths.append(path)
         elif not (including and shipped.is_config(including[-1])):
-            self.files.recipes.append(path.stem)
+            self.files.shipped_names.append(path.stem)
         if not statements:  # most likely not saved yet
             self.files.notices.append(f"{name} is empty, or all comments, so it changes nothing.")
         for statement in statements:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from gin.config_parser import ConfigParser, ParserDelegate
 
 from envs.settings import InputError, number_hint
-from runners.other_names import binding_hint
+from runners.config.other_names import binding_hint
 
 _LONGEST_WORD, _MOST_ADJOINING_STRINGS = 1000, 100
 _CURLY = "\u2018\u2019\u201a\u201c\u201d\u201e"

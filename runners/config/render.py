@@ -8,7 +8,7 @@ from agents.config import Config
 from agents.networks.torsos import TORSOS
 from agents.registry import AGENTS
 from envs.games import all_games
-from runners import shipped
+from runners.config import shipped
 from runners.config.resolve import known_parts
 
 

@@ -18,9 +18,9 @@ from envs.settings import InputError, Settings, choose, nearest
 from envs.wrappers import wrapper_modules
 from runners.config.experiment import Experiment
 from runners.config.gin_files import Binding
+from runners.config.other_names import binding_hint
 from runners.config.released import implied_by_age
 from runners.config.user_code import is_in_working_directory, search_working_directory
-from runners.other_names import binding_hint
 
 GAME_BINDINGS = ("Atari.game", "Gym.game")
 # A user who sets the first means it, although a shipped config's second would leave it unused.

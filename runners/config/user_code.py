@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from envs.settings import InputError
-from runners.paths import start_folder
+from runners.system.paths import start_folder
 
 SAVED_FOLDER = "modules"  # a run keeps copies here, beside its config.gin
 _OURS = ("agents", "envs", "runners", "qcade", "__main__")
@@ -44,6 +44,10 @@ class UserCode:
             raise InputError(f"{origin}: import {module} fails: {type(error).__name__}: {error}{where}.") from None
         finally:
             sys.dont_write_bytecode = wrote_no_bytecode
+        self.note(module, folders)
+
+    def note(self, module: str, folders: list[Path]) -> None:
+        """`module` is loaded, so the run imports it and keeps its source."""
         if module not in self.imports:
             self.imports.append(module)
         self.sources |= _loaded_from(folders)
@@ -100,14 +104,15 @@ def _relative_paths(name: str) -> tuple[str, str]:
 
 
 def _loaded_from(folders: list[Path]) -> dict[str, bytes]:
-    """Every loaded module that came from one of `folders` or from the working directory, helpers included."""
+    """Every loaded module, helpers included, from `folders` or the working directory, or with a saved copy there."""
     sources, roots = {}, [*folders, start_folder()]
+    saved = {path.relative_to(at).as_posix() for at in folders if at.name == SAVED_FOLDER for path in at.rglob("*.py")}
     for name, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
         if not file or name.partition(".")[0] in _OURS or module is sys.modules["__main__"]:
             continue
         for relative in _relative_paths(name):
-            if any(file == str(root / relative) for root in roots) and Path(file).is_file():
+            if (relative in saved or any(file == str(root / relative) for root in roots)) and Path(file).is_file():
                 sources[relative] = Path(file).read_bytes()
     return sources
 

@@ -13,7 +13,7 @@ from agents.networks.scaling import reward_scale_of
 from agents.parts.exploration import epsilon_greedy, sample_softmax
 from envs.env import Env
 from envs.game import Game
-from envs.protocol import Episode, Observation, Transition
+from envs.protocol import Episode, Observation, Transition, mean_info
 from runners.storage.policies import Card, Policy
 from runners.storage.recordings import Recorder
 
@@ -91,9 +91,13 @@ class Scores:
     def capped(self) -> int:
         return sum(game.truncated for game in self.games)
 
+    @property
+    def info(self) -> dict[str, float | None]:
+        return mean_info(self.games)
+
     def row(self) -> dict[str, float | None]:
         names = ("episodes", "mean_score", "std_score", "predicted_q", "discounted_return", "capped")
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in names} | self.info
 
 
 def level_name(level: dict[str, Any]) -> str:

@@ -1,13 +1,12 @@
 """The export command: `qcade export --help`."""
 
 import argparse
-import sys
 from collections.abc import Sequence
 
 from envs.settings import InputError
-from runners.arguments import ALLOW_IMPORTS, Parser, number
-from runners.paths import anchored
-from runners.training.signals import run_command
+from runners.cli.parser import ALLOW_IMPORTS, Parser, number
+from runners.cli.wrapper import command, run_command
+from runners.system import hardware, startup
 
 _EXAMPLES = """examples:
   qcade export runs/pong_ddqn --out=pong
@@ -38,25 +37,17 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return arguments
 
 
-@anchored()
-def main(argv: Sequence[str] | None = None) -> int:
-    """Returns the exit status."""
-    try:
-        arguments = _parse(argv)
-        # Imported late: Keras reads its backend and thread count once, when it is first imported.
-        from runners import machine
+@command
+def main(argv: Sequence[str]) -> int:
+    arguments = _parse(argv)
+    for module in () if arguments.no_onnx else ("onnx", "onnxruntime", "tf2onnx"):
+        startup.require_extra("export", module, "qcade export")
+    threads = hardware.usable_threads(arguments.threads)
+    # Any policy loads on either backend. A GPU would round to TF32, and then differ from onnxruntime.
+    startup.start_backend(None if arguments.no_onnx else "tensorflow", threads, gpu=-1)
+    from runners.export.exporting import export_command
 
-        for module in () if arguments.no_onnx else ("onnx", "onnxruntime", "tf2onnx"):
-            machine.require_extra("export", module, "qcade export")
-        threads = min(arguments.threads or machine.usable_cores(), machine.usable_cores())
-        # Any policy loads on either backend. A GPU would round to TF32, and then differ from onnxruntime.
-        machine.start_backend(None if arguments.no_onnx else "tensorflow", threads, gpu=-1)
-        from runners.export.command import export_command
-
-        return export_command(arguments, threads)
-    except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        return 2
+    return export_command(arguments, threads)
 
 
 if __name__ == "__main__":

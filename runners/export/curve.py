@@ -8,6 +8,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from runners.storage.record import DamagedRun
+from runners.storage.tables import read_table
+
 _MOST_POINTS = 100
 
 
@@ -32,14 +35,13 @@ def draw_curve(run: Path, policy_step: int, path: Path) -> None:
 
 
 def _points(table: Path, column: str) -> np.ndarray:
-    """`[row, (step, value)]`. A live run may be in the middle of its last line."""
-    text = table.read_text(encoding="utf-8-sig", errors="replace") if table.exists() else ""
-    header, *lines = [line.split(",") for line in text.split("\n")[:-1]] or [[]]
-    points = []
-    for cells in lines:
-        with contextlib.suppress(ValueError, KeyError):
-            row = dict(zip(header, cells, strict=True))
-            points.append((float(row["step"]), float(row[column])))
-    if damaged := len(lines) - len(points):
-        print(f"Note: the curve leaves out {damaged:,} damaged row(s) of {table.name}.", file=sys.stderr)
-    return np.array([point for point in points if np.isfinite(point).all()])
+    """`[row, (step, value)]`, of the rows that are whole."""
+    try:
+        columns = read_table(table, ("step", column))
+    except DamagedRun as damage:
+        print(f"Note: the curve leaves out what is damaged: {damage}.", file=sys.stderr)
+        columns = {"step": np.empty(0), column: np.empty(0)}
+        with contextlib.suppress(DamagedRun):
+            columns = read_table(table, ("step", column), skip_damaged=True)
+    points = np.column_stack([columns["step"], columns[column]])
+    return np.asarray(points[np.isfinite(points).all(axis=1)])

@@ -9,11 +9,11 @@ import zipfile
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from runners.paths import fixed
 from runners.storage.hub import SCHEME
 from runners.storage.policies import CARD, Card
+from runners.system.paths import fixed
 
-_FILE_BINDINGS = ("Transfer.policy", "Replay.warmup_policy", "Replay.demonstrations")
+_FILE_BINDINGS = ("Transfer.policy", "Transfer.run", "Replay.warmup_policy", "Replay.demonstrations")
 _ROOTED = re.compile(r"(file:|~\w*|\.\.?|[A-Za-z]:)?[/\\].*[^/\\]", re.DOTALL)
 
 

@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from envs.scores import human_normalised
-from runners.evaluation.command import summary
 from runners.evaluation.play import Scores
-from runners.evaluation.saved import Trial, game_risks
+from runners.evaluation.scoring import summary
+from runners.evaluation.tryout import Tryout, game_risks
 from runners.export import files
 from runners.export.local_paths import LocalPaths
 from runners.export.onnx_copy import INPUT
+from runners.export.snippet import playing_code
 from runners.storage.hub import SCHEME
 from runners.storage.policies import Policy
 
@@ -28,7 +29,7 @@ _OUTPUTS = {
 
 @dataclasses.dataclass(frozen=True)
 class Facts:
-    trial: Trial
+    tryout: Tryout
     policy: Policy
     scores: Scores
     record: dict[str, Any] | None  # from run.json; None if only the protocol is known
@@ -40,7 +41,7 @@ class Facts:
 
     @property
     def name(self) -> str:
-        return _line((self.record or {}).get("name") or f"{self.policy.card.agent} on {self.trial.game.game}")
+        return _line((self.record or {}).get("name") or f"{self.policy.card.agent} on {self.tryout.game.game}")
 
 
 def _line(value: object) -> str:
@@ -58,7 +59,7 @@ def model_card(facts: Facts) -> str:
 
 def _front_matter(facts: Facts) -> str:
     """Each value is JSON, which is YAML too."""
-    task, game, scores = "reinforcement-learning", facts.trial.game.game, facts.scores
+    task, game, scores = "reinforcement-learning", facts.tryout.game.game, facts.scores
     metric = {"type": "mean_reward", "value": f"{scores.mean_score:.2f} +/- {scores.std_score:.2f}", "verified": False}
     result = {"task": {"type": task}, "dataset": {"name": game, "type": game}, "metrics": [metric]}
     fields = {
@@ -71,7 +72,7 @@ def _front_matter(facts: Facts) -> str:
 
 
 def _result(facts: Facts) -> Iterator[str]:
-    card, game, scores = facts.policy.card, facts.trial.game, facts.scores
+    card, game, scores = facts.policy.card, facts.tryout.game, facts.scores
     normalised = human_normalised(game.game, scores.mean_score)
     acting = {"q_values": f"greedy but for an epsilon of {card.epsilon:g}", "logits": "sampled"}
     yield f"# {_text(facts.name)}"
@@ -90,7 +91,7 @@ def _result(facts: Facts) -> Iterator[str]:
 
 
 def _use(facts: Facts) -> Iterator[str]:
-    spec, card, record = facts.trial.game.spec(), facts.policy.card, facts.record
+    spec, card, record = facts.tryout.game.spec(), facts.policy.card, facts.record
     source = f"{SCHEME}{facts.repository}" if facts.repository else files.POLICY
     flags = (
         f"--checkpoint={source} --episodes={facts.scores.episodes}{' --allow_imports' * bool(game_risks(facts.policy))}"
@@ -107,6 +108,11 @@ def _use(facts: Facts) -> Iterator[str]:
         session = f'onnxruntime.InferenceSession("{files.ONNX}")'
         yield f'```python\nimport onnxruntime\n\n(outputs,) = {session}.run(None, {{"{INPUT}": observations}})\n```'
         yield f"At the export, {facts.onnx_check}."
+        if code := playing_code(facts.tryout.config, card):
+            needs = " It needs OpenCV, whose resizing differs a little from training's." * ("ale_py" in code)
+            yield f"This plays one game with stock Gymnasium.{needs}\n\n```python\n{code}\n```"
+        else:
+            yield "Stock Gymnasium wrappers do not give these observations. `qcade.load(...).make_env()` does."
     yield "## Repeat it"
     if names := sorted(set(facts.local_paths.found.values())):
         yield f"Its settings name files of its author's, which are not here: {_text(', '.join(names))}."

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from envs.errors import Failure
 from envs.protocol import Observation
 from runners.evaluation.play import Player
-from runners.evaluation.saved import Trial
+from runners.evaluation.tryout import Tryout
 from runners.storage.policies import Policy
 
 INPUT = "observations"
@@ -20,20 +21,20 @@ _TOLERANCE = 1e-4  # of the largest output; float32 sums in another order differ
 _ENVS, _STEPS, _EVERY_STEPS = 2, 256, 8
 
 
-class OnnxFailed(Exception):
+class OnnxFailed(Failure):
     def __init__(self, reason: str) -> None:
         super().__init__(f"the ONNX copy {reason}. Nothing was written. --no_onnx exports the rest.")
 
 
-def real_observations(trial: Trial) -> np.ndarray:
+def real_observations(tryout: Tryout) -> np.ndarray:
     """From the policy's own play."""
     seen, random = [], np.random.default_rng(0)
-    with contextlib.closing(trial.env(_ENVS)) as env:
-        env.reset(*trial.seed())
+    with contextlib.closing(tryout.env(_ENVS)) as env:
+        env.reset(*tryout.seed())
         for step in range(_STEPS):
             observation = env.observation
             seen += [observation.array] * (step % _EVERY_STEPS == 0)
-            env.step(trial.player.choose(trial.player.assess(observation)[0], observation.mask, random))
+            env.step(tryout.player.choose(tryout.player.assess(observation)[0], observation.mask, random))
     return np.concatenate(seen)
 
 

@@ -13,10 +13,11 @@ from agents.registry import AGENTS, AUGMENTED, SWITCHES
 from envs.settings import InputError, choose
 from runners.config.experiment import Experiment
 from runners.config.gin_files import Binding
-from runners.config.request import Request
 from runners.config.resolve import resolve
 from runners.evaluation.play import Player, play
 from runners.launching.launch import Options, launch
+from runners.requests.continuation import settled
+from runners.requests.request import Request
 from runners.storage.checkpoints import Checkpoints
 from runners.storage.policies import Card
 from runners.training.assembly import assemble, build_env
@@ -119,7 +120,7 @@ def check_resumes(agent: str, bindings: dict[str, Any] | None = None, *, eager: 
             for steps in stops:
                 limits = {"Experiment.steps": steps, "Experiment.schedule_steps": 904, "Resets.period_steps": 300}
                 config = probe_config(agent, "qcade/Delay-v0", (bindings or {}) | limits)
-                launch(Request(config, name, Path(folder, name)), Options(eager=eager, quiet=True))
+                launch(settled(Request(config, name, Path(folder, name))), Options(eager=eager, quiet=True))
             state = Checkpoints(Path(folder, name, "checkpoints"), 2).newest(print)
             if state is None:
                 raise CheckFailed(f"{agent} leaves no checkpoint that can be read back")

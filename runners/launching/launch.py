@@ -4,9 +4,11 @@ import contextlib
 import dataclasses
 import sys
 import time
+import uuid
 from pathlib import Path
 from typing import Any
 
+from agents.networks.transfer import Transfer
 from agents.registry import AGENTS
 from envs.game import Game
 from envs.protocol import State
@@ -14,21 +16,22 @@ from envs.settings import InputError
 from runners.apex import assembly as distributed
 from runners.config.experiment import Experiment
 from runners.config.render import config_text
-from runners.config.request import Request
 from runners.config.user_code import SAVED_FOLDER
-from runners.launching.continuation import continued, frozen, is_done, is_past_budget
 from runners.launching.record import earlier_code, exactness_changes, new_record
-from runners.paths import fixed
+from runners.requests.continuation import is_done, is_past_budget
+from runners.requests.request import Request
 from runners.storage import risks, trust
 from runners.storage.atomic import write_bytes
 from runners.storage.checkpoints import Checkpoints
 from runners.storage.folder import RunFolder
+from runners.system.paths import fixed, shown
+from runners.system.signals import stop_on_signals
+from runners.system.startup import require_extra
 from runners.training.assembly import Survey, allow_policies, assemble
 from runners.training.duration import show_seconds
 from runners.training.evaluator import Evaluator, evaluator_for
 from runners.training.plan import check_memory, notices, plan_lines
 from runners.training.run import OnEvaluation, Run
-from runners.training.signals import stop_on_signals
 from runners.training.trainer import Trainer
 
 _LONG_SECONDS = 8
@@ -42,7 +45,6 @@ class Options:
     fresh: bool = False
     dry_run: bool = False
     eager: bool = False
-    allow_changed_code: bool = False
     allow_imports: bool = False
     quiet: bool = False
     ray_address: str | None = None
@@ -60,6 +62,7 @@ class Result:
 
 
 def launch(request: Request, options: Options) -> Result:
+    """`request` is a settled one."""
     with contextlib.ExitStack() as cleanup:
         return _Launch(request, options, cleanup).run()
 
@@ -79,15 +82,11 @@ class _Launch:
         if options.ray_address is not None and not self.is_distributed:
             raise InputError(f"--ray_address would have no effect: {experiment.agent} trains in one process.")
         AGENTS[experiment.agent].check_loss(experiment.agent)
-        existing = folder.read_record()
-        # A run that was killed before it wrote its config holds nothing yet.
-        previous = existing if existing and not options.fresh and (existing["step"] or folder.config.exists()) else None
-        if previous:
-            self.request = continued(self.request, folder, previous, options.allow_changed_code)
-            if is_done(self.request.config, previous) and not options.dry_run:
-                return self._already_finished(previous)
-        else:
-            self.request = frozen(self.request, experiment.steps)
+        if experiment.wandb:
+            require_extra("wandb", "wandb", "Experiment.wandb")
+        existing, previous = folder.read_record(), self.request.previous
+        if previous and is_done(self.request.config, previous) and not options.dry_run:
+            return self._already_finished(previous)
         if existing and not options.dry_run:
             folder.lock()
         check_memory(self.request.config)
@@ -96,14 +95,18 @@ class _Launch:
         saved = self._checkpoint(previous) if previous else None
         if previous and saved and is_past_budget(self.request.config, saved["loop"]["step"]) and not options.dry_run:
             return self._already_finished(previous | {"step": saved["loop"]["step"]})  # run.json was a save behind
-        run = self._build(saved, previous)
+        parent = None if saved else self._parent()
+        if parent:
+            saved = self._inherited(parent)
+        run = self._build(saved, None if parent else previous)
         text = config_text(self.request.config, self.request.code.imports)
         if options.dry_run:
             self._say(f"\n{text}")
             return Result(self._run_dir(), "planned", run.record["step"], run.record["recent_score"])
         if saved:
-            self._say(f"Continuing from step {saved['loop']['step']:,}.")
-            if reason := run.restore(saved):
+            whose = f" of {shown(parent.folder.parent)}" if parent else ""
+            self._say(f"Continuing from step {saved['loop']['step']:,}{whose}.")
+            if reason := run.restore(saved, parent):
                 self._no_longer_exact(run.record, [reason])
         else:
             run.loop.start()
@@ -152,6 +155,18 @@ class _Launch:
             )
         return saved
 
+    def _parent(self) -> Checkpoints | None:
+        name = self.request.config[Transfer].run
+        return Checkpoints(RunFolder(Path(name)).checkpoints, kept=2) if name else None
+
+    def _inherited(self, parent: Checkpoints) -> State:
+        """The parent's newest checkpoint, as that of a run with no logs, policies or checkpoints yet."""
+        if (saved := parent.newest(self._notice)) is None:
+            raise InputError(f"Transfer.run: {parent.folder} holds no checkpoint.")
+        if saved["memory"] is None:
+            self._notice("That run's replay was dropped, so this one fills a new one first.")
+        return saved | {"log_lengths": {}, "best_score": None, "done_at": saved["done_at"] | {"save": -1, "series": -1}}
+
     def _assemble(self, saved: State | None) -> tuple[Trainer, Survey, Evaluator]:
         config, options = self.request.config, self.options
         if self.is_distributed:
@@ -175,7 +190,9 @@ class _Launch:
             self._say(f"Actors:   {distributed.describe(request.config, self.options.ray_address)}")
         for notice in () if self.options.quiet else notices(request, loop, survey):
             self._notice(notice)
-        if previous and not request.recipes:  # as with --run_dir alone, which says nothing of how the run began
+        if (earlier_id := (previous or {}).get("wandb_id")) or request.config[Experiment].wandb:
+            record["wandb_id"] = earlier_id or uuid.uuid4().hex[:12]
+        if previous and not request.copies:  # as with --run_dir alone, which says nothing of how the run began
             del record["recipes"]
             record |= {name: previous[name] for name in previous.keys() & {"recipes"}}
         if saved and previous:

@@ -11,10 +11,11 @@ import keras
 
 from agents import backend
 from envs.game import Game
-from runners import machine, shipped
+from runners.config import shipped
 from runners.config.experiment import Experiment
-from runners.config.request import Request
 from runners.launching.fingerprints import own_parts_digest, qcade_digest
+from runners.requests.request import Request
+from runners.system import hardware
 
 _PACKAGES = ("qcade", "keras", "ale-py", "gymnasium", "numpy")
 
@@ -34,7 +35,7 @@ def new_record(request: Request, threads: int, kernels: str = "stock") -> dict[s
         "episodes": 0,
         "recent_score": None,
         "name": request.name,
-        "recipes": request.recipes,
+        "recipes": request.copies,
         "agent": experiment.agent,
         "game": game.game,
         "seed": experiment.seed,
@@ -48,7 +49,7 @@ def new_record(request: Request, threads: int, kernels: str = "stock") -> dict[s
         "own_parts": None if request.code.sources else own_parts_digest(config),
         "packages": {"python": platform.python_version()} | packages,
         "hardware": {
-            "cpu": machine.cpu_name(),
+            "cpu": hardware.cpu_name(),
             "threads": backend.threads() or threads,
             "gpu": next(iter(backend.current().gpus()), None),
             "kernels": kernels,

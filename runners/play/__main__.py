@@ -1,13 +1,12 @@
 """The play command: `qcade play --help`."""
 
 import argparse
-import sys
 from collections.abc import Sequence
 
 from envs.settings import InputError
-from runners.arguments import ALLOW_IMPORTS, Parser, number
-from runners.paths import anchored
-from runners.training.signals import run_command
+from runners.cli.parser import ALLOW_IMPORTS, Parser, number
+from runners.cli.wrapper import command, run_command
+from runners.system import startup
 
 _EXAMPLES = """examples:
   qcade play --game=pong
@@ -40,22 +39,14 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return arguments
 
 
-@anchored()
-def main(argv: Sequence[str] | None = None) -> int:
-    """Returns the exit status."""
-    try:
-        arguments = _parse(argv)
-        # Imported late: Keras reads its backend and thread count once, when it is first imported.
-        from runners import machine
+@command
+def main(argv: Sequence[str]) -> int:
+    arguments = _parse(argv)
+    startup.require_extra("play", "pygame", "qcade play")
+    startup.start_backend(arguments.backend, arguments.threads)
+    from runners.play.person import play_command
 
-        machine.require_extra("play", "pygame", "qcade play")
-        machine.start_backend(arguments.backend, arguments.threads)
-        from runners.play.command import play_command
-
-        return play_command(arguments)
-    except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        return 2
+    return play_command(arguments)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Reads run and sweep folders, finished or not, and writes one offline page with CSV tables and PDF figures."""
+"""Reads run and sweep folders, finished or not, and writes one offline page with CSV tables and figures."""
 
 import argparse
 import signal
@@ -7,9 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
+from envs.errors import Failure
 from envs.scores import reference_scores
 from envs.settings import InputError, nearest
-from runners.arguments import Parser, number
+from runners.cli.parser import Parser, number
+from runners.cli.wrapper import command
+from runners.config.suites import SUITES
 from runners.report.analysis import analyse
 from runners.report.folder import PAGE, check_destination, write_report
 from runners.report.options import Band, Options
@@ -17,23 +20,19 @@ from runners.report.published import game_key
 from runners.report.runs import ScoreKind
 from runners.report.suite_tables import headline
 from runners.report.text import count, printable
-from runners.suites import SUITES
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+@command
+def main(argv: Sequence[str]) -> int:
+    folders, out, options = _parse(argv)
     try:
-        folders, out, options = _parse(argv)
         check_destination(out)
         analysis = analyse(folders, options)
         runs, games = count(len(analysis.runs), "run"), count(len(analysis.games), "game")
         print(f"Drawing {runs} of {count(len(analysis.methods), 'method')} on {games}.", file=sys.stderr)
         write_report(analysis, out)
-    except InputError as error:
-        print(error, file=sys.stderr)
-        return 2
     except OSError as error:
-        print(f"The report was not written: {error}", file=sys.stderr)
-        return 1
+        raise Failure(f"The report was not written: {error}") from None
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     for line in [f"Left out {name}: {reason}." for name, reason in analysis.left_out.items()] + analysis.notices:
@@ -71,6 +70,7 @@ def _parse(argv: Sequence[str] | None) -> tuple[list[Path], Path, Options]:
         default=Options.band,
         help="around a curve: the range of the seeds (the default), or a 95%% interval of their mean",
     )
+    add("--series", type=_names, action="extend", default=[], metavar="A,B", help="more logged series to draw, or all")
     add("--suite", help=f"score one of {', '.join(SUITES)} (default: the suite that each sweep ran)")
     add("--tuned_on", type=_games, action="extend", default=[], metavar="A,B", help="score a suite's other games apart")
     add(
@@ -93,9 +93,13 @@ def _parse(argv: Sequence[str] | None) -> tuple[list[Path], Path, Options]:
     return folders, out, options
 
 
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
 def _games(text: str) -> list[str]:
     known = {game_key(game): game for game in reference_scores()}
-    names = [name.strip() for name in text.split(",") if name.strip()]
+    names = _names(text)
     for name in names or [text]:
         if game_key(name) not in known:
             hint = nearest(name, known.values()).removesuffix("?")

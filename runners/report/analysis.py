@@ -6,9 +6,10 @@ from functools import partial
 from pathlib import Path
 
 from envs.settings import InputError
+from runners.config.suites import SUITES
 from runners.report.budgets import cut_runs
 from runners.report.comparisons import Comparison, compare
-from runners.report.curves import PLOTS, Curve, Plot, curve
+from runners.report.curves import Curve, Plot, curve, plots_for
 from runners.report.discovery import Found, discover
 from runners.report.options import Options
 from runners.report.parallel import in_shares
@@ -17,7 +18,6 @@ from runners.report.published import PublishedCurve, game_key, read_published
 from runners.report.runs import Run, read_runs
 from runners.report.suite_scores import SuiteScore, score_suite, score_suite_at_its_budget
 from runners.report.text import listing, number
-from runners.suites import SUITES
 from runners.sweep.trials import History
 
 _RUNS_PER_WORKER = 200
@@ -51,7 +51,8 @@ class Analysis:
 def analyse(folders: Sequence[Path], options: Options) -> Analysis:
     published = [curve for path in dict.fromkeys(options.published) for curve in read_published(path)]
     found = discover(folders)
-    read = in_shares(partial(read_runs, window=options.window), found.runs, len(found.runs) // _RUNS_PER_WORKER)
+    reader = partial(read_runs, window=options.window, series=options.series)
+    read = in_shares(reader, found.runs, len(found.runs) // _RUNS_PER_WORKER)
     read = cut_runs(read, options)
     runs = [replace(run, trial=found.trials.get(run.folder, "")) for run in read.values() if isinstance(run, Run)]
     left_out = {name: result for name, result in read.items() if isinstance(result, str)}
@@ -62,7 +63,8 @@ def analyse(folders: Sequence[Path], options: Options) -> Analysis:
     methods = pooled.methods
     names = sorted({run.game for run in runs})
     points = 100 if len(names) <= 12 else 50  # hundreds of panels must still make a page that opens quickly
-    games = [_game(name, methods, published, options, points) for name in names]
+    plots = plots_for(runs, options.series)
+    games = [_game(name, methods, plots, published, options, points) for name in names]
     notices = found.problems + pooled.notices + _score_notices([run for m in methods for run in m.runs], options)
     notices += _time_notices(methods, options)
     if published and not any(game.published for game in games):
@@ -85,11 +87,13 @@ def analyse(folders: Sequence[Path], options: Options) -> Analysis:
     )
 
 
-def _game(name: str, methods: list[Method], published: list[PublishedCurve], options: Options, points: int) -> Game:
+def _game(
+    name: str, methods: list[Method], plots: list[Plot], published: list[PublishedCurve], options: Options, points: int
+) -> Game:
     players = [method for method in methods if name in method.games]
     curves = {
         plot: {method: line for method in players if (line := curve(method.games[name], plot, options.band, points))}
-        for plot in PLOTS
+        for plot in plots
     }
     key = game_key(name)
     return Game(name, players, curves, [one for one in published if one.game_key == key])

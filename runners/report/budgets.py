@@ -5,10 +5,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from runners.report.logs import DamagedRunError, Series, read_training
+from runners.report.logs import Series, read_training
 from runners.report.options import Options
 from runners.report.runs import Run
 from runners.report.text import number
+from runners.storage.record import DamagedRun
 
 
 def cut_runs(runs: Mapping[str, Run | str], options: Options) -> dict[str, Run | str]:
@@ -18,7 +19,7 @@ def cut_runs(runs: Mapping[str, Run | str], options: Options) -> dict[str, Run |
         if isinstance(run, Run) and (options.at_steps or options.at_minutes):
             try:
                 results[name] = _cut(run, _last_evaluation(run, options), options)
-            except DamagedRunError as error:
+            except DamagedRun as error:
                 results[name] = str(error)
     return results
 
@@ -26,14 +27,14 @@ def cut_runs(runs: Mapping[str, Run | str], options: Options) -> dict[str, Run |
 def _last_evaluation(run: Run, options: Options) -> int:
     if options.at_steps:
         if (index := run.evaluation_at(options.at_steps)) is None:
-            raise DamagedRunError(f"it has no evaluation at step {options.at_steps:,}")
+            raise DamagedRun(f"it has no evaluation at step {options.at_steps:,}")
         return index
     minutes = options.at_minutes or 0
     spent = max(run.core_minutes, run.evaluation_minutes.max(initial=0))
     if not run.finished and spent < minutes:
-        raise DamagedRunError(f"it is {run.status} after {number(spent)} of the {minutes:g} core-minutes")
+        raise DamagedRun(f"it is {run.status} after {number(spent)} of the {minutes:g} core-minutes")
     if not len(within := np.flatnonzero(run.evaluation_minutes <= minutes)):
-        raise DamagedRunError(f"it has no evaluation within {minutes:g} core-minutes")
+        raise DamagedRun(f"it has no evaluation within {minutes:g} core-minutes")
     return int(within[-1])
 
 

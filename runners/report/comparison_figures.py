@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from runners.report.comparisons import Comparison
 from runners.report.curve_figures import Image
 from runners.report.estimates import AGGREGATES, Estimate
-from runners.report.look import MOST_DRAWN, Pen, data_uri, save_pdf, wrapped
+from runners.report.look import MOST_DRAWN, Pen, data_uri, save_figure, wrapped
 
 _LABEL_WIDTH = 22
 
@@ -24,19 +24,19 @@ class ComparisonFigures:
     profile: Image | None
     improvement: Image | None
     legend: dict[str, Pen]
-    pdfs: list[str]
+    files: list[str]
 
 
 def draw_comparison(
     comparison: Comparison, pens: Mapping[str, Pen], score_name: str, folder: Path, suffix: str
 ) -> ComparisonFigures:
     legend = {method.name: pens[method.label] for method in islice(comparison.seeds, MOST_DRAWN)}
-    aggregates, profile, improvement, pdfs = [], None, None, []
+    aggregates, profile, improvement, files = [], None, None, []
 
     def save(figure: Figure, name: str, key: Mapping[str, Pen] | None = None) -> None:
         # A PDF travels alone, so it says which score it shows, and how far to trust it.
-        pdfs.append(f"{name}{suffix}.pdf")
-        save_pdf(figure, folder / pdfs[-1], key, [f"Score: {score_name}.", *comparison.seed_warnings])
+        files.append(f"{name}{suffix}")
+        save_figure(figure, folder / files[-1], key, [f"Score: {score_name}.", *comparison.seed_warnings])
 
     if comparison.aggregates:
         for name, title in AGGREGATES.items():
@@ -49,7 +49,7 @@ def draw_comparison(
         figure = _improvements(comparison, legend)
         improvement = Image(data_uri(figure), "Probability of improvement")
         save(figure, "improvement")
-    return ComparisonFigures(aggregates, profile, improvement, legend, pdfs)
+    return ComparisonFigures(aggregates, profile, improvement, legend, files)
 
 
 def _aggregates(comparison: Comparison, names: Sequence[str], legend: Mapping[str, Pen]) -> Figure:

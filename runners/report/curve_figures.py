@@ -1,4 +1,4 @@
-"""Draws the learning curves: an image of each panel for the page, and a PDF of all games for each kind of plot."""
+"""Draws the learning curves: an image of each panel for the page, and a figure of all games for each kind of plot."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ from runners.report.analysis import Game
 from runners.report.curves import EVALUATION, LOSS, SCORE_BY_FRAMES, Curve, Plot
 from runners.report.estimates import FEWEST_SEEDS
 from runners.report.logs import Floats, Series
-from runners.report.look import Pen, data_uri, save_pdf, style
+from runners.report.look import Pen, data_uri, save_figure, style
 from runners.report.text import compact
 
 # The whole of the published curves, which usually run far beyond ours, on a logarithmic axis.
@@ -61,11 +61,11 @@ def _near(series: Series, end: float) -> Series:
 
 
 def draw_plots(plots: dict[str, list[Panel]], pens: Mapping[str, Pen], folder: Path) -> dict[str, dict[str, Image]]:
-    """Writes a PDF of each plot, and returns its images by game."""
+    """Writes a figure of each plot, and returns its images by game."""
     painter = _Painter(pens)
     with style():
         for name, panels in plots.items():
-            painter.pdf(panels, folder / f"{name}.pdf")
+            painter.save(panels, folder / name)
         return {name: {panel.game: painter.image(panel) for panel in panels} for name, panels in plots.items()}
 
 
@@ -81,7 +81,7 @@ class _Painter:
         self._draw(figure.axes[0], panel)
         return Image(data_uri(figure), f"{panel.game}: {panel.plot.y_label}, over {panel.plot.x}")
 
-    def pdf(self, panels: Sequence[Panel], path: Path) -> None:
+    def save(self, panels: Sequence[Panel], path: Path) -> None:
         figure = self._grid(len(panels), titled=True)
         for axes, panel in zip(figure.axes, panels, strict=True):
             self._draw(axes, panel)
@@ -91,7 +91,7 @@ class _Painter:
         notes = (
             [f"Too few seeds: as few as {fewest} a curve. Differences may be luck."] if fewest < FEWEST_SEEDS else []
         )
-        save_pdf(figure, path, {label: pen for label, pen in self._pens.items() if label in used}, notes)
+        save_figure(figure, path, {label: pen for label, pen in self._pens.items() if label in used}, notes)
 
     def _grid(self, size: int, titled: bool) -> Figure:
         if (size, titled) not in self._grids:

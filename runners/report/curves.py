@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
+from urllib.parse import quote
 
 import numpy as np
 from numpy.typing import NDArray
 
+from envs.settings import InputError, nearest
 from runners.report.estimates import mean_with_interval
-from runners.report.logs import Floats, Series
+from runners.report.logs import USUAL_SERIES, Floats, Series
 from runners.report.options import Band
 from runners.report.runs import Run
+from runners.report.text import printable
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Plot:
 SCORE_BY_STEPS = Plot("score_by_steps", "steps", "window_average", "Training score")
 SCORE_BY_FRAMES = Plot("score_by_frames", "frames", "window_average", "Training score")
 EVALUATION = Plot("evaluation", "steps", "evaluation", "Evaluation score")
-LOSS = Plot("loss", "steps", "loss", "Loss")
+LOSS = Plot("loss", "steps", "train/loss", "Loss")
 PLOTS = (
     SCORE_BY_STEPS,
     SCORE_BY_FRAMES,
@@ -36,7 +39,7 @@ PLOTS = (
     Plot("overall_scores", "steps", "overall_average", "Overall: low, mean, high", ("overall_low", "overall_high")),
     Plot("episode_length", "steps", "window_length_steps", "Episode length (steps)"),
     LOSS,
-    Plot("mean_q", "steps", "mean_q", "Held-out mean Q"),
+    Plot("mean_q", "steps", "train/mean_q", "Held-out mean Q"),
 )
 
 
@@ -49,6 +52,23 @@ class Curve:
     low: Floats
     high: Floats
     seeds: NDArray[np.int64]
+
+
+def plots_for(runs: Sequence[Run], wanted: Sequence[str]) -> list[Plot]:
+    """The usual ones, and one for each further series that was read."""
+    tags = sorted({tag for run in runs for tag in run.tags})
+    known = {"all", *tags, *(tag.partition("/")[2] for tag in tags)}
+    if unknown := [name for name in wanted if name not in known]:
+        hint = nearest(unknown[0], known)
+        raise InputError(printable(f"--series: no run has logged {unknown[0]}.{hint} They have {', '.join(tags)}."))
+    more = sorted({tag for run in runs for tag in run.metrics} - {*USUAL_SERIES})
+    return [
+        *PLOTS,
+        *(
+            Plot(quote(tag.replace("/", "-", 1), safe="").replace("%", "+"), "steps", tag, printable(tag))
+            for tag in more
+        ),
+    ]
 
 
 def curve(runs: Sequence[Run], plot: Plot, band: Band, points: int) -> Curve | None:

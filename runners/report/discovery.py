@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from envs.settings import InputError
+from runners.config.suites import SUITES
 from runners.report.text import printable
 from runners.storage.folder import MOVED_ASIDE, RUN_FILES, RUN_SUBFOLDERS
-from runners.suites import SUITES
 from runners.sweep.job import JOBS_FOLDER, LOGS_FOLDER
 from runners.sweep.trials import SEARCH_FILE, History
 

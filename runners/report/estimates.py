@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
+from runners.config.suites import ATARI5_WEIGHTS
 from runners.report.logs import Floats
-from runners.suites import ATARI5_WEIGHTS
 
 FEWEST_SEEDS = 3  # two seeds have only three distinct resamples
 AGGREGATES = {"iqm": "IQM", "median": "Median", "mean": "Mean", "optimality_gap": "Optimality gap"}

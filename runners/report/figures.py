@@ -1,4 +1,4 @@
-"""Chooses what to draw, writes the PDFs, and hands the page its images."""
+"""Chooses what to draw, writes the files, and hands the page its images."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,7 +11,6 @@ from runners.report import look
 from runners.report.analysis import Analysis, Game
 from runners.report.comparison_figures import ComparisonFigures, draw_comparison
 from runners.report.curve_figures import PUBLISHED, Image, draw_plots, panel
-from runners.report.curves import PLOTS
 from runners.report.options import Options
 from runners.report.parallel import in_shares
 from runners.report.search_figures import SearchFigures, draw_search
@@ -24,7 +23,7 @@ _PANELS_PER_WORKER = 100
 class Figures:
     games: dict[str, dict[str, Image]]  # by game, then by the name of the plot
     legends: dict[str, dict[str, look.Pen]]  # by game
-    curve_pdfs: list[str]
+    curve_files: list[str]
     comparisons: dict[int, ComparisonFigures]  # by number, from 1
     searches: dict[str, SearchFigures] = field(default_factory=dict)
 
@@ -44,7 +43,7 @@ def draw_figures(analysis: Analysis, folder: Path) -> Figures:
     }
     plots = {
         plot.name: panels
-        for plot in (*PLOTS, PUBLISHED)
+        for plot in (*analysis.games[0].curves, PUBLISHED)
         if (panels := [found for game in analysis.games if (found := panel(game, plot, drawn[game.name]))])
     }
     workers = sum(map(len, plots.values())) // _PANELS_PER_WORKER
@@ -59,7 +58,7 @@ def draw_figures(analysis: Analysis, folder: Path) -> Figures:
             for number, (name, history) in enumerate(analysis.searches.items(), 1)
         }
     games = {game: {name: by_game[game] for name, by_game in images.items() if game in by_game} for game in drawn}
-    return Figures(games, legends, [f"{name}.pdf" for name in plots], comparisons, searches)
+    return Figures(games, legends, list(plots), comparisons, searches)
 
 
 def _suffix(number: int) -> str:

@@ -1,9 +1,7 @@
 """Reads a run's three logs, and reduces them at once, so that memory does not grow with the length of the runs."""
 
-import csv
-import json
 import math
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -12,15 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from runners.suites import SUITES
+from runners.config.suites import SUITES
+from runners.storage.record import DamagedRun
+from runners.storage.tables import TABLES, read_table
 
 Floats = NDArray[np.float64]
 
 _KEPT_POINTS = 300
-
-
-class DamagedRunError(Exception):
-    """The message says what is wrong with the run's folder."""
+_GROUPS = {"train": TABLES["metrics"], "episode": TABLES["episodes"], "evaluation": TABLES["evaluations"]}
+USUAL_SERIES = ("train/loss", "train/mean_q")
 
 
 class Series(NamedTuple):
@@ -41,10 +39,11 @@ class Training:
 
 
 def read_training(path: Path, window: int, budget_steps: int, until_step: float = math.inf) -> Training:
-    table = _read_csv(path, ("step", "frames", "seconds", "score", "length_steps"))
+    names = ("step", "frames", "seconds", "score", "length_steps")
+    table = np.array([*map(read_table(path, names).get, names)])
     steps, frames, seconds, scores, lengths = table = table[:, table[0] <= until_step]
     if not np.isfinite(table).all():
-        raise DamagedRunError(f"{path.name} holds a value that is not a finite number")
+        raise DamagedRun(f"{path.name} holds a value that is not a finite number")
     if not len(scores):
         return Training({}, {})
     episodes = np.arange(1.0, len(scores) + 1)
@@ -83,69 +82,26 @@ class EvaluationLog(NamedTuple):
 
 
 def read_evaluation_log(path: Path) -> EvaluationLog:
-    is_cpu_time = any("cpu_seconds" in header for header in _whole_lines(path)[:1])
-    steps, scores, seconds = _read_csv(path, ("step", "mean_score", "cpu_seconds" if is_cpu_time else "seconds"))
+    table = read_table(path, ("step", "mean_score", "seconds"))
+    is_cpu_time = "cpu_seconds" in table
+    steps, scores, seconds = table["step"], table["mean_score"], table["cpu_seconds" if is_cpu_time else "seconds"]
     kept = np.isfinite(scores)
     return EvaluationLog(_finite(steps, scores), seconds[kept], is_cpu_time, steps[~kept].astype(int).tolist())
 
 
-def read_evaluations(path: Path) -> Series:
-    return read_evaluation_log(path).scores
-
-
-def read_metrics(path: Path, names: Sequence[str]) -> dict[str, Series]:
-    """Each named metric over steps, averaged in equal bins where the log is long."""
-    rows = []
-    for number, line in enumerate(_whole_lines(path), 1):
-        if line.strip():
-            try:
-                row = json.loads(line)
-                rows.append([float(row["step"]), *(_float_or_nan(row.get(name)) for name in names)])
-            except (ValueError, KeyError, TypeError):
-                raise DamagedRunError(f"line {number} of {path.name} is not a row of metrics") from None
-    steps, *columns = np.array(rows).reshape(-1, 1 + len(names)).T
-    _check_order(path, steps)
-    return {name: _binned(_finite(steps, values)) for name, values in zip(names, columns, strict=True)}
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise DamagedRunError(f"{path.name} cannot be read ({error.strerror})") from None
-    except UnicodeDecodeError:
-        raise DamagedRunError(f"{path.name} is not UTF-8 text") from None
-
-
-def _whole_lines(path: Path) -> list[str]:
-    # A line with no newline after it may be torn, and half a number still reads as a number.
-    return read_text(path).split("\n")[:-1] if path.exists() else []
-
-
-def _read_csv(path: Path, names: Sequence[str]) -> Floats:
-    """Shape [column, row]. The first name is that of the step column."""
-    header, *rows = _whole_lines(path) or [",".join(names)]
-    try:
-        columns = next(csv.reader([header]))
-        if missing := [name for name in names if name not in columns]:
-            raise DamagedRunError(f"{path.name} has no column {missing[0]}")
-        if not any(rows):
-            return np.empty((len(names), 0))
-        used = [columns.index(name) for name in names]
-        table = np.loadtxt(rows, delimiter=",", quotechar='"', comments=None, usecols=used, ndmin=2).T
-    except (ValueError, csv.Error) as error:
-        raise DamagedRunError(f"{path.name} has a broken row ({str(error).rstrip('.')})") from None
-    _check_order(path, table[0])
-    return table
-
-
-def _check_order(path: Path, steps: Floats) -> None:
-    if not np.isfinite(steps).all() or (np.diff(steps) < 0).any():
-        raise DamagedRunError(f"the steps in {path.name} are out of order")
-
-
-def _float_or_nan(value: float | None) -> float:
-    return math.nan if value is None else float(value)
+def read_series(folder: Path, wanted: Collection[str], window: int) -> tuple[dict[str, Series], list[str]]:
+    """The `wanted` series over steps, and the tags of all. A tag is as in TensorBoard; a bare name means any group."""
+    found, tags = {}, []
+    for group, file in _GROUPS.items():
+        if group != "train" and set(wanted) <= set(USUAL_SERIES):
+            continue
+        table = read_table(folder / file)
+        for name in (name for name in table if name not in ("step", "frames", "seconds")):
+            tags.append(tag := f"{group}/{name}")
+            if {tag, name, "all"}.intersection(wanted):
+                x, y = _finite(table["step"], table[name])
+                found[tag] = _binned(Series(x, _trailing_mean(y, window) if group == "episode" else y))
+    return found, tags
 
 
 def _finite(x: Floats, y: Floats) -> Series:

@@ -1,4 +1,4 @@
-"""What the figures share: their style, the colour of each method, legends, and the two output formats."""
+"""What the figures share: their style, the colour of each method, legends, and the output formats."""
 
 import base64
 import io
@@ -17,6 +17,7 @@ from matplotlib.lines import Line2D
 from matplotlib.transforms import Bbox
 
 MOST_DRAWN = 10  # methods in one panel; the tables hold them all
+_WIDEST_PNG_PIXELS = 2400
 _LARGEST_LEGEND = 0.2  # as a share of the height
 
 # Okabe and Ito's palette for colour-blind readers, less its yellow, then three of Paul Tol's.
@@ -110,15 +111,16 @@ def wrapped(label: str, width: int) -> str:
     return textwrap.fill(label, width, max_lines=6, placeholder=" \N{HORIZONTAL ELLIPSIS}")
 
 
-def save_pdf(figure: Figure, path: Path, legend: Mapping[str, Pen] | None = None, notes: Sequence[str] = ()) -> None:
-    """The legend and the notes go under the figure, and the page grows to hold them."""
+def save_figure(figure: Figure, path: Path, legend: Mapping[str, Pen] | None = None, notes: Sequence[str] = ()) -> None:
+    """As `path`.pdf and .png. The legend and the notes go under the figure, and the page grows to hold them."""
     size = figure.get_size_inches()
     box = _add_legend(figure, legend) if legend else figure.bbox_inches
     if text := " ".join(filter(None, notes)):
         text, y = textwrap.fill(text, int(box.width * 18)), (box.y0 - 0.02) / figure.bbox_inches.height
         note = figure.text(0.5, y, text, ha="center", va="top", size=7, color="#555555")
         box = _with(box, note, figure)
-    figure.savefig(path, bbox_inches=box.padded(0.04), metadata={"CreationDate": None})
+    figure.savefig(f"{path}.pdf", bbox_inches=box.padded(0.04), metadata={"CreationDate": None})
+    figure.savefig(f"{path}.png", bbox_inches=box.padded(0.04), dpi=min(200, _WIDEST_PNG_PIXELS / box.width))
     figure.legends.clear()
     figure.texts.clear()
     figure.set_size_inches(*size)

@@ -22,6 +22,7 @@ class Options:
     published_note: str = ""
     rename: Sequence[str] = ()  # each as OLD=NEW
     tuned_on: Sequence[str] = ()  # ROM names
+    series: Sequence[str] = ()  # to draw besides the usual ones
     at_steps: int | None = None
     at_minutes: float | None = None  # core-minutes
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import jinja2
 
+from runners.config.suites import SUITES
 from runners.report import text
 from runners.report.analysis import Analysis
 from runners.report.estimates import AGGREGATE_RESAMPLES, AGGREGATES, FEWEST_SEEDS, RESAMPLES
@@ -15,7 +16,6 @@ from runners.report.runs import Run
 from runners.report.suite_scores import LEARNED
 from runners.report.suite_tables import beside_published
 from runners.report.tables import provenance, run_rows, score_rows
-from runners.suites import SUITES
 
 
 def render_page(analysis: Analysis, figures: Figures, tables: list[str], videos: dict[Run, str]) -> str:

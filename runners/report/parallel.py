@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from typing import TypeVar
 
-from runners.hardware import usable_cores
+from runners.system.hardware import usable_cores
 
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")

@@ -1,6 +1,7 @@
 """One run folder, read and checked."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -9,16 +10,16 @@ import numpy as np
 
 from envs.settings import InputError
 from runners.report.logs import (
-    DamagedRunError,
+    USUAL_SERIES,
     Floats,
     Series,
     Training,
     read_evaluation_log,
-    read_metrics,
+    read_series,
     read_training,
 )
 from runners.report.text import printable
-from runners.storage.record import read_bindings, read_record
+from runners.storage.record import DamagedRun, read_bindings, read_record
 
 ScoreKind = Literal["final", "training", "best"]
 
@@ -36,7 +37,8 @@ class Run:
     bindings: dict[str, str]  # config.gin, with each value spelled one way
     training: Training
     evaluations: Series
-    metrics: dict[str, Series]
+    metrics: dict[str, Series]  # those to draw, by tag
+    tags: list[str]  # of all that were read
     video: Path | None
     evaluation_minutes: Floats  # core-minutes, at each of the evaluations
     core_minutes: float
@@ -76,14 +78,12 @@ class Run:
         return None if self.finished and steps[-1] < min(self.step, self.budget_steps) else float(scores[-1])
 
 
-def read_runs(folders: dict[str, Path], window: int) -> dict[str, Run | str]:
+def read_runs(folders: dict[str, Path], window: int, series: Sequence[str] = ()) -> dict[str, Run | str]:
     """By name: the run, or why its folder has nothing trustworthy to show."""
     results: dict[str, Run | str] = {}
     for name, folder in folders.items():
         try:
-            results[name] = _read_run(name, folder, window)
-        except DamagedRunError as error:
-            results[name] = printable(str(error))
+            results[name] = _read_run(name, folder, window, series)
         except InputError as error:  # the page names no path of this machine
             results[name] = printable(str(error).replace(f"{folder}{os.sep}", "").rstrip("."))
         except OSError as error:
@@ -102,9 +102,9 @@ def spelled(value: object) -> str:
     return repr(value)
 
 
-def _read_run(name: str, folder: Path, window: int) -> Run:
+def _read_run(name: str, folder: Path, window: int, series: Sequence[str]) -> Run:
     if not any(folder.iterdir()):
-        raise DamagedRunError("the folder is empty")
+        raise DamagedRun("the folder is empty")
     record = read_record(folder)
     bindings = {printable(binding): spelled(value) for binding, value in read_bindings(folder).items()}
     step, asked = record["step"], record["steps"]
@@ -114,7 +114,8 @@ def _read_run(name: str, folder: Path, window: int) -> Run:
     threads = threads if isinstance(threads := record["hardware"].get("threads"), int) else 1
     cpu_seconds = record.get("cpu_seconds")
     if not training.columns and not len(log.scores.x):
-        raise DamagedRunError("it has no episodes and no evaluations")
+        raise DamagedRun("it has no episodes and no evaluations")
+    metrics, tags = read_series(folder, [*USUAL_SERIES, *series], window)
     videos = [path for path in folder.glob("videos/*.mp4") if path.is_file() and not path.name.startswith(".")]
     return Run(
         name=name,
@@ -128,7 +129,8 @@ def _read_run(name: str, folder: Path, window: int) -> Run:
         bindings=bindings,
         training=training,
         evaluations=log.scores,
-        metrics=read_metrics(folder / "metrics.jsonl", ("loss", "mean_q")),
+        metrics=metrics,
+        tags=tags,
         video=max(videos, key=lambda path: (path.stat().st_mtime, path.name), default=None),
         evaluation_minutes=log.seconds * (1 if log.is_cpu_time else threads) / 60,
         core_minutes=(cpu_seconds if isinstance(cpu_seconds, int | float) else record["seconds"] * threads) / 60,

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from runners.report.curve_figures import Image
-from runners.report.look import data_uri, save_pdf
+from runners.report.look import data_uri, save_figure
 from runners.report.text import count, printable
 from runners.sweep.trials import History, Outcome
 
@@ -21,7 +21,7 @@ _BLUE, _ORANGE, _GREY = "#0072b2", "#d55e00", "#888888"
 @dataclass(frozen=True)
 class SearchFigures:
     images: list[Image]
-    pdfs: list[str]
+    files: list[str]
     warning: str
 
 
@@ -33,8 +33,8 @@ def draw_search(history: History, folder: Path, suffix: str) -> SearchFigures:
         figures["search_importances"] = _importances(history), [warning]
     images = [Image(data_uri(figure), figure.axes[0].get_title()) for figure, _ in figures.values()]
     for name, (figure, notes) in figures.items():
-        save_pdf(figure, folder / f"{name}{suffix}.pdf", notes=notes)
-    return SearchFigures(images, [f"{name}{suffix}.pdf" for name in figures], warning if history.importances else "")
+        save_figure(figure, folder / f"{name}{suffix}", notes=notes)
+    return SearchFigures(images, [f"{name}{suffix}" for name in figures], warning if history.importances else "")
 
 
 def _history(history: History) -> Figure:

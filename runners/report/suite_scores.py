@@ -7,6 +7,7 @@ from math import nan
 
 import numpy as np
 
+from runners.config.suites import SUITES
 from runners.report.comparisons import normalised
 from runners.report.estimates import Estimate, aggregates, atari5
 from runners.report.options import Options
@@ -14,13 +15,12 @@ from runners.report.pooling import BUDGET, MINUTES, UNSET, Method, Settings, gro
 from runners.report.published_scores import MeanScores, published_scores
 from runners.report.runs import Run, spelled
 from runners.report.text import compact
-from runners.suites import SUITES
 
 LEARNED = 0.05  # human-normalised
 
 
 @dataclass(frozen=True)
-class Trial:
+class Attempt:
     game: str
     run: Run | None
     score: float | None = None
@@ -34,7 +34,7 @@ class SuiteScore:
     suite: str
     method: Method
     score: Estimate
-    trials: list[Trial]
+    trials: list[Attempt]
     departures: list[str]
     steps: int = 0  # that a trial took, on average
     unseen: Estimate | None = None  # the score over the games that were not tuned on
@@ -50,7 +50,7 @@ class SuiteScore:
         )
 
     @property
-    def missing(self) -> list[Trial]:
+    def missing(self) -> list[Attempt]:
         return [trial for trial in self.trials if trial.missing]
 
     @property
@@ -95,24 +95,24 @@ def score_suite_at_its_budget(name: str, method: Method, options: Options) -> Su
     if suite.scoring == "training_mean" or int(method.protocol.settings.get(BUDGET, 0)) <= suite.steps:
         return None
 
-    def trial(run: Run) -> Trial:
+    def trial(run: Run) -> Attempt:
         if (index := run.evaluation_at(suite.steps)) is None:
-            return Trial(run.game, run, missing=f"seed {run.seed} has no evaluation at step {suite.steps:,}")
+            return Attempt(run.game, run, missing=f"seed {run.seed} has no evaluation at step {suite.steps:,}")
         score, minutes = float(run.evaluations.y[index]), float(run.evaluation_minutes[index])
-        return Trial(run.game, run, score, float(normalised(run.game, [score])[0]), core_minutes=minutes)
+        return Attempt(run.game, run, score, float(normalised(run.game, [score])[0]), core_minutes=minutes)
 
     departures = _departures(name, method.protocol.settings | {BUDGET: str(suite.steps)})
     result = _score(name, method, options, trial)
     return replace(result, departures=departures, steps=suite.steps, budget=f"{compact(suite.steps)} steps")
 
 
-def _score(name: str, method: Method, options: Options, trial_of: Callable[[Run], Trial]) -> SuiteScore:
+def _score(name: str, method: Method, options: Options, trial_of: Callable[[Run], Attempt]) -> SuiteScore:
     suite = SUITES[name]
     trials = []
     for game in suite.games:
         # Spare trials are dropped by seed, never by score.
         ran = sorted(map(trial_of, method.games.get(game, [])), key=lambda trial: bool(trial.missing))
-        trials += (ran + [Trial(game, None, missing="no usable run")] * suite.trials)[: suite.trials]
+        trials += (ran + [Attempt(game, None, missing="no usable run")] * suite.trials)[: suite.trials]
 
     def over(games: Sequence[str]) -> Estimate:
         by_game = [[trial for trial in trials if trial.game == game] for game in games]
@@ -131,7 +131,7 @@ def _score(name: str, method: Method, options: Options, trial_of: Callable[[Run]
     )
 
 
-def _trial(name: str, run: Run, options: Options) -> Trial:
+def _trial(name: str, run: Run, options: Options) -> Attempt:
     suite = SUITES[name]
     by_training = suite.scoring == "training_mean"
     if by_training:
@@ -140,13 +140,13 @@ def _trial(name: str, run: Run, options: Options) -> Trial:
     else:
         complete, score = options.counts(run), run.score(options.score)
     if not complete:
-        return Trial(run.game, run, missing=f"seed {run.seed} is {run.status} at step {run.step:,}")
+        return Attempt(run.game, run, missing=f"seed {run.seed} is {run.status} at step {run.step:,}")
     if score is None:
-        return Trial(run.game, run, missing=f"seed {run.seed} has no score")
+        return Attempt(run.game, run, missing=f"seed {run.seed} has no score")
     if not by_training:
-        return Trial(run.game, run, score, float(normalised(run.game, [score])[0]), core_minutes=run.core_minutes)
+        return Attempt(run.game, run, score, float(normalised(run.game, [score])[0]), core_minutes=run.core_minutes)
     floor, ceiling = suite.score_ranges[run.game]
-    return Trial(
+    return Attempt(
         run.game, run, score, float(np.clip((score - floor) / (ceiling - floor), 0, 1)), core_minutes=run.core_minutes
     )
 

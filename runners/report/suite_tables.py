@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from runners.config.suites import SUITES
 from runners.report.options import Options
 from runners.report.pooling import grouped
 from runners.report.published_scores import EVALUATION, MeanScores, published_scores
 from runners.report.suite_scores import SuiteScore
 from runners.report.text import count, listing, number
-from runners.suites import SUITES
 
 Row = dict[str, Any]
 

@@ -6,11 +6,13 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from envs.errors import Failure
+
 PARTIAL = ".partial-"
 _WAITS_SECONDS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
 
 
-class WriteFailed(OSError):
+class WriteFailed(OSError, Failure):
     """One of Qcade's own files could not be written, as opposed to an OSError in the user's code."""
 
 

@@ -14,12 +14,11 @@ import filelock
 from envs.settings import InputError
 from runners.config.gin_files import GinFiles, read_gin_files
 from runners.config.user_code import SAVED_FOLDER
-from runners.paths import fixed, shown
 from runners.storage import risks, trust
 from runners.storage.atomic import PARTIAL, write_bytes, writing
 from runners.storage.record import CONFIG, FORMAT, RECORD, DamagedRun, checked, read_bindings, read_record
-from runners.storage.record import check_format as check_format
 from runners.storage.state_file import DAMAGE, checkpoint_paths, read_state
+from runners.system.paths import fixed, shown
 
 RUN_FILES = frozenset({RECORD, CONFIG, "episodes.csv", "evaluations.csv", "metrics.jsonl"})
 RUN_SUBFOLDERS = frozenset({"checkpoints", "policies", "tensorboard"})
@@ -64,8 +63,8 @@ class RunFolder:
         if imports:
             found += [*risks.in_imports(imports), *(risk for folder in folders for risk in risks.in_folder(folder))]
         trust.require(found, shown(self.path), allow_imports)
-        for module, origin in imports.items():
-            files.code.load(module, folders, origin)
+        for module, origin in files.imports.items():
+            files.code.load(module, folders, origin) if imports else files.code.note(module, folders)
         return files
 
     def write_record(self, record: dict[str, Any]) -> None:

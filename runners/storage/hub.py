@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from envs.settings import InputError
-from runners.machine import require_extra
 from runners.storage.archives import check_size
+from runners.system.startup import require_extra
 
 SCHEME = "hf://"
 POLICY_FILE = "policy.keras"  # in an exported folder, and so in a repository

@@ -6,14 +6,16 @@ import io
 import json
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
+from envs.settings import InputError
 from runners.storage.atomic import writing
 from runners.storage.board import Board
+from runners.storage.weights_and_biases import Mirror
 
 _CLOCK = ("step", "frames", "seconds")
 SCORE_COLUMNS = ("episodes", "mean_score", "std_score", "mean_q", "predicted_q", "discounted_return", "capped")
@@ -25,6 +27,11 @@ COLUMNS = {
 _METRICS, _EVENTS = "metrics.jsonl", "tensorboard/events.out.tfevents."
 
 
+def check_info_names(keys: Sequence[str]) -> None:
+    if taken := {"recent_score", *(column for columns in COLUMNS.values() for column in columns)}.intersection(keys):
+        raise InputError(f"Gym.logged_info: the logs have a column {min(taken)!r}. Rename that key in a wrapper.")
+
+
 def csv_line(values: Iterable[Any]) -> bytes:
     line = io.StringIO()
     csv.writer(line, lineterminator="\n").writerow(values)
@@ -33,15 +40,22 @@ def csv_line(values: Iterable[Any]) -> bytes:
 
 class Logs:
     @writing()
-    def __init__(self, folder: Path, lengths: Mapping[str, int], first_step: int = 0) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        lengths: Mapping[str, int],
+        first_step: int = 0,
+        info: Sequence[str] = (),
+        mirror: Mirror | None = None,
+    ) -> None:
         """Cuts every log back to `lengths`, which hold the steps before `first_step`, then opens them for appending."""
-        self._folder = folder
+        self._folder, self._mirror = folder, mirror
         (folder / "tensorboard").mkdir(exist_ok=True)
         for path in self._paths():
             if (length := lengths.get(path.relative_to(folder).as_posix(), 0)) < path.stat().st_size:
                 os.truncate(path, length)
         self._files: dict[str, IO[bytes]] = {}
-        self._columns = {name: self._header(name) for name in COLUMNS}
+        self._columns = {name: self._header(name, (*columns, *info)) for name, columns in COLUMNS.items()}
         for name in ("episodes.csv", "evaluations.csv", _METRICS):
             self._file(name)
         # A new file for each launch: a TensorBoard that is open has already read past the cut in the old one.
@@ -60,6 +74,8 @@ class Logs:
     def scalars(self, step: int, group: str, row: Mapping[str, Any]) -> None:
         shown = {f"{group}/{name}": value for name, value in row.items() if name not in _CLOCK and value is not None}
         self._board.scalars(step, shown)
+        if self._mirror:
+            self._mirror.scalars(step, shown)
 
     @writing()
     def text(self, step: int, tag: str, text: str) -> None:
@@ -88,15 +104,17 @@ class Logs:
 
     @writing()
     def close(self) -> None:
+        if self._mirror:
+            self._mirror.close()
         for file in self._files.values():
             file.close()
 
-    def _header(self, name: str) -> tuple[str, ...]:
+    def _header(self, name: str, columns: tuple[str, ...]) -> tuple[str, ...]:
         """Columns are only ever added at the end, and a file that began with fewer keeps to them."""
         with contextlib.suppress(FileNotFoundError), (self._folder / name).open("rb") as file:
             if header := file.readline():
-                return COLUMNS[name][: header.count(b",") + 1]
-        return COLUMNS[name]
+                return columns[: header.count(b",") + 1]
+        return columns
 
     def _paths(self) -> list[Path]:
         return [path for pattern in (*COLUMNS, _METRICS, f"{_EVENTS}*") for path in self._folder.glob(pattern)]
@@ -105,5 +123,5 @@ class Logs:
         if name not in self._files:
             file = self._files[name] = (self._folder / name).open("ab")
             if name in COLUMNS and not file.tell():
-                file.write(csv_line(COLUMNS[name]))
+                file.write(csv_line(self._columns[name]))
         return self._files[name]

@@ -14,14 +14,15 @@ from agents.base import Agent
 from agents.parts.exploration import Exploration
 from envs.game import Game
 from envs.settings import InputError
-from runners import shipped
+from runners.config import shipped
 from runners.config.experiment import Experiment
-from runners.paths import fixed
 from runners.storage import hub, risks, trust
 from runners.storage.archives import open_archive
 from runners.storage.atomic import atomic, write_bytes
-from runners.storage.folder import FORMAT, RunFolder, check_format
+from runners.storage.folder import RunFolder
+from runners.storage.record import FORMAT, check_format
 from runners.storage.state_file import DAMAGE
+from runners.system.paths import fixed
 
 CARD = "qcade.json"
 _OUTPUT_KINDS = ("q_values", "logits", "actions")

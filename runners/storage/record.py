@@ -6,7 +6,7 @@ from typing import Any
 
 from envs.settings import InputError
 from runners.config.gin_files import read_gin_files
-from runners.paths import fixed, shown
+from runners.system.paths import fixed, shown
 
 FORMAT = 1  # of run.json, sweep.json, checkpoints and policies
 RECORD, CONFIG = "run.json", "config.gin"

@@ -19,12 +19,12 @@ from envs.game import Game
 from envs.protocol import Observation, Spec, Transition
 from envs.roles import TRAINING_FIELDS
 from envs.settings import InputError
-from runners.hardware import available_memory_bytes, show_bytes
-from runners.paths import fixed, shown
 from runners.storage.archives import open_archive
 from runners.storage.atomic import atomic
-from runners.storage.folder import FORMAT, check_format
+from runners.storage.record import FORMAT, check_format
 from runners.storage.state_file import DAMAGE
+from runners.system.hardware import available_memory_bytes, show_bytes
+from runners.system.paths import fixed, shown
 
 _HEADER = "qcade"
 _COPIES = 3  # of a game, on its way into the replay

@@ -1,29 +1,19 @@
 """The sweep command: `qcade sweep --help`."""
 
-import sys
 from collections.abc import Sequence
 
-from envs.settings import InputError
-from runners.paths import anchored
+from runners.cli.wrapper import command, run_command
 from runners.sweep.arguments import parse_arguments
-from runners.training.signals import run_command
+from runners.sweep.isolation import start_backend_without_gpu
 
 
-@anchored()
-def main(argv: Sequence[str] | None = None) -> int:
-    """Returns the exit status."""
-    try:
-        arguments = parse_arguments(argv)
-        # Imported late: Keras reads its backend once, when it is first imported.
-        from runners.sweep.isolation import start_backend_without_gpu
+@command
+def main(argv: Sequence[str]) -> int:
+    arguments = parse_arguments(argv)
+    start_backend_without_gpu(arguments.backend)
+    from runners.sweep.sweeping import sweep_command
 
-        start_backend_without_gpu(arguments.backend)
-        from runners.sweep.command import sweep_command
-
-        return sweep_command(arguments)
-    except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        return 2
+    return sweep_command(arguments)
 
 
 if __name__ == "__main__":

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from agents.backend import visible_gpus
 from envs.settings import InputError, choose
-from runners.arguments import ALLOW_IMPORTS, Parser, number
-from runners.suites import SUITES
+from runners.cli.parser import ALLOW_IMPORTS, Parser, number
+from runners.config.suites import SUITES
 
 MAX_RUNS, MAX_TRIALS = 100_000, 2_000
 OWN_STEPS = "own"

@@ -11,7 +11,7 @@ from envs.settings import InputError
 from runners.config.command_line import game_binding, parse_parameter, parse_value
 from runners.config.gin_files import Binding
 from runners.config.resolve import GAME_BINDINGS, cleaned
-from runners.suites import SUITES
+from runners.config.suites import SUITES
 from runners.sweep.arguments import MAX_RUNS, OWN_STEPS
 
 SEED, AGENT, STEPS = "Experiment.seed", "Experiment.agent", "Experiment.steps"

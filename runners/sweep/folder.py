@@ -10,7 +10,7 @@ import filelock
 
 from envs.settings import InputError
 from runners.config.user_code import SAVED_FOLDER
-from runners.recipes import Recipes
+from runners.requests.shipped_copies import ShippedCopies
 from runners.storage.atomic import write_bytes
 from runners.storage.record import FORMAT, RECORD, check_format
 from runners.storage.risks import importable
@@ -29,7 +29,7 @@ class SweepFolder:
             raise InputError(f"--sweep_dir={path} is the folder of one run. Choose another.")
         record = self._read()
         # The shipped configs as the sweep began. Older sweeps did not keep them.
-        self.recipes: Recipes | None = record.get("recipes") if record else {}
+        self.copies: ShippedCopies | None = record.get("recipes") if record else {}
         earlier = record.get("suite")
         if suite and earlier and suite != earlier:
             raise InputError(f"{path} holds a sweep of {earlier}, not {suite}. Give another --sweep_dir.")
@@ -70,9 +70,9 @@ class SweepFolder:
                         folder.rmdir()
 
     def prepare(self, jobs: Sequence[Job]) -> None:
-        if self.recipes is not None:
-            self.recipes = {name: recipe for job in jobs for name, recipe in job.recipes.items()} | self.recipes
-        record = {"format": FORMAT, "suite": self._suite, "recipes": self.recipes}
+        if self.copies is not None:
+            self.copies = {name: copy for job in jobs for name, copy in job.copies.items()} | self.copies
+        record = {"format": FORMAT, "suite": self._suite, "recipes": self.copies}
         files = {self._record: json.dumps(record, indent=2).encode() + b"\n"}
         for job in jobs:
             if job.state is not State.FINISHED:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from envs.settings import InputError
-from runners import machine
-from runners.paths import anchored, start_folder
-from runners.training.signals import exit_at_once_on_signals
+from runners.system import startup
+from runners.system.paths import anchored, start_folder
+from runners.system.signals import exit_at_once_on_signals
 
 _Result = TypeVar("_Result")
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
@@ -18,7 +18,7 @@ _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 def start_backend_without_gpu(name: str | None) -> None:
     visible = os.environ.get(_VISIBLE_GPUS)
-    machine.start_backend(name, threads=1, gpu=-1)
+    startup.start_backend(name, threads=1, gpu=-1)
     del os.environ[_VISIBLE_GPUS]  # the backend has read it, and the runs must not inherit it
     if visible is not None:
         os.environ[_VISIBLE_GPUS] = visible

@@ -34,7 +34,7 @@ class Job:
     disk_bytes: int
     flags: list[str]  # for runners.train
     gpu_bytes: int = 0  # an estimate, with its frames
-    recipes: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)  # its shipped configs
+    copies: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)  # its shipped configs
     state: State = State.WAITING
     place: str = ""  # the node or GPU that it runs on
     failure: str = ""

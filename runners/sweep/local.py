@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from envs.settings import InputError
-from runners.hardware import show_bytes
 from runners.sweep.job import Job, State
 from runners.sweep.process import TrainerProcess
+from runners.system.hardware import show_bytes
 
 
 @dataclasses.dataclass(frozen=True)

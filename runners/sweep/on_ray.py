@@ -12,10 +12,10 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from envs.settings import InputError
-from runners.hardware import show_bytes
-from runners.paths import start_folder
 from runners.sweep.job import Job, State
 from runners.sweep.node import Keeper, storage_fault
+from runners.system.hardware import show_bytes
+from runners.system.paths import start_folder
 
 _MOST_SUBMITTED = 1000
 _MOST_LOSSES = 10  # a run that takes its node down with it must not do so for ever

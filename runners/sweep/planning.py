@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import keras
@@ -19,25 +19,25 @@ from agents.networks.transfer import Transfer, check_input_scaling
 from envs.game import Game
 from envs.games import parse_game
 from envs.settings import InputError
-from runners import shipped
 from runners.apex.assembly import workers_bytes
+from runners.config import shipped
 from runners.config.experiment import Experiment
 from runners.config.gin_files import Binding, GinFiles, read_gin_files
-from runners.config.names import sweep_run_name
 from runners.config.released import old_behaviour
 from runners.config.render import config_text
-from runners.config.request import Request, game_notices
-from runners.config.resolve import GAME_BINDINGS, refuse_unused, resolve
-from runners.launching.continuation import continued, frozen, is_done
-from runners.recipes import todays_recipes, with_recipes
-from runners.requests import differences
+from runners.config.resolve import GAME_BINDINGS, refuse_unused
+from runners.config.suites import SUITES
+from runners.requests.continuation import differences, frozen, is_done, settled
+from runners.requests.names import sweep_run_name
+from runners.requests.request import Request, game_notices, load_wrappers, make_request
+from runners.requests.shipped_copies import todays_copies, with_copies
 from runners.storage.folder import RunFolder
 from runners.storage.policies import load_policy
-from runners.suites import SUITES
 from runners.sweep.axes import AGENT, SEED, Axes, read_axes
 from runners.sweep.folder import SweepFolder
 from runners.sweep.isolation import in_fresh_process
 from runners.sweep.job import JOBS_FOLDER, Job, State
+from runners.system.startup import require_extra
 from runners.training.assembly import build_agent
 from runners.training.gpu_memory import frames_gpu_bytes, network_gpu_bytes
 from runners.training.plan import memory_bytes, replay_disk_bytes, weights_disk_bytes
@@ -93,7 +93,7 @@ def plan_sweep(arguments: argparse.Namespace, sweep_dir: Path) -> Plan:
 
 def _plan_config(names: list[str], axes: Axes, arguments: argparse.Namespace, sweep_dir: Path) -> Plan:
     path_before = list(sys.path)
-    planner = Planner(names, arguments, sweep_dir)
+    planner = Planner(names, itertools.chain(axes.fixed, *axes.varied), arguments, sweep_dir)
     planner.plan.jobs = [planner.job(point) for point in axes.points()]
     sys.path[:] = path_before
     return planner.plan
@@ -102,19 +102,23 @@ def _plan_config(names: list[str], axes: Axes, arguments: argparse.Namespace, sw
 class Planner:
     """Makes the jobs of one config. It reads the files once, so an edit meanwhile changes none of them."""
 
-    def __init__(self, names: list[str], arguments: argparse.Namespace, sweep_dir: Path) -> None:
+    def __init__(
+        self, names: list[str], choices: Iterable[Binding], arguments: argparse.Namespace, sweep_dir: Path
+    ) -> None:
         path_before = list(sys.path)
         self.files, self.arguments, self._sweep_dir = read_gin_files(names), arguments, sweep_dir
+        for choices_of_one_run in ([], *([binding] for binding in choices)):  # first, so that all runs have one code
+            load_wrappers(self.files, choices_of_one_run)
         self._python_path = [folder for folder in sys.path if folder not in path_before]
         self.plan, self._builds = (
             Plan(has_user_code=bool(self.files.code.imports)),
             _TrialBuilds(arguments.allow_imports),
         )
-        self._kept, todays = SweepFolder(sweep_dir, None).recipes, todays_recipes(self.files.recipes)
-        self._recipes = {name: (self._kept or {}).get(name, recipe) for name, recipe in todays.items()}
-        if self._recipes != todays:
-            self.files = with_recipes(self.files, self._recipes)
-            self._note_older_recipe()
+        self._kept, todays = SweepFolder(sweep_dir, None).copies, todays_copies(self.files.shipped_names)
+        self._copies = {name: (self._kept or {}).get(name, copy) for name, copy in todays.items()}
+        if self._copies != todays:
+            self.files = with_copies(self.files, self._copies)
+            self._note_older_copy()
 
     def job(self, point: Sequence[Binding], prefix: str = "") -> Job:
         files, arguments = self.files, self.arguments
@@ -147,7 +151,7 @@ class Planner:
             disk_bytes=replay_disk_bytes(config) + weights_bytes,
             flags=[f"--backend={keras.backend.backend()}", *["--allow_changed_code"] * arguments.allow_changed_code],
             gpu_bytes=network_gpu_bytes(config) + frames_gpu_bytes(config, sys.maxsize),
-            recipes=self._recipes,
+            copies=self._copies,
             state=_state_on_disk(request, arguments.allow_changed_code),
             game=config[Game].game,
             eval_period_steps=experiment.eval_period_steps,
@@ -162,25 +166,25 @@ class Planner:
             return config  # damage fails this run alone, with the reason in its log
         if kept := old_behaviour(saved):
             config = self._resolve([*kept, *self.files.bindings], point)
-        if self._kept is None and self.files.recipes and saved:  # its own config is all that is left of its recipe
-            recipe = {b.name: repr(b.value) for b in (*kept, *saved) if b.name != "Experiment.schedule_steps"}
-            files = with_recipes(self.files, {self.files.recipes[0]: recipe})
+        if self._kept is None and self.files.shipped_names and saved:  # only its own config tells of the shipped one
+            copy = {b.name: repr(b.value) for b in (*kept, *saved) if b.name != "Experiment.schedule_steps"}
+            files = with_copies(self.files, {self.files.shipped_names[0]: copy})
             begun = self._resolve(files.bindings, point)
             if differences(begun, config):
-                self._note_older_recipe()
+                self._note_older_copy()
                 return begun
         return config
 
-    def _note_older_recipe(self) -> None:
+    def _note_older_copy(self) -> None:
         self.plan.notices.append(
-            f"The shipped {' and '.join(self.files.recipes)}.gin has changed since this sweep began. Its runs keep "
+            f"The shipped {' and '.join(self.files.shipped_names)}.gin has changed since this sweep began. Its runs keep "
             "the older one. To use today's, give another --sweep_dir."
         )
 
     def _resolve(self, files: Sequence[Binding], point: Sequence[Binding]) -> Config:
         """A run that goes past its suite's budget must be evaluated there too, to compare with published scores."""
-        bindings, suite = _optional(files), SUITES.get(self.arguments.suite)
-        config = resolve(bindings, _optional(point))
+        source, suite = dataclasses.replace(self.files, bindings=_optional(files)), SUITES.get(self.arguments.suite)
+        config = make_request(source, _optional(point), self._sweep_dir).config
         steps, period = config[Experiment].steps, config[Experiment].eval_period_steps
         if not suite or steps <= suite.steps or suite.steps % period == 0:
             return config
@@ -189,7 +193,7 @@ class Planner:
         self.plan.notices.append(
             f"{period_binding.name} becomes {period_binding.value:,}, to fall on step {suite.steps:,}."
         )
-        return resolve(bindings, _optional([*point, period_binding]))
+        return make_request(source, _optional([*point, period_binding]), self._sweep_dir).config
 
 
 def _optional(bindings: Sequence[Binding]) -> list[Binding]:
@@ -248,9 +252,11 @@ def _state_on_disk(request: Request, allow_changed_code: bool) -> State:
     except InputError:
         return State.WAITING  # damage fails this run alone, with the reason in its log
     if not record or not folder.config.exists():
+        if not record and request.config[Transfer].run:
+            settled(request)
         return State.WAITING
     try:
-        continued(request, folder, record, allow_changed_code)
+        settled(request, allow_changed_code=allow_changed_code)
     except InputError as error:
         reason = str(error).partition("To start a new run")[0]
         raise InputError(f"{reason}To start anew, give another --sweep_dir, or move that run away.") from None
@@ -289,10 +295,12 @@ class _TrialBuilds:
     def check_start(self, config: Config) -> None:
         """What only a new run is checked for."""
         game, replay = config[Game], config.get(Replay)
+        if config[Experiment].wandb:
+            require_extra("wandb", "wandb", "Experiment.wandb")
         if repr(game) not in self._checked_games:
             self._checked_games.add(repr(game))
             game.check()
-        if path := config[Transfer].policy:
+        if (path := config[Transfer].policy) and not config[Transfer].run:
             source = self._load_policy(path, "Transfer.policy")
             source.check_fits(game, "Transfer.policy", same_game=False)
             check_input_scaling(source.model, game.spec(), config[Transfer])

@@ -10,9 +10,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from runners import shipped
-from runners.paths import start_folder
+from runners.config import shipped
 from runners.sweep.job import Job
+from runners.system.paths import start_folder
 
 
 def python_path(job: Job) -> list[str]:

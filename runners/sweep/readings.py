@@ -1,7 +1,6 @@
 """How far a run has come, read from its files while another process writes them."""
 
 import contextlib
-import csv
 import json
 import os
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 from envs.settings import InputError
 from runners.config.experiment import RECENT_GAMES
 from runners.storage.record import read_record
+from runners.storage.tables import read_table
 
 _TAIL_BYTES = 8192
 
@@ -29,12 +29,11 @@ Evaluations = list[Evaluation]
 
 
 def read_evaluations(run_dir: Path) -> Evaluations:
-    """The whole rows, up to the first that is broken."""
-    evaluations = []
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, csv.Error):
-        for row in csv.DictReader((run_dir / "evaluations.csv").read_text(encoding="utf-8-sig").split("\n")[:-1]):
-            evaluations.append(Evaluation(int(row["step"]), float(row["mean_score"] or "nan")))
-    return evaluations
+    """The rows that are whole."""
+    with contextlib.suppress(InputError):
+        table = read_table(run_dir / "evaluations.csv", ("step", "mean_score"), skip_damaged=True)
+        return list(map(Evaluation, table["step"].astype(int).tolist(), table["mean_score"].tolist()))
+    return []
 
 
 def last_lines(path: Path) -> list[str]:

@@ -1,6 +1,7 @@
 """From the flags of a search to the jobs of any trial. What can be refused is refused before a trial starts."""
 
 import argparse
+import itertools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 from envs.settings import InputError
 from runners.config.gin_files import Binding
-from runners.recipes import with_saved_bindings
+from runners.requests.shipped_copies import with_saved_bindings
 from runners.sweep import sampling
 from runners.sweep.arguments import MAX_RUNS
 from runners.sweep.axes import SEED, Axes, read_axes, subject
@@ -28,7 +29,10 @@ class SearchPlan:
         self.trials = int(min(arguments.trials, self._combinations))
         self._axes = read_axes(arguments, times=self.trials)
         self._check_axes(arguments)
-        self._planner = Planner(config_names(arguments)[0], arguments, sweep_dir)
+        offered = {name: one.values for name, one in self.space.items() if isinstance(one, Choices)}
+        choices = [Binding(name, value, ORIGIN) for name, values in offered.items() for value in values]
+        choices += itertools.chain(self._axes.fixed, *self._axes.varied)
+        self._planner = Planner(config_names(arguments)[0], choices, arguments, sweep_dir)
         self.history = self._history(sweep_dir / SEARCH_FILE)
         self.example = self._example()
         self.objective = Objective([job.game for job in self.example])
@@ -62,7 +66,7 @@ class SearchPlan:
             raise InputError(f"The fresh seeds make {runs:,} runs, and a sweep takes {MAX_RUNS:,} at most.")
 
     def _history(self, path: Path) -> History:
-        """Scores compare only under one config, so a search keeps the recipe that it began with."""
+        """Scores compare only under one config, so a search keeps the bindings that it began with."""
         files, axes = self._planner.files, self._axes
         held = {b.name: repr(b.value) for b in (*files.bindings, *axes.fixed) if not b.inherited}
         held |= {subject(choices[0]): ", ".join(repr(b.value) for b in choices) for choices in axes.varied}
@@ -86,7 +90,7 @@ class SearchPlan:
             choices = [(one.values, trial.values.get(n)) for n, one in self.space.items() if isinstance(one, Choices)]
             if trial.values.keys() != self.space.keys() or any(value not in values for values, value in choices):
                 raise InputError(f"{path} is damaged: trial {trial.number} has values that the search does not offer.")
-        bindings = [Binding(name, value, str(path), shipped) for name, value, shipped in history.recipe]
+        bindings = [Binding(name, value, str(path), shipped) for name, value, shipped in history.first_bindings]
         self._planner.files = with_saved_bindings(files, bindings, path)
         return history
 

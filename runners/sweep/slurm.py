@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from envs.settings import InputError
-from runners.paths import start_folder
 from runners.sweep.job import Job
 from runners.sweep.process import python_path
+from runners.system.paths import start_folder
 
 DEFAULT_MAX_ARRAY_SIZE = 1001
 _HEADER = "#!/bin/bash\n# A Qcade sweep."

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from runners.arguments import shell_command
+from runners.cli.parser import shell_command
 from runners.sweep.display import show_score, tally
 from runners.sweep.job import Job, State
 from runners.sweep.readings import read_evaluations, saved_reading

@@ -10,7 +10,7 @@ from typing import Protocol
 from runners.sweep.display import Display
 from runners.sweep.job import Job, State
 from runners.sweep.readings import last_lines, saved_record
-from runners.training.signals import StopRequest, stop_on_signals
+from runners.system.signals import StopRequest, stop_on_signals
 
 _POLL_SECONDS = 0.2
 

@@ -12,6 +12,7 @@ from runners.storage.atomic import write_bytes
 from runners.storage.record import FORMAT, check_format
 
 SEARCH_FILE, BEST_FILE = "search.json", "best.gin"
+_FIRST_BINDINGS = "recipe"  # their key in the file
 
 
 class Outcome(enum.StrEnum):
@@ -57,7 +58,7 @@ class Trial:
 class History:
     space: dict[str, str]  # by binding, as in --search
     held: dict[str, str]  # whatever else the user chose, which a later launch must repeat
-    recipe: list[tuple[str, Any, bool]]  # the gin files' bindings at the first launch, and whether each was shipped
+    first_bindings: list[tuple[str, Any, bool]]  # of the gin files at the first launch, and whether each was shipped
     modules: dict[str, str] = dataclasses.field(default_factory=dict)  # the hashes of the user's code
     objective: str = ""  # in words
     trials: list[Trial] = dataclasses.field(default_factory=list)
@@ -71,12 +72,14 @@ class History:
             fields = json.loads(path.read_bytes())
             check_format(fields.pop("format"), path)
             trials = [Trial(**trial | {"outcome": Outcome(trial["outcome"])}) for trial in fields.pop("trials")]
-            return cls(**fields, trials=trials)
+            return cls(first_bindings=fields.pop(_FIRST_BINDINGS), **fields, trials=trials)
         except (OSError, ValueError, TypeError, KeyError, AttributeError):
             raise InputError(f"{path} is not a search's history that Qcade can read.") from None
 
     def write(self, path: Path) -> None:
-        write_bytes(path, json.dumps({"format": FORMAT} | dataclasses.asdict(self), indent=1).encode() + b"\n")
+        fields = {"format": FORMAT} | dataclasses.asdict(self)
+        fields[_FIRST_BINDINGS] = fields.pop("first_bindings")
+        write_bytes(path, json.dumps(fields, indent=1).encode() + b"\n")
 
     def having(self, *outcomes: Outcome) -> list[Trial]:
         """The best first."""

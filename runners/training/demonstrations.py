@@ -10,8 +10,8 @@ from agents.memory.replay import ReplayMemory
 from agents.memory.streams import Rows
 from envs.protocol import Spec
 from envs.settings import InputError
-from runners.paths import shown
 from runners.storage.recordings import find_recordings, read_recording
+from runners.system.paths import shown
 
 _BINDING = "Replay.demonstrations"
 _GROUP_BYTES = 10**8  # of games that are held at once

@@ -5,7 +5,7 @@ from agents.config import Config
 from agents.memory.replay import Replay
 from agents.memory.rollout import Rollout
 from envs.game import Game
-from runners.hardware import free_gpu_bytes
+from runners.system.hardware import free_gpu_bytes
 from runners.training.network_size import batch_size, network_bytes
 
 _LIBRARY_BYTES = 1.5e9  # CUDA's context, its kernels and the convolutions' workspace

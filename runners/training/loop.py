@@ -44,6 +44,8 @@ class Loop:
             lessons.append(self.agent.learn(self._normalizer.scaled(batch), self.step))
             self.memory.feedback(batch, lessons[-1])
         transition = self.env.receive()
+        rewards = np.asarray(self.agent.rewards(observation, transition, self.step), np.float32)
+        transition = transition._replace(rewards=rewards.reshape(self.env.num_envs))
         self.memory.add(observation, decision, transition)
         self._normalizer.add(observation, transition, learned=bool(lessons))
         self.step += self.env.num_envs

@@ -21,12 +21,12 @@ from envs.gym import Gym
 from envs.observations import REVISION
 from envs.settings import InputError
 from runners.config.experiment import Experiment
-from runners.config.request import Request
 from runners.config.resolve import schedule_steps
-from runners.hardware import available_memory_bytes, free_disk_bytes, show_bytes
-from runners.machine import gpu_hint
-from runners.paths import fixed
+from runners.requests.request import Request
 from runners.storage.checkpoints import COMPRESSION_LEVEL
+from runners.system.hardware import available_memory_bytes, free_disk_bytes, show_bytes
+from runners.system.paths import fixed
+from runners.system.startup import gpu_hint
 from runners.training.assembly import Survey
 from runners.training.duration import run_seconds, show_seconds
 from runners.training.gpu_memory import uses_device_store

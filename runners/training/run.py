@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from envs.game import Game
-from envs.protocol import Episode, State
+from envs.protocol import Episode, State, mean_info
 from runners.config.experiment import Experiment
 from runners.evaluation.play import Interrupted, Scores
 from runners.storage.atomic import HeldOpen, writing
@@ -20,10 +20,11 @@ from runners.storage.folder import RunFolder
 from runners.storage.logs import Logs
 from runners.storage.policies import save_policy
 from runners.storage.series import discard_series_after, series_mark, thin_series
+from runners.storage.weights_and_biases import Mirror
+from runners.system.signals import StopRequest
 from runners.training.assembly import Survey
 from runners.training.evaluator import MAIN_LEVEL, Evaluator
 from runners.training.progress import Progress
-from runners.training.signals import StopRequest
 from runners.training.tally import Diverged, Tally
 from runners.training.trainer import Trainer, restore_trainer, streams_of
 
@@ -50,14 +51,14 @@ class Run:
         self.on_evaluation: OnEvaluation | None = None
         self._log_lengths: dict[str, int] = {}
 
-    def restore(self, state: State) -> str | None:
-        """If the games could not be brought back as they were, this says why."""
+    def restore(self, state: State, parent: Checkpoints | None = None) -> str | None:
+        """From its own checkpoint or a `parent`'s. If the games could not be brought back, this says why."""
         self.tally.restore(state["tally"])
         self._done_at, best = state["done_at"], state["best_score"]
         self._best_score = best if best is not None and math.isfinite(best) else None
         self._earlier_seconds, self._log_lengths = state["seconds"], state["log_lengths"]
         self._earlier_cpu_seconds = state["cpu_seconds" if "cpu_seconds" in state else "seconds"]
-        return restore_trainer(self.loop, state, self.checkpoints)
+        return restore_trainer(self.loop, state, parent or self.checkpoints)
 
     def train(
         self, config_text: str, stop: StopRequest, started: float, quiet: bool = False, cpu_started: float = 0
@@ -66,7 +67,10 @@ class Run:
         self._stop, self._started, self._saved_at = stop, started, time.monotonic()
         self._logged_at = (self.loop.step, time.monotonic())
         self._cpu_started, first_step = cpu_started, self.loop.step
-        self.logs = Logs(self.folder.path, self._log_lengths, first_step + 1 if self._log_lengths else 0)
+        folder, bindings, project = self.folder.path, self.agent.config.bindings(), self.experiment.wandb
+        mirror = Mirror(project, folder, self.record["wandb_id"], bindings) if project else None
+        first_new_step = first_step + 1 if self._log_lengths else 0
+        self.logs = Logs(folder, self._log_lengths, first_new_step, bindings.get("Gym.logged_info", ()), mirror)
         self.progress = Progress(self.loop.step, self.experiment.steps, quiet)
         with contextlib.closing(self.logs), contextlib.closing(self.progress):
             if not self._log_lengths:
@@ -154,9 +158,11 @@ class Run:
             return
         clock = self._clock(self.loop.step)
         for episode in episodes:
-            self.logs.row("episodes.csv", clock | episode._asdict())
+            self.logs.row("episodes.csv", clock | episode._asdict() | mean_info([episode]))
         means = {name: np.mean([getattr(episode, name) for episode in episodes]) for name in ("score", "length_steps")}
-        self.logs.scalars(self.loop.step, "episode", means | {"recent_score": self.tally.recent_score})
+        self.logs.scalars(
+            self.loop.step, "episode", means | mean_info(episodes) | {"recent_score": self.tally.recent_score}
+        )
 
     def _log_metrics(self) -> None:
         step, now, (last_step, last_time) = self.loop.step, time.monotonic(), self._logged_at
@@ -179,7 +185,9 @@ class Run:
         (step, mean_q), self._evaluating = self._evaluating, None
         for name, scores in evaluation.levels.items():
             self._log_evaluation(step, name, scores, mean_q)
-        score = evaluation.levels[MAIN_LEVEL].mean_score
+        score, info = evaluation.levels[MAIN_LEVEL].mean_score, evaluation.levels[MAIN_LEVEL].info
+        if (absent := [key for key, mean in info.items() if mean is None]) and self._best_score is None:
+            self.progress.warn(f"Gym.logged_info: no game of this evaluation ended with {absent} in its info.")
         if not math.isfinite(score):
             self.progress.warn(f"A score of {score} cannot count for best.keras. Look at the env's rewards.")
         elif self._best_score is None or score >= self._best_score:

@@ -6,13 +6,14 @@ import math
 import numpy as np
 
 from agents.experience import Lesson
+from envs.errors import Failure
 from envs.protocol import Episode, State
 from runners.config.experiment import RECENT_GAMES
 
 _MOST_PENDING = 256
 
 
-class Diverged(ArithmeticError):
+class Diverged(Failure, ArithmeticError):
     def __init__(self, step: int, what: str = "the loss is not finite") -> None:
         super().__init__(
             f"At step {step:,}, {what}. The likely cause is too high an Optimizer.learning_rate, no "

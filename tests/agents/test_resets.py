@@ -3,7 +3,8 @@ import pytest
 
 from agents.config import Config
 from agents.memory.replay import Batch
-from agents.parts.clock import Clock, QLearning, Resets
+from agents.parts.bootstrapping import QLearning
+from agents.parts.clock import Clock, Resets
 from agents.parts.schedules import Schedule
 
 ON = {"Resets.enabled": True, "Resets.period_steps": 1000, "Resets.kept_share": 0.75}

@@ -4,12 +4,12 @@ import sys
 import pytest
 
 from envs.settings import InputError
-from runners import cluster
+from runners.system import cluster
 from tests.namespaces import HEAD_IP, WORKER_IP, isolated, two_nodes
 
 LOCAL = """
 import json, os, signal, psutil, ray
-from runners.cluster import connect
+from runners.system.cluster import connect
 
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 with connect(None, cpus=3):
@@ -28,7 +28,7 @@ with connect(None, cpus=3):
 """
 JOIN = """
 import sys, ray
-from runners.cluster import connect
+from runners.system.cluster import connect
 
 with connect(sys.argv[1]):
     print(ray.util.get_node_ip_address(), ray.get(ray.remote(lambda: ray.util.get_node_ip_address()).remote()))

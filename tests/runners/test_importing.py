@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from runners import importing
+from runners.system import importing
 
 
 def test_modules_are_hidden_only_inside_and_only_if_not_yet_imported(tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 
 from agents import backend
 from envs.settings import InputError
-from runners import hardware, machine
+from runners.system import hardware, startup
 
 VERSION_2 = {"own": "0::/job/task", "job/memory.max": "5000", "job/memory.stat": "anon 1000\nfile 3000"}
 VERSION_2 |= {"job/task/memory.max": "max", "job/task/cpu.max": "max 100000", "job/cpu.max": "250000 100000"}
@@ -88,18 +88,18 @@ def test_a_driver_with_no_gpu_names_the_extra(cli, environment, monkeypatch, roo
     monkeypatch.setattr(backend.current(), "gpus", list)
     extras = tomllib.loads((root / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     for name, extra in (("tensorflow", "cuda"), ("jax", "jax-cuda")):
-        assert f'pip install ".[{extra}]"' in machine.gpu_hint(name) and "cuda" in extras[extra][0]
+        assert f'pip install ".[{extra}]"' in startup.gpu_hint(name) and "cuda" in extras[extra][0]
     assert "NVIDIA driver" in cli("--gin_file=cartpole_ddqn", "--dry_run").err
     environment["CUDA_VISIBLE_DEVICES"] = ""  # hidden on purpose
-    assert machine.gpu_hint("tensorflow") is None
+    assert startup.gpu_hint("tensorflow") is None
 
 
 def test_with_the_extra_installed_the_hint_gives_cudas_own_complaint(environment, monkeypatch):
     log = "I0000 port.cc] oneDNN is on\nW0000 dso_loader.cc] Could not load libcudnn.so.9; dlerror: no such file"
     monkeypatch.setattr(hardware, "has_nvidia_driver", lambda: True)
-    monkeypatch.setattr(machine.importlib.metadata, "distributions", lambda name: [name])
-    monkeypatch.setattr(machine.subprocess, "run", lambda *_, **__: SimpleNamespace(stdout="0", stderr=log))
-    hint = machine.gpu_hint("tensorflow")
+    monkeypatch.setattr(startup.importlib.metadata, "distributions", lambda name: [name])
+    monkeypatch.setattr(startup.subprocess, "run", lambda *_, **__: SimpleNamespace(stdout="0", stderr=log))
+    hint = startup.gpu_hint("tensorflow")
     assert "libcudnn.so.9" in hint and "oneDNN" not in hint and "pip install" not in hint
 
 

@@ -20,7 +20,7 @@ from agents import backend
 from agents.backend.native import library, ops
 from agents.backend.native.fusion import NativePath
 from agents.experience import Loss
-from agents.networks.augmentation import Augmentation, augmenting
+from agents.networks.augmentation import Augmentation, augmented
 from agents.networks.builder import Builder, Network, q_network
 from agents.networks.noisy import noise_on
 from agents.networks.scaling import Scaling, measure_scaling
@@ -174,7 +174,7 @@ def test_the_kernel_augments_raw_bytes_as_the_stock_layer_does_floats(kernels, s
     seeds = [(variable, variable.numpy()) for variable in model.non_trainable_variables]
 
     def run():
-        with tf.GradientTape() as tape, augmenting(lambda: [model]):
+        with tf.GradientTape() as tape, augmented(model):
             outputs = model(stacks, training=True)
             total = tf.reduce_sum(tf.sin(outputs))
         return [outputs, *tape.gradient(total, [variable.value for variable in model.trainable_variables])]

@@ -9,9 +9,10 @@ import pytest
 from agents import backend
 from agents.backend.stock import LayerPath
 from agents.memory.device import Stacks
-from runners.config.request import Request
 from runners.launching.checks import probe_config, trained
 from runners.launching.launch import Options, launch
+from runners.requests.continuation import settled
+from runners.requests.request import Request
 from runners.storage.checkpoints import Checkpoints
 from runners.training import gpu_memory
 
@@ -50,7 +51,7 @@ def short_survey(monkeypatch):
 def test_both_stores_give_the_same_weights_across_stops(agent, tmp_path):
     """The ring wraps, games are cut short, and the stops fall in mid-game and mid-rollout."""
     for store, steps in (("device", 46), ("host", 58), ("device", 120)):
-        launch(Request(config_for(agent, store, Experiment_steps=steps), agent, tmp_path), Options(quiet=True))
+        launch(settled(Request(config_for(agent, store, Experiment_steps=steps), agent, tmp_path)), Options(quiet=True))
     moved = Checkpoints(tmp_path / "checkpoints", 2).newest(print)["agent"]
     with contextlib.closing(trained(config_for(agent, "host"))) as loop:
         np.testing.assert_equal(moved["variables"], loop.agent.state()["variables"])

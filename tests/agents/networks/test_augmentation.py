@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from agents.memory.replay import Batch
-from agents.networks.augmentation import Augment, Augmentation, augmenting
+from agents.networks.augmentation import Augment, Augmentation, augmented
 from agents.networks.builder import Builder, Network
 from agents.networks.scaling import Scaling
 from envs.protocol import Observation, Spec
@@ -16,9 +16,9 @@ from runners.config.resolve import resolve
 RANDOM = np.random.default_rng(0)
 
 
-def augmented(pictures, **settings):
+def varied(pictures, **settings):
     layer = Augment(Augmentation(enabled=True, **settings))
-    with augmenting(lambda: [layer]):
+    with augmented(layer):
         return np.asarray(layer(pictures))
 
 
@@ -26,7 +26,7 @@ def test_each_stack_is_a_crop_of_its_padded_self():
     pictures = RANDOM.random((400, 6, 7, 2), np.float32)
     padded, found = (
         np.pad(pictures, [(0, 0), (2, 2), (2, 2), (0, 0)], "edge"),
-        augmented(pictures, shift_pixels=2, intensity=0),
+        varied(pictures, shift_pixels=2, intensity=0),
     )
     corners = itertools.product(range(5), repeat=2)
     matches = np.array([(padded[:, y : y + 6, x : x + 7] == found).all(axis=(1, 2, 3)) for y, x in corners])
@@ -34,7 +34,7 @@ def test_each_stack_is_a_crop_of_its_padded_self():
 
 
 def test_intensity_is_one_clipped_factor_for_each_stack():
-    factors = augmented(np.ones((2000, 2, 2, 2), np.float32), shift_pixels=0).reshape(2000, -1)
+    factors = varied(np.ones((2000, 2, 2, 2), np.float32), shift_pixels=0).reshape(2000, -1)
     assert not np.ptp(factors, axis=1).any()
     assert [factors.min(), factors.max(), factors.std()] == pytest.approx([0.9, 1.1, 0.048], abs=0.004)
 
@@ -48,7 +48,7 @@ def test_a_centred_background_stays_out_of_sight():
     )
     stacks = np.tile(background, (32, 2, 1, 1))
     stacks[:, 1, 6, 6] ^= 128  # a ball
-    with augmenting(lambda: [model]):
+    with augmented(model):
         seen = np.asarray(model(stacks)) != 0
     assert (seen.sum(axis=1) == 1).all() and len(set(seen.argmax(axis=1))) > 10
 

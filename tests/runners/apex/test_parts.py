@@ -10,11 +10,11 @@ from agents.algorithms.apex import Apex, on_rung, published_variables
 from agents.memory.intake import Intake
 from agents.memory.replay import ReplayMemory
 from agents.parts.exploration import Exploration, OrnsteinUhlenbeck
-from runners import cluster
 from runners.apex import assembly
 from runners.apex.roles import Actor, weights_of
 from runners.apex.worker import Briefing
 from runners.launching.checks import probe_config
+from runners.system import cluster
 from runners.training.assembly import build_agent, build_memory
 
 BRIEFING = Briefing("", {}, "", 1, None, None)

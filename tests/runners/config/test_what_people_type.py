@@ -4,17 +4,19 @@ from pathlib import Path
 import pytest
 
 from envs.settings import InputError
-from runners import shipped
-from runners.arguments import parse_arguments
-from runners.config.command_line import parse_value
+from runners.cli.train_flags import parse_arguments
+from runners.config import shipped
+from runners.config.command_line import overrides, parse_value
 from runners.config.gin_files import read_gin_files
 from runners.config.render import config_text
 from runners.config.resolve import resolve, with_schedule_steps
-from runners.requests import request_from
+from runners.requests.finding import meant_request, read_source
 
 
 def request(*flags):
-    return request_from(parse_arguments([str(flag) for flag in flags]))
+    given = parse_arguments([str(flag) for flag in flags])
+    run_dir = given.run_dir and Path(given.run_dir).expanduser()
+    return meant_request(read_source(given.gin_file, run_dir, given.agent), overrides(given), run_dir, given.fresh)
 
 
 def bindings(*flags):

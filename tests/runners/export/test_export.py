@@ -178,5 +178,14 @@ def test_exporting_again_keeps_edits_the_config_and_the_curve(run, export, finge
 def test_a_damaged_row_is_left_out_of_the_curve(run, export):
     table = Path(shutil.copytree(run, "run"), "episodes.csv")
     table.write_bytes(table.read_bytes() + b"410,410,\xff\x00,x,1\n4\n")
-    assert "2 damaged row(s) of episodes.csv" in export("run", "--out=out", *QUICK).err
+    assert "leaves out what is damaged: episodes.csv" in export("run", "--out=out", *QUICK).err
     assert Path("out/curve.png").exists()
+
+
+@pytest.mark.parametrize("source", ["fast_boxing", None])
+def test_the_cards_code_plays_the_onnx_copy_with_stock_wrappers(source, run, export, capsys, monkeypatch):
+    pytest.importorskip("cv2")
+    export(source or run, "--out=out", "--episodes=1", "--no_video")
+    monkeypatch.chdir("out")
+    exec(Path("README.md").read_text().split("```python\n")[-1].partition("```")[0], {})
+    assert float(capsys.readouterr().out) > 5  # random play boxes to about 0

@@ -4,9 +4,9 @@ import pytest
 from scipy.stats import trim_mean
 
 from envs.scores import reference_scores
+from runners.config.suites import SUITES
 from runners.report.published_scores import published_scores
 from runners.report.suite_tables import beside_published
-from runners.suites import SUITES
 
 GAMES = SUITES["atari100k"].games
 

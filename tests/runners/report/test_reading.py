@@ -84,7 +84,7 @@ def test_a_torn_last_line_is_ignored_even_where_it_parses(write_run, analysed):
         with (folder / file).open("a") as log:
             log.write(torn)
     (run,) = analysed().runs
-    assert (run.training.last("overall_high"), run.score("final"), list(run.metrics["loss"].y)) == (4, 5, [0.5])
+    assert (run.training.last("overall_high"), run.score("final"), list(run.metrics["train/loss"].y)) == (4, 5, [0.5])
 
 
 def test_files_saved_on_windows_read_the_same(write_run, analysed):

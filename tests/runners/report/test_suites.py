@@ -4,7 +4,7 @@ import math
 import pytest
 
 from envs.scores import reference_scores
-from runners.suites import SUITES
+from runners.config.suites import SUITES
 
 TEN_MILLION = 10_000_000
 

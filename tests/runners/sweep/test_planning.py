@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from runners.suites import SUITES
+from runners.config.suites import SUITES
 from runners.sweep.arguments import parse_arguments
 from runners.sweep.axes import read_axes
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from runners.arguments import COMMANDS
+from runners.cli.train_flags import COMMANDS
 from runners.storage.policies import load_policy, series
 from runners.train import main
 

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from runners import shipped
-from runners.arguments import parse_arguments
+from runners.cli.train_flags import parse_arguments
+from runners.config import shipped
+from runners.config.command_line import overrides
 from runners.config.render import config_text
-from runners.recipes import first_release
-from runners.requests import request_from
+from runners.requests.finding import meant_request, read_source
+from runners.requests.shipped_copies import first_release
 from runners.sweep.__main__ import main as sweep
 
 OLD = """
@@ -41,7 +42,9 @@ def ship(tmp_path, monkeypatch):
 
 
 def meant(*flags):
-    return request_from(parse_arguments(flags))
+    given = parse_arguments(flags)
+    run_dir = given.run_dir and Path(given.run_dir).expanduser()
+    return meant_request(read_source(given.gin_file, run_dir, given.agent), overrides(given), run_dir, given.fresh)
 
 
 def begin(*flags):
@@ -50,7 +53,7 @@ def begin(*flags):
     request.run_dir.mkdir(parents=True)
     (request.run_dir / "config.gin").write_text(config_text(request.config, ()))
     record = {"format": 1, "status": "running", "step": 0, "steps": 1, "seed": 0, "agent": "", "game": ""}
-    (request.run_dir / "run.json").write_text(json.dumps(record | {"protocol": {}, "recipes": request.recipes}))
+    (request.run_dir / "run.json").write_text(json.dumps(record | {"protocol": {}, "recipes": request.copies}))
     return request
 
 

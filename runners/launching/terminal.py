@@ -5,16 +5,17 @@ import os
 import sys
 from pathlib import Path
 
-from runners.arguments import shell_command
-from runners.cluster import WorkerFailed
+from envs.errors import Failure
+from runners.cli.parser import shell_command
+from runners.config.command_line import overrides
 from runners.config.gin_files import read_gin_files
 from runners.config.render import catalogue
 from runners.launching.checks import check_command
 from runners.launching.launch import Options, Result, launch
-from runners.paths import shown
-from runners.requests import request_from
+from runners.requests.continuation import settled
+from runners.requests.finding import meant_request, read_source
 from runners.storage.atomic import WriteFailed
-from runners.training.tally import Diverged
+from runners.system.paths import shown
 
 
 def train_command(arguments: argparse.Namespace, threads: int) -> int:
@@ -22,23 +23,20 @@ def train_command(arguments: argparse.Namespace, threads: int) -> int:
         read_gin_files(arguments.gin_file)  # their imports may register more
         print("\n".join(catalogue()))
         return 0
-    request = request_from(arguments)
+    run_dir = Path(arguments.run_dir).expanduser() if arguments.run_dir else None
+    files = read_source(arguments.gin_file, run_dir, arguments.agent, allow_imports=arguments.allow_imports)
+    request = meant_request(files, overrides(arguments), run_dir, arguments.fresh or arguments.check)
     if arguments.check:
         return check_command(request.config, arguments.eager)
-    flags = ("fresh", "dry_run", "eager", "allow_changed_code", "allow_imports", "ray_address")
+    flags = ("fresh", "dry_run", "eager", "allow_imports", "ray_address")
     options = Options(threads, own_process=True, **{flag: getattr(arguments, flag) for flag in flags})
     try:
-        result = launch(request, options)
-    except (Diverged, WorkerFailed) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        return 1
+        result = launch(settled(request, arguments.fresh, arguments.allow_changed_code), options)
     except WriteFailed as error:
-        print(
-            f"Error: writing to {request.run_dir} failed: {error}. The last checkpoint is whole. "
-            "Mend the cause, then run the same command to continue.",
-            file=sys.stderr,
-        )
-        return 1
+        raise Failure(
+            f"writing to {request.run_dir} failed: {error}. The last checkpoint is whole. "
+            "Mend the cause, then run the same command to continue."
+        ) from None
     if not arguments.dry_run:
         print(_farewell(result, arguments.backend))
     return 128 + result.signal if result.signal and result.status == "stopped" else 0

@@ -3,15 +3,17 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from agents.config import Config
 from envs.games import parse_game
 from envs.wrappers import wrapper_modules
 from runners.config.gin_files import Binding, GinFiles
-from runners.config.names import run_name
 from runners.config.resolve import GAME_BINDINGS, cleaned, known_parts, layered, resolve
 from runners.config.user_code import UserCode
-from runners.paths import fixed
+from runners.requests.names import run_name
+from runners.storage.logs import check_info_names
+from runners.system.paths import fixed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,12 +24,15 @@ class Request:
     code: UserCode = dataclasses.field(default_factory=UserCode)
     notices: tuple[str, ...] = ()
     # The bindings of each shipped config, as run.json keeps them.
-    recipes: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
+    copies: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
+    previous: dict[str, Any] | None = None  # run.json, of the run that it continues
 
 
 def make_request(files: GinFiles, overrides: Sequence[Binding], run_dir: Path | None = None) -> Request:
+    """Training, evaluation, sweeps and Python all get their configs here."""
     load_wrappers(files, overrides)
     config, name = resolve(files.bindings, overrides), "+".join(files.names)
+    check_info_names(config.bindings().get("Gym.logged_info", ()))
     run_dir = run_dir or Path("runs", folder_name(name, config, files.bindings, overrides))
     return Request(config, name, run_dir, files.code, (*files.notices, *game_notices([*files.bindings, *overrides])))
 

@@ -9,20 +9,21 @@ import tempfile
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from envs.errors import Failure
 from envs.settings import InputError
-from runners.evaluation.command import summary
-from runners.evaluation.saved import Trial
+from runners.evaluation.scoring import summary
+from runners.evaluation.tryout import Tryout
 from runners.export import files
 from runners.export.curve import draw_curve
 from runners.export.earlier import Earlier
 from runners.export.local_paths import LocalPaths
 from runners.export.model_card import MARK, Facts, model_card
-from runners.export.onnx_copy import OnnxFailed, real_observations, write_onnx
-from runners.paths import fixed, shown
+from runners.export.onnx_copy import real_observations, write_onnx
 from runners.storage import hub
-from runners.storage.atomic import WriteFailed, write_bytes
+from runners.storage.atomic import write_bytes
 from runners.storage.folder import RunFolder
 from runners.storage.policies import Policy, find_policy, import_parts, is_run, load_policy
+from runners.system.paths import fixed, shown
 
 _PROTOCOL_ONLY = "# The game and its protocol. A policy file does not hold the settings that trained it.\n"
 
@@ -33,16 +34,12 @@ def export_command(arguments: argparse.Namespace, threads: int) -> int:
     if arguments.push is not None:
         hub.check_push(arguments.push, arguments.private)
     earlier = Earlier(out)
-    try:
-        with tempfile.TemporaryDirectory() as temporary:
-            draft, run = _make(Path(temporary), earlier, arguments, threads)
-        contents = earlier.merged(draft, run)
-        # The card marks a new folder as an export, and says of an old one that the export is complete.
-        for name in sorted(contents, key=lambda name: (name == files.CARD) == bool(earlier.contents)):
-            write_bytes(out / name, contents[name])
-    except (OnnxFailed, WriteFailed) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        return 1
+    with tempfile.TemporaryDirectory() as temporary:
+        draft, run = _make(Path(temporary), earlier, arguments, threads)
+    contents = earlier.merged(draft, run)
+    # The card marks a new folder as an export, and says of an old one that the export is complete.
+    for name in sorted(contents, key=lambda name: (name == files.CARD) == bool(earlier.contents)):
+        write_bytes(out / name, contents[name])
     for stale in {*files.ALL} - {*contents}:
         (out / stale).unlink(missing_ok=True)
     names = [name for name in files.ALL if name in contents]
@@ -53,8 +50,7 @@ def export_command(arguments: argparse.Namespace, threads: int) -> int:
         try:
             print(f"Pushed: {hub.upload(out, names, files.ALL, arguments.push, arguments.private)}")
         except hub.HubError as error:
-            print(f"Error: {error}\n{out} is complete. Mend the cause, then run the same command.", file=sys.stderr)
-            return 1
+            raise Failure(f"{error}\n{out} is complete. Mend the cause, then run the same command.") from None
     return 0
 
 
@@ -74,22 +70,22 @@ def _make(
 ) -> tuple[dict[str, bytes], dict[str, Any] | None]:
     """The files, and what the card says of the run."""
     policy, local = _snapshot(arguments, draft / files.POLICY), LocalPaths()
-    trial, card = Trial(policy, (), threads), policy.card
+    tryout, card = Tryout(policy, (), threads), policy.card
     print(
-        f"Policy: {shown(policy.path)} ({card.agent}, step {card.step:,})\nGame:   {trial.game.describe()}", flush=True
+        f"Policy: {shown(policy.path)} ({card.agent}, step {card.step:,})\nGame:   {tryout.game.describe()}", flush=True
     )
     local.policy(draft / files.POLICY, card)
     shared, check = dataclasses.replace(policy, card=local.card(card)), None
     if not arguments.no_onnx:
-        check = write_onnx(shared, real_observations(trial), draft / files.ONNX)
+        check = write_onnx(shared, real_observations(tryout), draft / files.ONNX)
         print(f"ONNX:   {check}", flush=True)
     video = None if arguments.no_video else draft / files.VIDEO
-    scores = trial.score(arguments.episodes, video, arguments.video_minutes)
+    scores = tryout.score(arguments.episodes, video, arguments.video_minutes)
     print(f"Score:  {summary(scores)}", flush=True)
     config, run = _history(policy, draft, earlier)
-    (draft / files.CONFIG).write_bytes(local.config(config or _protocol_text(trial)).encode())
+    (draft / files.CONFIG).write_bytes(local.config(config or _protocol_text(tryout)).encode())
     has_curve = (draft / files.CURVE).exists()
-    facts = Facts(trial, shared, scores, run, check, trial.filmed, has_curve, arguments.push, local)
+    facts = Facts(tryout, shared, scores, run, check, tryout.filmed, has_curve, arguments.push, local)
     (draft / files.CARD).write_bytes(model_card(facts).encode())
     return {name: (draft / name).read_bytes() for name in files.ALL if (draft / name).exists()}, run
 
@@ -130,8 +126,8 @@ def _snapshot(arguments: argparse.Namespace, copy: Path) -> Policy:
             return policy
 
 
-def _protocol_text(trial: Trial) -> str:
+def _protocol_text(tryout: Tryout) -> str:
     """From checked settings, never from the file's own text: a line of gin can import."""
-    carried = trial.player.card.bindings
-    lines = [f"{name} = {value!r}\n" for name, value in trial.config.bindings().items() if name in carried]
+    carried = tryout.player.card.bindings
+    lines = [f"{name} = {value!r}\n" for name, value in tryout.config.bindings().items() if name in carried]
     return _PROTOCOL_ONLY + "".join(lines)

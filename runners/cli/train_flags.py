@@ -1,16 +1,10 @@
-"""The flags of runners.train. Nothing heavy is imported here, so --help answers at once."""
+"""The flags of runners.train."""
 
 import argparse
-import math
-import os
-import re
-import shlex
-import subprocess
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Sequence
 
-from envs.settings import InputError, nearest
-from runners.other_names import flag_hint
+from envs.settings import InputError
+from runners.cli.parser import ALLOW_IMPORTS, Parser, number
 
 COMMANDS = {
     "train": "train an agent, or score one with --eval; the flags below, which need no command",
@@ -29,48 +23,8 @@ _EXAMPLES = """examples:
   qcade --gin_file=gin/pong_ddqn.gin --eval     score it and record a video
   qcade --gin_file=fast --game=breakout --agent=qr_dqn --steps=1e6
   qcade --eval --checkpoint=examples/pong_ddqn.keras"""
-ALLOW_IMPORTS = "trust the code that a run folder or a policy names, now and later"
 _EVAL_ONLY = ("episodes", "checkpoint", "no_video", "video_minutes", "speed", "saliency", "record")
 _TRAIN_ONLY = ("fresh", "dry_run", "check", "ray_address")
-
-
-class Parser(argparse.ArgumentParser):
-    """Turns a mistake into one message that suggests the nearest flag."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **options)
-
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}. See --help.")
-
-    def parse(self, argv: Sequence[str] | None) -> argparse.Namespace:
-        arguments, unknown = self.parse_known_args(argv)
-        if unknown:
-            flag = unknown[0].partition("=")[0]
-            hint = " Did you mean --gin_file?" if flag.endswith(".gin") else flag_hint(flag)
-            hint = hint or nearest(flag, re.findall(r"--\w+", self.format_help()))
-            raise InputError(f"{unknown[0]} is not a flag of this command.{hint}")
-        return arguments
-
-
-def shell_command(*words: object) -> str:
-    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([str(word) for word in words])
-
-
-def number(low: float, high: float = math.inf, whole: bool = True) -> Callable[[str], float]:
-    """A flag's type, which takes 1e6 and 1_000_000 too."""
-
-    def parse(text: str) -> float:
-        try:
-            value = float(text)
-        except ValueError:
-            value = math.nan
-        if not (math.isfinite(value) and low <= value <= high) or (whole and not value.is_integer()):
-            limits = f"from {low:,} to {high:,}" if math.isfinite(high) else f"of at least {low:,}"
-            raise argparse.ArgumentTypeError(f"expected a {'whole ' * whole}number {limits}, got {text!r}")
-        return int(value) if whole else value
-
-    return parse
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:

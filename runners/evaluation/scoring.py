@@ -8,18 +8,17 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from envs.errors import Failure
 from envs.roles import TRAINING_FIELDS
 from envs.scores import human_normalised
 from envs.settings import InputError, nearest
 from runners.config.command_line import overrides
 from runners.config.gin_files import Binding, read_gin_files
-from runners.config.request import game_notices, load_wrappers
 from runners.config.resolve import GAME_BINDINGS, cleaned, known_parts
 from runners.evaluation.play import Interrupted, Scores, level_name, play
-from runners.evaluation.saved import Trial
-from runners.machine import require_extra
-from runners.paths import fixed, shown, start_folder
-from runners.requests import request_from
+from runners.evaluation.tryout import Tryout
+from runners.requests.finding import meant_request, read_source
+from runners.requests.request import game_notices, load_wrappers
 from runners.storage import risks, trust
 from runners.storage.atomic import WriteFailed, write_bytes
 from runners.storage.folder import RunFolder
@@ -28,6 +27,8 @@ from runners.storage.policies import PLAY_BINDINGS, Policy, find_policy, import_
 from runners.storage.record import read_bindings
 from runners.storage.recordings import Recorder
 from runners.storage.series import series
+from runners.system.paths import fixed, shown, start_folder
+from runners.system.startup import require_extra
 
 _NAMED = ("latest", "best", "all")
 
@@ -42,9 +43,9 @@ def evaluate_command(arguments: argparse.Namespace, threads: int) -> int:
     if arguments.watch:
         return _watch(paths[0], load, changes, arguments)
     if which == "all":
-        trials = (Trial(load(path), changes, threads) for path in paths)
-        return _score_series(trials, episodes, folder / "policy_scores.csv")
-    return _score(Trial(load(paths[0]), changes, threads), paths[0], folder, arguments)
+        tryouts = (Tryout(load(path), changes, threads) for path in paths)
+        return _score_series(tryouts, episodes, folder / "policy_scores.csv")
+    return _score(Tryout(load(paths[0]), changes, threads), paths[0], folder, arguments)
 
 
 def _refuse_clashes(arguments: argparse.Namespace, which: str) -> None:
@@ -105,7 +106,7 @@ def _locate(arguments: argparse.Namespace, which: str) -> tuple[list[Path], Path
         return [path], folder
     if not (arguments.run_dir or arguments.gin_file or arguments.agent):
         raise InputError("Say what to evaluate, with --run_dir, --gin_file, or --checkpoint=examples/pong_ddqn.keras.")
-    folder = fixed(arguments.run_dir or request_from(arguments).run_dir)
+    folder = fixed(arguments.run_dir or _default_folder(arguments))
     paths = list(series(folder).values()) if which == "all" else list(folder.glob(f"{which}.keras"))
     if not paths:
         hint = "It has had no evaluation yet." if (folder / "latest.keras").exists() else "Train first."
@@ -119,23 +120,31 @@ def _locate(arguments: argparse.Namespace, which: str) -> tuple[list[Path], Path
     return paths, folder
 
 
-def _score(trial: Trial, path: Path, folder: Path, arguments: argparse.Namespace) -> int:
-    card, episodes = trial.player.card, arguments.episodes or 10
+def _default_folder(arguments: argparse.Namespace) -> Path:
+    return meant_request(read_source(arguments.gin_file, agent=arguments.agent), overrides(arguments)).run_dir
+
+
+def _score(tryout: Tryout, path: Path, folder: Path, arguments: argparse.Namespace) -> int:
+    card, episodes = tryout.player.card, arguments.episodes or 10
     player = f"{card.agent}, step {card.step}"
-    recorder = trial.recorder(fixed(arguments.record), player) if arguments.record else None
-    print(f"Policy: {shown(path)} ({card.agent}, step {card.step:,})\nGame:   {trial.game.describe()}", flush=True)
+    recorder = tryout.recorder(fixed(arguments.record), player) if arguments.record else None
+    print(f"Policy: {shown(path)} ({card.agent}, step {card.step:,})\nGame:   {tryout.game.describe()}", flush=True)
     video = None if arguments.no_video else folder / "videos" / f"{path.stem}-step{card.step}.mp4"
     print(f"Playing {episodes} game{'s' * (episodes > 1)}...", file=sys.stderr, flush=True)
-    scores = trial.score(episodes, video, arguments.video_minutes or 10, saliency=arguments.saliency, recorder=recorder)
-    filmed = trial.filmed
+    scores = tryout.score(
+        episodes, video, arguments.video_minutes or 10, saliency=arguments.saliency, recorder=recorder
+    )
+    filmed = tryout.filmed
     print(f"Scores: {' '.join(f'{score:g}' for score in scores.scores[:100])}{' ...' * (episodes > 100)}")
     print(f"Mean score: {summary(scores)}")
-    if (normalised := human_normalised(trial.game.game, scores.mean_score)) is not None:
+    if (normalised := human_normalised(tryout.game.game, scores.mean_score)) is not None:
         print(f"Human-normalised score: {normalised:.1%}")
     if scores.predicted_q is not None:
         print(f"Predicted Q: {scores.predicted_q:.3f}; discounted return that followed: {scores.discounted_return:.3f}")
-    for level in trial.levels:
-        print(f"On {level_name(level)}: {summary(trial.score(episodes, level=level))}")
+    for name, mean in scores.info.items():
+        print(f"Mean of {name}: {'no game gave it' if mean is None else f'{mean:.4g}'}")
+    for level in tryout.levels:
+        print(f"On {level_name(level)}: {summary(tryout.score(episodes, level=level))}")
     if video and filmed:
         print(f"Video: {shown(video)}")
     return report_recording(recorder)
@@ -158,20 +167,19 @@ def summary(scores: Scores) -> str:
     )
 
 
-def _score_series(trials: Iterable[Trial], episodes: int, table: Path) -> int:
+def _score_series(tryouts: Iterable[Tryout], episodes: int, table: Path) -> int:
     rows = []
-    for trial in trials:
-        scores, step = trial.score(episodes), trial.player.card.step
-        normalised = human_normalised(trial.game.game, scores.mean_score)
+    for tryout in tryouts:
+        scores, step = tryout.score(episodes), tryout.player.card.step
+        normalised = human_normalised(tryout.game.game, scores.mean_score)
         rows.append(
-            {"step": step, "frames": step * trial.game.frame_skip, **scores.row(), "human_normalised": normalised}
+            {"step": step, "frames": step * tryout.game.frame_skip, **scores.row(), "human_normalised": normalised}
         )
         print(f"Step {step:,}: {summary(scores)}", flush=True)
     try:
         write_bytes(table, csv_line(rows[0]) + b"".join(csv_line(row.values()) for row in rows))
     except WriteFailed as error:
-        print(f"Error: writing {table} failed: {error}.", file=sys.stderr)
-        return 1
+        raise Failure(f"writing {table} failed: {error}.") from None
     print(f"Table: {shown(table)}")
     return 0
 
@@ -185,14 +193,14 @@ def _watch(path: Path, load: Callable[[Path], Policy], changes: list[Binding], a
         written_at, env = None, None
         for game in range(arguments.episodes) if arguments.episodes else itertools.count():
             if written_at != (written_at := path.stat().st_mtime_ns):  # a run that is training replaces the file
-                trial = Trial(load(path), changes)
-            env = env or stack.enter_context(contextlib.closing(trial.env(1, film=True)))
+                tryout = Tryout(load(path), changes)
+            env = env or stack.enter_context(contextlib.closing(tryout.env(1, film=True)))
             rate = env.simulator.pictures_per_second * (arguments.speed or 1)
-            camera = trial.camera(env, arguments.saliency, functools.partial(window.show, pictures_per_second=rate))
+            camera = tryout.camera(env, arguments.saliency, functools.partial(window.show, pictures_per_second=rate))
             scores = play(
-                env, trial.player, 1, trial.seed(game), spectator=camera, should_stop=lambda: not window.is_open
+                env, tryout.player, 1, tryout.seed(game), spectator=camera, should_stop=lambda: not window.is_open
             )
             print(
-                f"Game {game + 1}, by the policy of step {trial.player.card.step:,}: {scores.mean_score:g}", flush=True
+                f"Game {game + 1}, by the policy of step {tryout.player.card.step:,}: {scores.mean_score:g}", flush=True
             )
     return 0

@@ -25,13 +25,13 @@ from runners.evaluation.pictures import Camera
 from runners.evaluation.play import Player, Scores, envs_for, play
 from runners.evaluation.saliency import Saliency
 from runners.evaluation.video import Film
-from runners.paths import shown
 from runners.storage import risks, trust
 from runners.storage.policies import Policy
 from runners.storage.recordings import Recorder, protocol_of
+from runners.system.paths import shown
 
 
-class Trial:
+class Tryout:
     """A policy, and the games to try it on. `overrides` may change the protocol, if the policy still fits."""
 
     def __init__(self, policy: Policy, overrides: Sequence[Binding] = (), threads: int = 1) -> None:

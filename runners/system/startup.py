@@ -11,8 +11,7 @@ from pathlib import Path
 
 from agents import backend
 from envs.settings import InputError, choose
-from runners import hardware, importing
-from runners.hardware import available_memory_bytes, cpu_name, show_bytes, usable_cores  # noqa: F401  (released here)
+from runners.system import hardware, importing
 
 # Keras and TensorFlow import these if they can, for helpers that Qcade never calls. That is a third of their import.
 _OPTIONAL_IMPORTS = {"jax", "matplotlib", "scipy.signal"}
@@ -50,7 +49,7 @@ def usable_gpus(name: str) -> int:
 def _look_for_gpus(name: str) -> subprocess.CompletedProcess[str]:
     """In a process of its own, with the log that this one hid."""
     code = f"from agents.backend import {name}; print(len({name}.gpus()))"
-    changes = {"TF_CPP_MIN_LOG_LEVEL": "0", "KERAS_BACKEND": name, "PYTHONPATH": str(Path(__file__).parent.parent)}
+    changes = {"TF_CPP_MIN_LOG_LEVEL": "0", "KERAS_BACKEND": name, "PYTHONPATH": str(Path(__file__).parents[2])}
     return subprocess.run([sys.executable, "-Pc", code], env=os.environ | changes, capture_output=True, text=True)
 
 

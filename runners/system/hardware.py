@@ -86,3 +86,7 @@ def free_gpu_bytes(visible: list[str] | None) -> list[int]:
     return [
         sum(int(free) << 20 for index, uuid, free in rows if name == index or uuid.startswith(name)) for name in names
     ]
+
+
+def usable_threads(asked: int | None) -> int:
+    return min(asked or usable_cores(), usable_cores())

@@ -17,16 +17,16 @@ from envs.protocol import Observation
 from runners.config.experiment import Experiment
 from runners.config.gin_files import read_gin_files
 from runners.config.resolve import build_game, build_part, layered, refuse_unused
-from runners.evaluation.command import protocol_changes, report_recording
 from runners.evaluation.pictures import Camera
 from runners.evaluation.play import Interrupted, Player, play
-from runners.evaluation.saved import Trial
+from runners.evaluation.scoring import protocol_changes, report_recording
+from runners.evaluation.tryout import Tryout
 from runners.evaluation.window import Window
-from runners.paths import fixed
 from runners.play.keys import Joystick, NumberKeys, controls_for
 from runners.storage.policies import Card, import_parts, load_policy
 from runners.storage.recordings import Recorder, protocol_of
-from runners.training.signals import stop_on_signals
+from runners.system.paths import fixed
+from runners.system.signals import stop_on_signals
 
 _NO_DISPLAY = "qcade play needs a display, and there is none. `qcade --eval --record=D` records a policy without one."
 _PAUSE_KEY = "p"
@@ -103,8 +103,8 @@ def _setting(arguments: argparse.Namespace) -> tuple[Config, Player, bool]:
         changes = protocol_changes(arguments, from_file=True, user="qcade play")
         if not arguments.gin_file:
             import_parts(arguments.checkpoint, arguments.allow_imports)
-        trial = Trial(load_policy(arguments.checkpoint, allow_imports=arguments.allow_imports), changes)
-        return trial.config, trial.player, False
+        tryout = Tryout(load_policy(arguments.checkpoint, allow_imports=arguments.allow_imports), changes)
+        return tryout.config, tryout.player, False
     flags = protocol_changes(arguments, from_file=False, user="qcade play")
     bindings = layered(read_gin_files(arguments.gin_file).bindings, flags)
     game, filters = build_game(bindings)

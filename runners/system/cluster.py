@@ -16,9 +16,10 @@ from typing import Any
 
 import psutil
 
+from envs.errors import Failure
 from envs.settings import InputError
-from runners.hardware import usable_cores
-from runners.machine import require_extra
+from runners.system.hardware import usable_cores
+from runners.system.startup import require_extra
 
 _STORE_BYTES = 500_000_000  # Ray would claim 30% of the machine's memory
 _ANSWER_SECONDS = 10
@@ -26,7 +27,7 @@ _START_ATTEMPTS = 3  # Ray's start has fixed deadlines, which a busy machine can
 _LOCAL_TOKEN = secrets.token_hex(32)  # keeps out this machine's other users; Ray reads it once a process
 
 
-class WorkerFailed(RuntimeError):
+class WorkerFailed(Failure, RuntimeError):
     """A process on Ray failed in a way that replacing it would not mend."""
 
 

@@ -11,13 +11,11 @@ from typing import TYPE_CHECKING
 import keras
 
 from agents.backend import visible_gpus
+from envs.errors import Failure
 from envs.settings import InputError
-from runners import cluster, hardware, machine
-from runners.arguments import shell_command
-from runners.hardware import free_disk_bytes, show_bytes
-from runners.paths import fixed
+from runners.cli.parser import shell_command
+from runners.config.suites import SUITES
 from runners.storage.atomic import write_bytes
-from runners.suites import SUITES
 from runners.sweep import slurm
 from runners.sweep.display import Display, tally
 from runners.sweep.folder import SweepFolder
@@ -26,6 +24,9 @@ from runners.sweep.local import Capacity, LocalPlacement
 from runners.sweep.planning import Plan, plan_sweep
 from runners.sweep.summary import print_table, summarise_search, summarise_sweep
 from runners.sweep.supervision import Placement, supervise
+from runners.system import cluster, hardware, startup
+from runners.system.hardware import free_disk_bytes, show_bytes
+from runners.system.paths import fixed
 
 if TYPE_CHECKING:
     from runners.sweep.search import Search
@@ -68,8 +69,7 @@ def sweep_command(arguments: argparse.Namespace) -> int:
     except BrokenPipeError:
         raise
     except OSError as error:
-        print(f"Error: {error}. Mend the cause, then run the same command to continue.", file=sys.stderr)
-        return 1
+        raise Failure(f"{error}. Mend the cause, then run the same command to continue.") from None
     if search:
         summarise_search(search.history, search.failed, sweep_dir)
         paused = any(job.state is State.STOPPED for job in plan.jobs)  # by Experiment.max_minutes
@@ -82,13 +82,13 @@ def sweep_command(arguments: argparse.Namespace) -> int:
 
 def _gpus(arguments: argparse.Namespace) -> dict[int, int]:
     """The free bytes of those that --gpus names, or of all that the backend finds."""
-    numbers = arguments.gpus or range(machine.usable_gpus(keras.backend.backend()))
+    numbers = arguments.gpus or range(startup.usable_gpus(keras.backend.backend()))
     free = dict(enumerate(hardware.free_gpu_bytes(visible_gpus()))) if numbers else {}
     return {number: free.get(number, 0) for number in numbers}
 
 
 def _search(arguments: argparse.Namespace, folder: SweepFolder) -> "Search":
-    machine.require_extra("tune", "optuna", "--search")
+    startup.require_extra("tune", "optuna", "--search")
     from runners.sweep.search import Search
 
     return Search(arguments, folder)
