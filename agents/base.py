@@ -17,6 +17,7 @@ from agents.networks.builder import Builder, Network
 from agents.networks.dormancy import dormancy_model
 from agents.networks.exporting import check_export
 from agents.networks.nesting import copy_weights
+from agents.networks.recurrent import cleared, remembering
 from agents.networks.scaling import Scaling, with_reward_scale
 from agents.networks.torsos import TORSOS
 from agents.networks.transfer import Transfer, freeze, load_matching
@@ -29,6 +30,8 @@ from envs.protocol import Observation, Spec, State, Transition
 from envs.settings import Settings
 
 _DORMANCY_STATES = 64
+Assessment = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # outputs, predicted returns, and the next state
+Step = Callable[[np.ndarray, np.ndarray | None], tuple[Any, np.ndarray | None]]  # with a state, in and out
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +59,7 @@ class Agent:
     uses: ClassVar[tuple[type[Settings], ...]] = (Network, Optimizer, Transfer)
     ignores: ClassVar[tuple[str, ...]] = ()  # bindings in `uses` that mean nothing to this agent
     action_spaces: ClassVar[tuple[str, ...]] = ("discrete",)
+    can_remember: ClassVar[bool] = False  # it learns from sequences, so it takes Network.recurrent
     needs_pictures: ClassVar[bool] = False  # other envs are refused, and the checks draw their tasks as pictures
 
     output_kind: str  # of the policy: "q_values", "logits" or "actions"
@@ -68,6 +72,7 @@ class Agent:
         self.builder = Builder(
             self.config[Network], self.spec, blueprint.scaling, augmentation=self.config.get(Augmentation)
         )
+        self.state_size = self.config[Network].state_size
         self.network = self.acting_network = self.build_network(self.builder)
         transfer = self.config[Transfer]
         freeze(self.network, transfer.frozen_layers)
@@ -96,10 +101,35 @@ class Agent:
         """The policy's outputs and the `[batch]` predicted returns, with noise off. It changes nothing."""
         raise NotImplementedError
 
-    def appraise(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
-        """As `assess`, but in the env's rewards where the agent learns from normalised ones."""
-        (outputs, values), scale = self.assess(observation), self.progress.get("reward_scale", 1)
-        return outputs * scale if self.output_kind == "q_values" else outputs, values * scale
+    def assess_from(self, observation: Observation, state: np.ndarray | None) -> Assessment:
+        """As `assess`, with a recurrent network's state, and its next one. None is blank, which `assess` takes."""
+        return *self.assess(observation), None
+
+    def appraise(self, observation: Observation, state: np.ndarray | None = None) -> Assessment:
+        """As `assess_from`, but in the env's rewards where the agent learns from normalised ones."""
+        outputs, values, state = (
+            self.assess_from(observation, state) if self.state_size else (*self.assess(observation), None)
+        )
+        scale = self.progress.get("reward_scale", 1)
+        return outputs * scale if self.output_kind == "q_values" else outputs, values * scale, state
+
+    def loose_values(self, observation: Observation, state: np.ndarray | None = None) -> np.ndarray:
+        """For `Block.next_values`."""
+        return (self.assess(observation) if state is None else self.assess_from(observation, state))[1]
+
+    def recall(self, step: Step, observation: Observation) -> tuple[Any, dict[str, np.ndarray]]:
+        """For `act`: what `step` gives in the games in training, and the extras that a memory needs of their states."""
+        before = self.progress.get("state")
+        results, after = step(observation.array, before)
+        if after is None:
+            return results, {}
+        self.progress["state"] = after
+        return results, {"states": np.zeros_like(after) if before is None else before, "next_states": after}
+
+    def end_games(self, game_over: np.ndarray, terminated: np.ndarray) -> None:
+        """The loop calls this after each step, with `[env]` flags."""
+        if "state" in self.progress:
+            self.progress["state"] = cleared(self.progress["state"], game_over)
 
     def learn(self, batch: Any, step: int) -> Lesson:
         raise NotImplementedError
@@ -161,6 +191,28 @@ class Agent:
         function = self.path.wrap(function, self._models)
         return backend.current().compile_forward(function, self._all_variables(), self.blueprint.eager)
 
+    def compile_step(self, function: Callable[[Tensor], Any]) -> Step:
+        """As `compile_forward`, for a `function` of observations that passes them through the acting network once."""
+
+        def stateful(observations: Tensor, state: Tensor) -> tuple[Any, Tensor]:
+            with remembering(self.acting_network, state) as sequences:
+                return function(observations), sequences.last_state
+
+        size = self.state_size
+        forward = self.compile_forward(stateful if size else function)
+        if not size:
+            return lambda array, state: (forward(array), None)
+        return lambda array, state: forward(array, np.zeros((len(array), size), np.float32) if state is None else state)
+
+    def in_sequences(self, loss: Callable[..., Loss]) -> Callable[..., Loss]:
+        """For a rollout's minibatch, whose rows `shuffled_epochs` keeps in sequences if the network is recurrent."""
+
+        def whole(batch: dict[str, Tensor], **scalars: Tensor) -> Loss:
+            with remembering(self.network, batch.get("states"), batch.get("starts")):
+                return loss(batch, **scalars)
+
+        return whole
+
     def compile_update(
         self,
         loss: Callable[..., Loss],
@@ -209,8 +261,9 @@ class Agent:
 
     @functools.cached_property
     def _export(self) -> tuple[keras.Model, keras.Model]:
-        twin = self.build_network(dataclasses.replace(self.builder, export=True))
-        return twin, keras.Model(twin.input, self.policy_outputs(twin.output), name="policy")
+        twin = self.build_network(builder := dataclasses.replace(self.builder, export=True))
+        outputs, states = self.policy_outputs(twin.output), builder.next_states
+        return twin, keras.Model(twin.input, [outputs, *states] if states else outputs, name="policy")
 
     @functools.cached_property
     def _dormancy(self) -> Callable[[np.ndarray], np.ndarray] | None:

@@ -9,7 +9,10 @@ from agents.algorithms.policy_gradient import PolicyGradientAgent
 from agents.algorithms.ppo import PPOAgent
 from agents.algorithms.pqn import PQNAgent
 from agents.algorithms.q_learning import QAgent
+from agents.algorithms.r2d2 import R2D2Agent, RescaledHead, SequenceReplay
+from agents.algorithms.sac import SACAgent
 from agents.algorithms.spr import SPRAgent
+from agents.algorithms.td3 import TD3Agent
 from agents.base import Agent, Blueprint
 from agents.experience import Memory
 from agents.memory.replay import ReplayMemory
@@ -33,6 +36,7 @@ class Recipe:
     target: type[Target] | None = None
     switches: tuple[str, ...] = ()  # on, unless a config says otherwise
     distributed: bool = False  # other processes act, on Ray
+    recurrent: str = "none"  # unless a config says otherwise
 
     @property
     def uses(self) -> tuple[type[Settings], ...]:
@@ -85,10 +89,15 @@ AGENTS = {
         DoubleTarget,
         (DUELING, PRIORITIZED, AUGMENTED, RESETS),
     ),
+    "r2d2": Recipe(
+        "Recurrent replay DQN", R2D2Agent, SequenceReplay, RescaledHead, None, (DUELING, PRIORITIZED), recurrent="lstm"
+    ),
     "pqn": Recipe("Parallelised Q-network", PQNAgent, RolloutMemory, ScalarHead),
     "pg": Recipe("REINFORCE with a value baseline", PolicyGradientAgent, RolloutMemory),
     "ppo": Recipe("Proximal policy optimization", PPOAgent, RolloutMemory),
     "ddpg": Recipe("Deep deterministic policy gradient", DDPGAgent, ReplayMemory),
+    "td3": Recipe("Twin delayed DDPG", TD3Agent, ReplayMemory),
+    "sac": Recipe("Soft actor-critic", SACAgent, ReplayMemory),
 }
 AGENTS |= {
     "apex": AGENTS["ddqn"].with_actors("Ape-X: many actors and one learner, on Ray"),

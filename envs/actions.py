@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from envs.errors import BrokenContract
+from envs.retro import Buttons
 from envs.settings import InputError
 
 MAX_JOINT_ACTIONS = 4096
@@ -70,7 +71,8 @@ class Actions:
 class _Discrete(Actions):
     def __init__(self, space: spaces.Discrete) -> None:
         self._start = int(space.start)
-        self.names = tuple(str(self._start + index) for index in range(space.n))
+        numbers = tuple(str(self._start + index) for index in range(space.n))
+        self.names = space.names if isinstance(space, Buttons) else numbers
 
     def __call__(self, action: Any, mask: np.ndarray | None) -> Any:
         return int(action) + self._start

@@ -40,6 +40,10 @@ class Game(Settings):
     def check(self) -> None:
         """Tries the game before a new run, and refuses one that breaks its interface."""
 
+    def workers(self, num_envs: int) -> int:
+        """The processes in which that many envs are stepped."""
+        return 0
+
     def opening_seconds(self, threads: int) -> float:
         """To build and start all its envs, where that is known to be slow."""
         return 0

@@ -2,28 +2,32 @@
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import importlib
+import pickle
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import cloudpickle
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from envs import contract
+from envs import contract, retro
 from envs.actions import actions_for, check_bounds, has_parts
 from envs.env import Env, Rules
 from envs.errors import BrokenContract, EnvError, blamed_on
-from envs.filters import Filter, Pipeline
+from envs.filters import Filter, Pipeline, resized
 from envs.game import MAX_ENVS, MAX_FRAME_SIDE, MAX_HISTORY, Game
 from envs.games import all_games
 from envs.gym_simulator import GymSimulator
 from envs.observations import LAYOUTS, REVISION, Reader
-from envs.protocol import Spec, random_actions
+from envs.protocol import Simulator, Spec, random_actions
 from envs.settings import InputError, nearest, setting
-from envs.wrappers import Wrappers, layers, named, refuse_running_statistics, wrap
+from envs.workers import WorkerSimulator
+from envs.wrappers import Wrappers, layers, named, refuse_running_statistics, remember_classes, wrap, wrapper_classes
 
 # Packages that register their ids only when they are imported, by the start of those ids.
 _PROVIDERS = {
@@ -31,6 +35,7 @@ _PROVIDERS = {
     "MiniGrid-": "minigrid",
     "BabyAI-": "minigrid",
     "MinAtar/": "minatar.gym",
+    retro.PREFIX: "envs.retro",
     "qcade/": "envs.probes",
 }
 _WATCHED_STEPS = 30
@@ -50,6 +55,7 @@ class Gym(Game):
     kwargs: dict[str, Any] | None = setting(None, "arguments for gymnasium.make")
     wrappers: Wrappers = setting((), "innermost first, such as ['my.Wrapper', ('my.Shaping', {'bonus': 0.1})]")
     num_envs: int = setting(8, "games played at once", low=1, high=MAX_ENVS)
+    processes: int = setting(0, "workers that step the envs; 0 steps them here", low=0, high=MAX_ENVS, neutral=True)
     layout: str = setting("auto", "which arrays are pictures", choices=LAYOUTS, when=lambda s: s.layout_matters)
     frame_shape: tuple[int, int] = setting(
         (84, 84),
@@ -175,7 +181,7 @@ class Gym(Game):
 
         watched = gymnasium.wrappers.TransformObservation(env, keep, None)
         coloured = [part for part in self._reader.parts if part.is_coloured and self.grayscale]
-        with contextlib.closing(self._assemble([watched], ())) as played:
+        with contextlib.closing(self._assemble(self._simulator([watched]), 1, ())) as played:
             refuse_running_statistics(env)
             played.reset(0)
             for _ in range(_WATCHED_STEPS if coloured else 1):
@@ -199,18 +205,51 @@ class Gym(Game):
                 contract.check_render(picture)
 
     def build(self, num_envs: int, filters: Sequence[Filter] = (), threads: int = 1, film: bool = False) -> Env:
-        envs = [self.make(render=film and index == 0 and self._sample.can_render) for index in range(num_envs)]
-        return self._assemble(envs, filters)
+        make = functools.partial(Gym._share, film=film and self._sample.can_render, filtered=bool(filters))
+        if not (processes := self.workers(num_envs)):
+            return self._assemble(make(self, range(num_envs)), num_envs, filters)
+        # A worker imports what these come from. What a notebook or a script defined crosses by value.
+        own, wrappers = _own_specs(self.game), wrapper_classes(self.wrappers)
+        settings = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        sample = self._sample
 
-    def _assemble(self, envs: list[gymnasium.Env], filters: Sequence[Filter]) -> Env:
+        def in_worker(envs: range) -> Simulator:
+            remember_classes(wrappers)
+            gymnasium.registry.update({name: pickle.loads(own[name]) for name in own.keys() & {settings["game"]}})
+            vars(game := Gym(**settings))["_sample"] = sample
+            try:
+                return make(game, envs)
+            except InputError:  # it may be built on another of them. Loading them all can import much
+                gymnasium.registry.update({name: pickle.loads(entry) for name, entry in own.items()})
+                return make(game, envs)
+
+        return self._assemble(WorkerSimulator(self.game, in_worker, num_envs, processes), num_envs, filters)
+
+    def workers(self, num_envs: int) -> int:
+        """stable-retro allows one console in a process."""
+        return num_envs if self.game.startswith(retro.PREFIX) else min(self.processes, num_envs)
+
+    def _share(self, envs: range, film: bool, filtered: bool) -> Simulator:
+        return self._simulator([self.make(render=film and env == 0) for env in envs], filtered)
+
+    def _simulator(self, envs: list[gymnasium.Env], filtered: bool = False) -> Simulator:
+        """Unless filters need the whole screen, it is resized here, which may be in a worker."""
+        spec, reader = self.spec(), self._reader
+
+        def shrunk(observation: Any) -> np.ndarray:
+            return resized(reader(observation).astype(np.uint8), self.frame_shape)
+
+        shape, read = (spec.frame_shape, shrunk) if spec.is_image and not filtered else (reader.shape, reader)
+        return GymSimulator(envs, spec, shape, self.frame_skip, read, self.logged_info)
+
+    def _assemble(self, simulator: Simulator, num_envs: int, filters: Sequence[Filter]) -> Env:
         spec = self.spec()
         rules = Rules(
             max_episode_steps=self.max_episode_steps,
             clip_rewards=self.clip_rewards,
-            frame_filter=Pipeline(filters, self.frame_shape) if spec.is_image else None,
+            frame_filter=Pipeline(filters, self.frame_shape) if filters else None,
         )
-        simulator = GymSimulator(envs, spec, self._reader.shape, self.frame_skip, self._reader, self.logged_info)
-        return Env(simulator, spec, rules, len(envs))
+        return Env(simulator, spec, rules, num_envs)
 
     def describe(self) -> str:
         spec, space = self.spec(), self._sample.actions
@@ -225,8 +264,22 @@ class Gym(Game):
             self.pictorial and f"{'grey' if self.grayscale else 'colour'} screens",
             spec.history > 1 and f"{spec.history} frames stacked",
             actions,
+            self.workers(self.num_envs) and f"in {self.workers(self.num_envs)} worker processes",
             self.normalize_observations and "normalised observations",
             self.normalize_rewards and "normalised rewards",
             self.wrappers and f"wrapped in {', '.join(w if isinstance(w, str) else w[0] for w in self.wrappers)}",
         ]
         return f"{self.game}{self.kwargs or ''}: {', '.join(str(fact) for fact in facts if fact)}"
+
+
+def _own_specs(game: str) -> dict[str, bytes]:
+    """What the program has registered, pickled."""
+    specs = {}
+    for name, entry in gymnasium.registry.items():
+        if name == game or not str(entry.entry_point).startswith(("gymnasium.", "ale_py.", "envs.", "mini")):
+            try:
+                specs[name] = cloudpickle.dumps(entry)
+            except (pickle.PicklingError, TypeError) as error:
+                if name == game:
+                    raise InputError(f"Gym.processes: what makes {game} cannot be sent to a worker: {error}.") from None
+    return specs

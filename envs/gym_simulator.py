@@ -1,22 +1,16 @@
 """A list of Gymnasium envs as one simulator."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
 
 from envs import contract
 from envs.actions import actions_for
 from envs.errors import blamed_on
 from envs.observations import Reader
 from envs.protocol import Outcome, Spec
-
-
-def is_picture(space: spaces.Space) -> bool:
-    """Whether Gym makes it grey, resizes it and stacks it."""
-    return isinstance(space, spaces.Box) and Reader(space).is_screen
 
 
 class GymSimulator:
@@ -26,7 +20,7 @@ class GymSimulator:
         spec: Spec,
         frame_shape: tuple[int, ...],
         frame_skip: int,
-        reader: Reader | None = None,
+        reader: Callable[[Any], np.ndarray] | None = None,
         logged_info: Sequence[str] = (),
     ) -> None:
         first = envs[0]

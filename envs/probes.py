@@ -52,6 +52,32 @@ class Forever(gymnasium.Env):
         return np.ones(1, np.float32), 1.0, False, False, {}
 
 
+class Recall(gymnasium.Env):
+    """A cue of -1 or 1 shows once, and must be answered `delay` steps later. Without memory, the best score is 0."""
+
+    def __init__(self, continuous: bool = False, delay: int = 20) -> None:
+        self.observation_space = spaces.Box(-1, 1, (2,), np.float32)
+        self.action_space = _action_space(continuous)
+        self._delay, self._cue, self._steps = delay, 1.0, 0
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._cue, self._steps = float(self.np_random.choice([-1, 1])), 0
+        return np.array([self._cue, 0], np.float32), {}
+
+    def step(self, action: Any) -> Step:
+        self._steps += 1
+        if self._steps <= self._delay:
+            return np.array([0, self._steps == self._delay], np.float32), 0.0, False, False, {}
+        answer = float(action[0]) if isinstance(self.action_space, spaces.Box) else 2.0 * action - 1
+        return np.zeros(2, np.float32), answer * self._cue, True, False, {}
+
+
+def cartpole_without_velocities(render_mode: str | None = None) -> gymnasium.Env:
+    env = gymnasium.make("CartPole-v1", render_mode=render_mode, disable_env_checker=True)
+    return gymnasium.wrappers.TransformObservation(env, lambda state: state[::2], spaces.Box(-5, 5, (2,), np.float32))
+
+
 class Drawn(gymnasium.ObservationWrapper):
     """A probe's numbers as grey bands on a screen, wide enough to be read after a shift."""
 
@@ -65,4 +91,6 @@ class Drawn(gymnasium.ObservationWrapper):
 
 
 gymnasium.register("qcade/Delay-v0", "envs.probes:Delay")
+gymnasium.register("qcade/Recall-v0", "envs.probes:Recall")
+gymnasium.register("qcade/CartPoleNoVelocity-v0", "envs.probes:cartpole_without_velocities")
 gymnasium.register("qcade/Forever-v0", "envs.probes:Forever", max_episode_steps=3)

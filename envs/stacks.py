@@ -65,5 +65,8 @@ class Stacked(Observation):
     def __getitem__(self, index: Any) -> Any:
         return (*self,)[index]
 
+    def _replace(self, **changes: Any) -> Any:
+        return Observation(*self)._replace(**changes)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Observation, (*self,)

@@ -2,7 +2,7 @@
 
 import importlib
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
@@ -24,13 +24,17 @@ def named(entry: Any) -> Any:
     return name
 
 
+def remember_classes(classes: Mapping[str, type]) -> None:
+    _GIVEN.update(classes)
+
+
 def wrapper_modules(wrappers: Iterable[Any]) -> list[str]:
     """What `wrap` would import."""
     return [module for module, _, _ in _entries(wrappers)]
 
 
-def wrapper_classes(wrappers: Wrappers) -> list[type[gymnasium.Wrapper]]:
-    return [_find(module, name) for module, name, _ in _entries(wrappers)]
+def wrapper_classes(wrappers: Wrappers) -> dict[str, type[gymnasium.Wrapper]]:
+    return {f"{module}.{name}": _find(module, name) for module, name, _ in _entries(wrappers)}
 
 
 def wrap(env: gymnasium.Env, wrappers: Wrappers) -> gymnasium.Env:

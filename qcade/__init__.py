@@ -16,7 +16,11 @@ from agents.algorithms.policy_gradient import PolicyGradient, PolicyGradientAgen
 from agents.algorithms.ppo import PPO
 from agents.algorithms.pqn import PQN
 from agents.algorithms.q_learning import QAgent
+from agents.algorithms.r2d2 import R2D2
+from agents.algorithms.sac import SAC
 from agents.algorithms.spr import SPR, SPRAgent
+from agents.algorithms.td3 import TD3
+from agents.algorithms.twin_critics import TwinCritics
 from agents.base import Agent, Blueprint
 from agents.experience import Decision, Lesson, Loss, Tensor
 from agents.memory.replay import Batch, Replay, ReplayMemory, Window, Windows
@@ -45,7 +49,7 @@ from qcade.policies import Policy
 from qcade.registration import register_agent, register_env, register_network
 from runners.config.experiment import Experiment
 from runners.evaluation.play import Scores
-from runners.launching.checks import check_bootstraps, check_learns, check_resumes
+from runners.launching.checks import check_bootstraps, check_learns, check_remembers, check_resumes
 from runners.launching.launch import Result
 
 __all__ = [  # noqa: RUF022
@@ -57,8 +61,10 @@ __all__ = [  # noqa: RUF022
     "Experiment", "Atari", "Gym", "Filters", "Network", "Optimizer", "Transfer", "Replay", "Rollout", "QLearning",
     "Exploration", "ScalarHead", "QuantileHead", "CategoricalHead", "Munchausen", "PQN", "PolicyGradient", "PPO",
     "OrnsteinUhlenbeck", "Apex", "Augmentation", "Resets", "Windows", "SPR", "IQN",
+    "R2D2", "TwinCritics", "SAC", "TD3",
     # Registering and checking your own parts
     "register_agent", "register_network", "register_env", "check_learns", "check_bootstraps", "check_resumes",
+    "check_remembers",
     # What they are made from
     "Settings", "setting", "Schedule", "Recipe", "Agent", "QAgent", "PolicyGradientAgent", "Head", "Target",
     "MaxTarget", "DoubleTarget", "ReplayMemory", "RolloutMemory", "Torso", "huber", "masked", "select",

@@ -23,25 +23,34 @@ class Policy:
     def __init__(self, saved: policies.Policy) -> None:
         self._tryout = Tryout(saved)
         self.model, self.game, self.step = saved.model, saved.card.game, saved.card.step
-        self.action_names = list(saved.card.actions)
+        self.action_names, self.state_size = list(saved.card.actions), saved.state_size
         self._spec, self._translator = self._tryout.game.spec(), self._tryout.game.translator()
         self._random = np.random.default_rng(self._tryout.seed())
 
-    def act(self, observation: Any, mask: Any = None) -> Any:
-        """An action of the env's own space, chosen as in an evaluation. `mask` is the env's `info["action_mask"]`."""
+    def initial_state(self, batch_size: int | None = None) -> np.ndarray:
+        """What a recurrent policy takes at the start of a game: one state, or a batch of them."""
+        return np.zeros((batch_size, self.state_size) if batch_size else self.state_size, np.float32)
+
+    def act(self, observation: Any, mask: Any = None, *, state: Any = None) -> Any:
+        """An action of the env's own space, chosen as in an evaluation. `mask` is the env's `info["action_mask"]`.
+
+        A recurrent policy needs `state`, and returns the action and the next state.
+        """
         batch, is_single = self._batch(observation, mask)
         player = self._tryout.player
-        chosen = player.choose(player.assess(batch)[0], batch.mask, self._random)
+        outputs, _, state = player.assess(batch, self._states(state, batch))
+        chosen = player.choose(outputs, batch.mask, self._random)
         masks = [None] * len(chosen) if batch.mask is None else batch.mask
         actions = [self._translator(action, allowed) for action, allowed in zip(chosen, masks, strict=True)]
-        return actions[0] if is_single else np.array(actions)
+        action = actions[0] if is_single else np.array(actions)
+        return action if state is None else (action, state[0] if is_single else state)
 
-    def q_values(self, observation: Any) -> np.ndarray:
+    def q_values(self, observation: Any, *, state: Any = None) -> np.ndarray:
         card = self._tryout.player.card
         if card.output_kind != "q_values":
             raise InputError(f"A policy of {card.agent} gives {card.output_kind}, not Q-values. Use act, or model.")
         batch, is_single = self._batch(observation, None)
-        values = self._tryout.player.assess(batch)[0]
+        values = self._tryout.player.assess(batch, self._states(state, batch))[0]
         return values[0] if is_single else values
 
     def make_env(self, render_mode: str | None = None) -> gymnasium.Env:
@@ -49,6 +58,18 @@ class Policy:
         if render_mode not in (None, "rgb_array"):
             raise InputError(f"render_mode = {render_mode!r}: expected None or 'rgb_array'.")
         return _OneGame(self._tryout.env(1, film=bool(render_mode)), self._tryout.game, render_mode)
+
+    def _states(self, state: Any, batch: Observation) -> np.ndarray | None:
+        if not self.state_size and state is None:
+            return None
+        if not self.state_size:
+            raise InputError("This policy is not recurrent, so it takes no state.")
+        if np.atleast_2d(state).shape != (batch.num_envs, self.state_size):
+            raise InputError(
+                f"This policy is recurrent: pass state=, with {self.state_size} numbers for each observation. "
+                "A game begins with initial_state(), and act returns the next."
+            )
+        return np.atleast_2d(np.asarray(state, np.float32))
 
     def _batch(self, observation: Any, mask: Any) -> tuple[Observation, bool]:
         array, spec = np.asarray(observation), self._spec

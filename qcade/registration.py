@@ -18,7 +18,7 @@ from envs.settings import InputError, Settings
 from runners.config.resolve import known_parts
 
 # Programs may have registered these names before Qcade had the agents. Theirs still take the place of ours.
-_REPLACEABLE = {"drq", "spr", "bbf", "iqn", "btr"}
+_REPLACEABLE = {"drq", "spr", "bbf", "iqn", "btr", "r2d2", "sac", "td3"}
 _BUILT_IN = {"agent": frozenset(AGENTS) - _REPLACEABLE, "network": frozenset(TORSOS)}
 
 

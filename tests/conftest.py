@@ -71,7 +71,7 @@ def spawn(tmp_path):
         command = [sys.executable, "-m", module, *map(str, arguments)]
         environment = os.environ | {"PYTHONPATH": str(ROOT)} | (env or {})
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        processes.append(subprocess.Popen(command, cwd=tmp_path, env=environment, **pipes, **options))
+        processes.append(subprocess.Popen(command, cwd=tmp_path, env=environment, **pipes | options))
         return processes[-1]
 
     yield start

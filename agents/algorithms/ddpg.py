@@ -17,6 +17,19 @@ from agents.parts.target_networks import TargetNetworks
 from envs.protocol import Observation
 
 
+def actor_network(builder: Builder) -> keras.Model:
+    inputs, features = builder.features()
+    outputs = builder.output(builder.hidden(features), builder.spec.num_actions, "actions", gain=0.01)
+    return keras.Model(inputs, ops.tanh(outputs))
+
+
+def critic_network(builder: Builder) -> keras.Model:
+    inputs, features = builder.features()
+    actions = keras.Input((builder.spec.num_actions,))
+    hidden = builder.hidden(layers.Concatenate(dtype=builder.dtype)([features, actions]))
+    return keras.Model([inputs, actions], builder.output(hidden, 1, "q")[:, 0])
+
+
 class DDPGAgent(Agent):
     """Inside, actions lie in [-1, 1]."""
 
@@ -28,8 +41,8 @@ class DDPGAgent(Agent):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
         self.discount = self.config[QLearning].final_discount
-        self.critic = self.add_part("critic", self.build_critic)
-        self.target_network, self.target_critic = self.build_network(self.builder), self.build_critic(self.builder)
+        self.critic = self.add_part("critic", critic_network)
+        self.target_network, self.target_critic = self.build_network(self.builder), critic_network(self.builder)
         self.variables["target"] = self.target_network.variables + self.target_critic.variables
         pairs = (self.network, self.target_network), (self.critic, self.target_critic)
         self.targets = TargetNetworks(self.config[QLearning], self.progress, *pairs)
@@ -44,15 +57,7 @@ class DDPGAgent(Agent):
         )
 
     def build_network(self, builder: Builder) -> keras.Model:
-        inputs, features = builder.features()
-        outputs = builder.output(builder.hidden(features), self.spec.num_actions, "actions", gain=0.01)
-        return keras.Model(inputs, ops.tanh(outputs))
-
-    def build_critic(self, builder: Builder) -> keras.Model:
-        inputs, features = builder.features()
-        actions = keras.Input((self.spec.num_actions,))
-        hidden = builder.hidden(layers.Concatenate(dtype=builder.dtype)([features, actions]))
-        return keras.Model([inputs, actions], builder.output(hidden, 1, "q")[:, 0])
+        return actor_network(builder)
 
     def policy_outputs(self, outputs: Tensor) -> Tensor:
         return to_action_range(outputs, self.spec)

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from agents.base import Agent, Blueprint
+from agents.base import Agent, Assessment, Blueprint
 from agents.experience import Decision, Lesson, Loss, Tensor
 from agents.memory.rollout import Block, Rollout, shuffled_epochs
 from agents.networks.builder import Builder
@@ -30,6 +30,7 @@ class PolicyGradientAgent(Agent):
     uses = (*Agent.uses, PolicyGradient)
     ignores = ("Network.dueling", "Network.shared_bias", "Network.noisy", "Network.noisy_std")
     action_spaces = ("discrete", "multi-discrete", "continuous")
+    can_remember = True
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
@@ -39,8 +40,8 @@ class PolicyGradientAgent(Agent):
         if self.spec.action_parts:
             self.distribution = MultiCategorical(self.spec.action_parts)
         self.output_kind = "actions" if self.spec.continuous else "logits"
-        self.forward = self.compile_forward(self._forward)
-        self.update = self.compile_update(self.loss, self.network.trainable_variables)
+        self._step = self.compile_step(self._forward)
+        self.update = self.compile_update(self.in_sequences(self.loss), self.network.trainable_variables)
 
     def build_network(self, builder: Builder) -> keras.Model:
         inputs, features = builder.features()
@@ -59,18 +60,21 @@ class PolicyGradientAgent(Agent):
         return to_action_range(ops.clip(first, -1, 1), self.spec) if self.spec.continuous else first
 
     def act(self, observation: Observation, step: int) -> Decision:
-        parameters, values, _ = self.forward(observation.array)
+        (parameters, values, _), states = self.recall(self._step, observation)
         draws, log_probabilities = self.distribution.sample(parameters, observation.mask, self.random)
         actions = to_action_range(draws, self.spec) if self.spec.action_kind == "continuous" else draws
-        return Decision(actions, {"draws": draws, "log_probabilities": log_probabilities, "values": values})
+        return Decision(actions, {"draws": draws, "log_probabilities": log_probabilities, "values": values, **states})
 
     def assess(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
-        _, values, outputs = self.forward(observation.array)
-        return outputs, values
+        return self.assess_from(observation, None)[:2]
+
+    def assess_from(self, observation: Observation, state: np.ndarray | None) -> Assessment:
+        (_, values, outputs), state = self._step(observation.array, state)
+        return outputs, values, state
 
     def learn(self, batch: Block, step: int) -> Lesson:
         values = batch.extras["values"]
-        next_values = batch.next_values(values, lambda observation: self.assess(observation)[1])
+        next_values = batch.next_values(values, self.loose_values)
         returns = lambda_returns(
             batch.rewards, next_values, batch.terminated, batch.truncated, self.discount, self.settings.trace_decay
         )
@@ -83,7 +87,8 @@ class PolicyGradientAgent(Agent):
             "returns": returns,
             "advantages": returns - values,
         }
-        return self.update.epochs(shuffled_epochs(self.config[Rollout], columns, self.random), **self.scheduled(step))
+        epochs = shuffled_epochs(self.config[Rollout], columns, self.random, batch.extras.get("states"))
+        return self.update.epochs(epochs, **self.scheduled(step))
 
     def loss(self, batch: dict[str, Tensor], **scheduled: Tensor) -> Loss:
         parameters, values = self.outputs_for_learning(batch["observations"])

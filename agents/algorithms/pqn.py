@@ -20,24 +20,26 @@ class PQN(Settings):
 class PQNAgent(QActor):
     uses = (*QActor.uses, PQN)
     ignores = ("QLearning.target_period_steps", "QLearning.soft_target_rate", "QLearning.act_with_average")
+    can_remember = True
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
-        self.update = self.compile_update(self.loss, self.network.trainable_variables)
+        self.update = self.compile_update(self.in_sequences(self.loss), self.network.trainable_variables)
 
     def act(self, observation: Observation, step: int) -> Decision:
-        q_values = self.acting_q_values(observation.array)
+        q_values, states = self.recall(self.acting_step, observation)
         actions = self.explore(q_values, observation.mask, step)
-        return Decision(actions, {"values": best_values(q_values, observation.mask)})
+        return Decision(actions, {"values": best_values(q_values, observation.mask), **states})
 
     def learn(self, batch: Block, step: int) -> Lesson:
-        next_values = batch.next_values(batch.extras["values"], lambda observation: self.assess(observation)[1])
+        next_values = batch.next_values(batch.extras["values"], self.loose_values)
         discount = self.clock.discount(step, self.discount)
         returns = lambda_returns(
             batch.rewards, next_values, batch.terminated, batch.truncated, discount, self.config[PQN].trace_decay
         )
         columns = {"observations": batch.observations, "actions": batch.actions, "returns": returns}
-        return self.update.epochs(shuffled_epochs(self.config[Rollout], columns, self.random), self.learning_rate(step))
+        epochs = shuffled_epochs(self.config[Rollout], columns, self.random, batch.extras.get("states"))
+        return self.update.epochs(epochs, self.learning_rate(step))
 
     def loss(self, batch: dict[str, Tensor]) -> Loss:
         with noise_on(self.network):

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from agents.base import Agent, Blueprint
+from agents.base import Agent, Assessment, Blueprint
 from agents.experience import Decision, Lesson, Loss, Tensor
 from agents.memory.replay import Batch
 from agents.networks.augmentation import Augmentation, augmented
@@ -37,10 +37,10 @@ class QActor(Agent):
         self._compile_acting()
 
     def _compile_acting(self) -> None:
-        self.q_values = self.compile_forward(
+        self._quiet_step = self.compile_step(
             lambda observations: self.policy_outputs(self.acting_network(observations))
         )
-        self.acting_q_values = self.compile_forward(self._noisy_q) if self.builder.settings.noisy else self.q_values
+        self.acting_step = self.compile_step(self._noisy_q) if self.builder.settings.noisy else self._quiet_step
 
     def build_network(self, builder: Builder) -> keras.Model:
         return q_network(builder, self.head.width)
@@ -49,7 +49,7 @@ class QActor(Agent):
         return self.head.q_values(outputs)
 
     def act(self, observation: Observation, step: int) -> Decision:
-        return Decision(self.explore(self.acting_q_values(observation.array), observation.mask, step))
+        return Decision(self.explore(self.acting_step(observation.array, None)[0], observation.mask, step))
 
     def explore(self, q_values: np.ndarray, mask: np.ndarray | None, step: int) -> np.ndarray:
         return self.exploration.choose(
@@ -57,8 +57,11 @@ class QActor(Agent):
         )
 
     def assess(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
-        q_values = self.q_values(observation.array)
-        return q_values, best_values(q_values, observation.mask)
+        return self.assess_from(observation, None)[:2]
+
+    def assess_from(self, observation: Observation, state: np.ndarray | None) -> Assessment:
+        q_values, state = self._quiet_step(observation.array, state)
+        return q_values, best_values(q_values, observation.mask), state
 
     def scheduled(self, step: int) -> dict[str, float]:
         return {**super().scheduled(step), "exploration": self.at(self.exploration.schedule, step)}

@@ -144,8 +144,12 @@ class ReplayMemory:
         expired = self.streams.index(streams, first - 1)[first > 0]
         ripe = self.streams.index(streams, stop - 1)[stop > first]
         priorities = self._priorities(columns["errors"][ripe]) if "errors" in columns else self._top_priority
-        values = np.concatenate([np.zeros(len(expired)), priorities * columns["is_start"][ripe]])
+        values = np.concatenate([np.zeros(len(expired)), priorities * self.may_start(ripe)])
         self._tree.set(np.concatenate([expired, ripe]), values)
+
+    def may_start(self, index: np.ndarray) -> np.ndarray:
+        """Whether a sample may begin at these rows."""
+        return np.asarray(self.streams.columns["is_start"][index])
 
     @property
     def updates_due(self) -> int:
@@ -202,6 +206,9 @@ class ReplayMemory:
         }
         if self._windows:
             extras["window"] = Window(*map(shaped, self.window(streams, positions, self._windows.window_steps)))
+            if store.spec.masked:
+                later = positions[:, None] + 1 + np.arange(self._windows.window_steps)
+                extras["window_masks"] = shaped(columns["masks"][store.index(streams[:, None], later)])
         return Batch(
             observations=shaped(store.observations(streams, positions)),
             actions=shaped(columns["actions"][here]),
@@ -283,7 +290,7 @@ class ReplayMemory:
             draws = self._random.integers(ends[-1], size=len(redraw))
             streams[redraw] = drawn = np.searchsorted(ends, draws, side="right")
             positions[redraw] = stop[drawn] - (ends[drawn] - draws)
-            redraw = redraw[~self.streams.columns["is_start"][self.streams.index(drawn, positions[redraw])]]
+            redraw = redraw[~self.may_start(self.streams.index(drawn, positions[redraw]))]
         return streams, positions
 
     def _priorities(self, errors: np.ndarray) -> np.ndarray:

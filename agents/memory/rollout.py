@@ -17,6 +17,7 @@ class Rollout(Settings):
     length_steps: int = setting(128, "steps of each env in a block", low=1, high=100_000)
     epochs: int = setting(1, "passes over each block", low=1, high=1000)
     minibatches: int = setting(1, "updates in each pass", low=1)
+    sequence_steps: int | None = setting(None, "that a recurrent network learns in one piece; None: the block's", low=2)
     store: str = setting("auto", "where stacks are formed; 'auto' takes a GPU with room", choices=STORES, neutral=True)
 
 
@@ -34,8 +35,11 @@ class Block(NamedTuple):
     # What followed each step whose successor is not the next row: truncated steps, and the last row, in that order.
     loose_ends: Observation
 
-    def next_values(self, values: np.ndarray, evaluate: Callable[[Observation], np.ndarray]) -> np.ndarray:
-        """The value of each step's true successor, given the `[time, env]` values of the observations."""
+    def next_values(self, values: np.ndarray, evaluate: Callable[..., np.ndarray]) -> np.ndarray:
+        """The value of each step's true successor, given the `[time, env]` values of the observations.
+
+        `evaluate` takes an Observation, and then the states that go with it, if the network is recurrent.
+        """
         is_loose = self.truncated.copy()
         is_loose[-1] = True
         next_values = np.roll(values, -1, axis=0)
@@ -43,7 +47,11 @@ class Block(NamedTuple):
         width = values.shape[1]
         # Always in batches as wide as the envs, so that no backend compiles again.
         batches = np.resize(np.arange(len(array)), (-(-len(array) // width), width))
-        found = [evaluate(Observation(array[rows], None if mask is None else mask[rows])) for rows in batches]
+        states = [self.extras["next_states"][is_loose]] if "next_states" in self.extras else []
+        found = [
+            evaluate(Observation(array[rows], None if mask is None else mask[rows]), *(x[rows] for x in states))
+            for rows in batches
+        ]
         next_values[is_loose] = np.concatenate(found)[: len(array)]
         return next_values
 
@@ -131,11 +139,33 @@ def _stacked(observations: list[Any]) -> Any:
 
 
 def shuffled_epochs(
-    settings: Rollout, columns: Mapping[str, np.ndarray | None], random: np.random.Generator
+    settings: Rollout,
+    columns: Mapping[str, np.ndarray | None],
+    random: np.random.Generator,
+    states: np.ndarray | None = None,
 ) -> Iterator[dict[str, np.ndarray | None]]:
-    """`[time, env, ...]` columns as `[minibatch, sample, ...]`, in a new order for each epoch."""
+    """`[time, env, ...]` columns as `[minibatch, sample, ...]`, in a new order for each epoch.
+
+    With a recurrent network's `states`, samples stay in sequences. Then "states" holds the first of each, and "starts"
+    marks each game's first step.
+    """
+    if states is not None:
+        columns = {**columns, "starts": np.asarray(~states.any(axis=-1))}
+    length, envs = next(array.shape[:2] for array in columns.values() if array is not None)
+    steps = 1 if states is None else settings.sequence_steps or length
+    rows = np.arange(length * envs).reshape(-1, steps, envs).swapaxes(1, 2).reshape(-1, steps)  # [sequence, time]
     flat = {name: None if array is None else array.reshape(-1, *array.shape[2:]) for name, array in columns.items()}
-    samples = next(len(array) for array in flat.values() if array is not None)
     for _ in range(settings.epochs):
-        order = random.permutation(samples).reshape(settings.minibatches, -1)
-        yield {name: None if array is None else array[order] for name, array in flat.items()}
+        order = rows[random.permutation(len(rows))].reshape(settings.minibatches, -1)
+        epoch = {name: None if array is None else array[order] for name, array in flat.items()}
+        yield epoch if states is None else epoch | {"states": states.reshape(length * envs, -1)[order[:, ::steps]]}
+
+
+def check_sequences(settings: Rollout, num_envs: int) -> None:
+    count, rest = divmod(settings.length_steps, settings.sequence_steps or settings.length_steps)
+    if rest or count * num_envs % settings.minibatches:
+        raise InputError(
+            "With Network.recurrent, Rollout.sequence_steps must divide Rollout.length_steps, and Rollout.minibatches "
+            f"the number of sequences. They are {settings.sequence_steps}, {settings.length_steps}, "
+            f"{settings.minibatches} and {count * num_envs}."
+        )

@@ -10,8 +10,9 @@ from keras import layers, ops
 from agents.experience import Tensor
 from agents.networks.augmentation import Augment, Augmentation
 from agents.networks.inputs import torso_inputs
-from agents.networks.nesting import weighted_layers
+from agents.networks.nesting import STATE_LAYER, weighted_layers
 from agents.networks.noisy import NoisyDense
+from agents.networks.recurrent import GATES, Recurrent, first_biases, next_state, state_size
 from agents.networks.scaling import Scaling
 from agents.networks.spectral import SpectralConv2D
 from agents.networks.torsos import TORSOS
@@ -32,6 +33,10 @@ class Network(Settings):
     pooling: str | None = setting(None, "of the last feature map, down to pooled_side", choices=_POOLS)
     pooled_side: int = setting(1, "of the pooled map; 1 is global pooling", low=1, high=64, when=lambda s: s.pooling)
     unit_features: bool = setting(False, "scale each sample's features to [0, 1]")
+    recurrent: str | None = setting(
+        None, "a memory after the torso; None: as the agent's recipe says", choices=("none", *GATES)
+    )
+    recurrent_units: int = setting(128, "of that memory", low=1, high=4096, when=lambda s: s.state_size)
     initializer: str = setting(
         "glorot_uniform",
         "of the kernels of layers that are not noisy; orthogonal reaches outputs too",
@@ -57,6 +62,11 @@ class Network(Settings):
     precision: str = setting("float32", "of hidden layers", choices=("float32", "mixed_bfloat16"))
     kernels: str = setting("auto", "'stock' never uses the native CPU kernel", choices=("auto", "stock"), neutral=True)
 
+    @property
+    def state_size(self) -> int:
+        """0 for a network with no memory."""
+        return state_size(self.recurrent, self.recurrent_units) if self.recurrent in GATES else 0
+
     def torso_for(self, spec: Spec) -> str:
         torso = TORSOS[self.torso]
         if not torso.needs_images or spec.is_image:
@@ -80,13 +90,14 @@ class Builder:
     augmentation: Augmentation | None = None
     noise_per_sample: bool = False  # noisy layers draw once for all rows of a `[batch, row, feature]` input
     _features: dict[Tensor, Tensor] = dataclasses.field(default_factory=dict, init=False, compare=False)  # by input
+    next_states: list[Tensor] = dataclasses.field(default_factory=list, init=False, compare=False)  # of exports
 
     @property
     def dtype(self) -> str:
         return "float32" if self.export else self.settings.precision
 
     def features(self) -> tuple[Tensor, Tensor]:
-        """A new input, and the torso's features of it."""
+        """A new input, and the torso's features of it. A recurrent export has two inputs, with its state second."""
         inputs = keras.Input(self.spec.observation_shape, dtype=self.spec.dtype, name="observations")
         torso = TORSOS[self.settings.torso_for(self.spec)]
         sees_pictures = self.settings.sees_pictures(self.spec)
@@ -97,7 +108,26 @@ class Builder:
             x = self._convolve(x, number, *convolution)
         x = self.rescale_features(torso.build(x, self))
         self._features[inputs] = x if numbers is None else layers.Concatenate(dtype=self.dtype)([x, numbers])
-        return inputs, self._features[inputs]
+        if not self.settings.state_size:
+            return inputs, self._features[inputs]
+        state = keras.Input((self.settings.state_size,), name="state")
+        self._features[inputs] = self._with_memory(self._features[inputs], state)
+        return [inputs, state] if self.export else inputs, self._features[inputs]
+
+    def _with_memory(self, x: Tensor, state: Tensor) -> Tensor:
+        """The features go on beside what is remembered, so what needs no memory is learned as fast as without."""
+        kind, units = str(self.settings.recurrent), self.settings.recurrent_units
+        if len(x.shape) != 2:
+            raise InputError(
+                f"Network.recurrent needs [batch, feature] from its torso, unlike {self.settings.torso!r}."
+            )
+        biases = "zeros" if self.export else first_biases(kind, units)
+        terms = layers.Dense(GATES[kind] * units, bias_initializer=biases, name="recurrent_input")(x)
+        if self.export:
+            own = layers.Dense(GATES[kind] * units, use_bias=False, name=STATE_LAYER)
+            self.next_states.append(next_state(kind, terms, state, own))
+        output = self.next_states[-1][:, :units] if self.export else Recurrent(kind, units, name=STATE_LAYER)(terms)
+        return layers.Concatenate(dtype=self.dtype)([x, output])
 
     def has_encoder(self, network: keras.Model) -> bool:
         return network.inputs[0] in self._features

@@ -7,7 +7,7 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from agents.networks.nesting import leaves
+from agents.networks.nesting import first, leaves
 from envs.settings import InputError
 
 
@@ -19,7 +19,8 @@ def check_export(make_policy: Callable[[], keras.Model], inputs: np.ndarray, exp
         with tempfile.TemporaryDirectory() as folder:
             policy.save(Path(folder, "policy.keras"))
             loaded = keras.saving.load_model(Path(folder, "policy.keras"), compile=False, safe_mode=True)
-        found = keras.ops.convert_to_numpy(loaded(inputs))
+        blank = [np.zeros((len(inputs), state.shape[1]), np.float32) for state in loaded.inputs[1:]]
+        found = keras.ops.convert_to_numpy(first(loaded([inputs, *blank] if blank else inputs)))
     except (TypeError, ValueError, NotImplementedError, AttributeError) as error:
         raise InputError(
             f"This network's policy could not be saved and loaded again: {_cause(policy, error)}. Build it of stock "

@@ -39,8 +39,9 @@ def shared_by_pixels(spec: Spec, variance: np.ndarray) -> np.ndarray:
 
 def with_reward_scale(policy: keras.Model, scale: float) -> keras.Model:
     """From values that were learned on normalised rewards to values in the env's own."""
-    outputs = keras.layers.Rescaling(scale, name=_REWARD_SCALE_LAYER)(policy.output)
-    return keras.Model(policy.input, outputs, name=policy.name)
+    values, *state = policy.outputs
+    values = keras.layers.Rescaling(scale, name=_REWARD_SCALE_LAYER)(values)
+    return keras.Model(policy.input, [values, *state] if state else values, name=policy.name)
 
 
 def reward_scale_of(policy: keras.Model) -> float | None:

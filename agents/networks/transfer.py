@@ -41,7 +41,7 @@ def load_matching(source: keras.Model, model: keras.Model, settings: Transfer, n
     saved = collections.defaultdict(list)  # nested models may repeat a name, so those are matched in order
     for layer in weighted_layers(source):
         saved[layer.name].append(layer)
-    same_actions = source.output_shape[-1] == num_actions
+    same_actions = source.outputs[0].shape[-1] == num_actions
     loaded, fresh = [], []
     for layer in weighted_layers(model):
         old = saved[layer.name].pop(0) if saved[layer.name] else None

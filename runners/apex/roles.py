@@ -21,7 +21,7 @@ from envs.game import Game
 from runners.apex.briefing import Briefing
 from runners.config.experiment import Experiment
 from runners.evaluation.play import Player, Scores
-from runners.storage.policies import Card, load_policy, save_policy
+from runners.storage.policies import load_policy, save_policy
 from runners.training.assembly import build_agent, build_env
 from runners.training.evaluator import Evaluator
 from runners.training.loop import Loop
@@ -92,7 +92,7 @@ class Judge:
 
     def __call__(self, step: int, weights: Weights) -> tuple[dict[str, Scores], bytes]:
         _load(self.agent, weights)
-        levels = self._evaluator(Player(self.agent.assess, Card.of(self.agent, step)), step)
+        levels = self._evaluator(Player.of_agent(self.agent, step), step)
         with tempfile.TemporaryDirectory() as folder:
             save_policy(self.agent, step, Path(folder, "policy.keras"))
             return levels, Path(folder, "policy.keras").read_bytes()

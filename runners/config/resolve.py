@@ -4,11 +4,14 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from agents.algorithms.r2d2 import R2D2
 from agents.config import Config
+from agents.memory.rollout import Rollout, check_sequences
 from agents.networks.augmentation import Augmentation
 from agents.networks.builder import Network
 from agents.parts.schedules import Schedule
 from agents.registry import AGENTS, SWITCHES
+from envs import retro
 from envs.atari import Atari
 from envs.filters import Filters, Pipeline
 from envs.game import Game
@@ -53,7 +56,9 @@ def layered(files: Sequence[Binding], overrides: Sequence[Binding]) -> dict[str,
     if game.name == "Atari.game" and (parsed := parse_game(cleaned(game))):
         implied += [Binding(f"Atari.{field}", value, game.origin) for field, value in parsed.protocol.items()]
         game = game._replace(value=parsed.rom)
-    chosen = {b.name: b for b in (*files, *implied, *overrides) if b.name not in GAME_BINDINGS}
+    is_retro = game.name == "Gym.game" and str(game.value).startswith(retro.PREFIX)
+    usual = [Binding(f"Gym.{field}", value, inherited=True) for field, value in retro.PROTOCOL.items() if is_retro]
+    chosen = {b.name: b for b in (*usual, *files, *implied, *overrides) if b.name not in GAME_BINDINGS}
     for name, rival in _DISPLACES.items():
         if name in chosen and rival in chosen and chosen[rival].inherited and not chosen[name].inherited:
             del chosen[rival]
@@ -109,6 +114,8 @@ def resolve(files: Sequence[Binding], overrides: Sequence[Binding] = ()) -> Conf
     for switch in SWITCHES:
         if switch not in applied or applied[switch].value is None:
             applied[switch] = Binding(switch, switch in recipe.switches)
+    if "Network.recurrent" not in applied or applied["Network.recurrent"].value is None:
+        applied["Network.recurrent"] = Binding("Network.recurrent", recipe.recurrent)
     parts = [experiment, game, *filter(None, [filters]), *(build_part(part, applied) for part in recipe.uses)]
     config = Config(parts, recipe.agent.ignores)
     refuse_unused(bindings.values(), config, f"{experiment.agent} on {game.game}")
@@ -168,6 +175,7 @@ def level_game(game: Game, level: dict[str, Any]) -> Game:
 def _check_together(config: Config, bindings: dict[str, Binding]) -> None:
     experiment, game, network = config[Experiment], config[Game], config.get(Network)
     AGENTS[experiment.agent].memory.size_bytes(config, game.spec(), game.num_envs)
+    _check_memory_of_network(config, bindings)
     for level in experiment.eval_levels:
         level_game(game, level)
     if network and (torso := network.torso_for(game.spec())) != network.torso:
@@ -190,6 +198,21 @@ def _check_together(config: Config, bindings: dict[str, Binding]) -> None:
                     f"Gym.{name} needs an agent that trains in one process, and {experiment.agent} has actors. "
                     "Network.center_inputs and Gym.clip_rewards work with them."
                 )
+
+
+def _check_memory_of_network(config: Config, bindings: dict[str, Binding]) -> None:
+    name, rollout, is_recurrent = config[Experiment].agent, config.get(Rollout), config[Network].state_size
+    if (is_recurrent and not AGENTS[name].agent.can_remember) or (AGENTS[name].distributed and config.get(R2D2)):
+        able = ", ".join(
+            other for other, recipe in AGENTS.items() if recipe.agent.can_remember and not recipe.distributed
+        )
+        raise InputError(
+            f"Experiment.agent = {name!r} cannot learn the sequences of Network.recurrent. These can: {able}."
+        )
+    if rollout and is_recurrent:
+        check_sequences(rollout, config[Game].num_envs)
+    elif rollout and rollout.sequence_steps and not bindings["Rollout.sequence_steps"].inherited:
+        raise InputError("Rollout.sequence_steps would have no effect without Network.recurrent.")
 
 
 def _check_schedules(config: Config) -> None:

@@ -9,6 +9,8 @@ import numpy as np
 from agents import backend
 from agents.algorithms.q_learning import best_values
 from agents.backend.stock import LayerPath
+from agents.base import Agent, Assessment
+from agents.networks.recurrent import cleared
 from agents.networks.scaling import reward_scale_of
 from agents.parts.exploration import epsilon_greedy, sample_softmax
 from envs.env import Env
@@ -27,24 +29,37 @@ def envs_for(episodes: int, game: Game) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class Player:
-    """An agent in training, or a saved policy. `assess` gives outputs and predicted returns, which may be NaN."""
+    """An agent in training, or a saved policy.
 
-    assess: Callable[[Observation], tuple[np.ndarray, np.ndarray]]
+    `assess(observation, state)` gives outputs, predicted returns, which may be NaN, and the next state. A state is None
+    where it is blank, and always for a network with no memory.
+    """
+
+    assess: Callable[..., Assessment]
     card: Card
+
+    @classmethod
+    def of_agent(cls, agent: Agent, step: int) -> "Player":
+        return cls(agent.appraise, Card.of(agent, step))
 
     @classmethod
     def of(cls, policy: Policy, path: LayerPath | None = None) -> "Player":
         """On Keras's own layers, unless `path` is another."""
-        function = (path or LayerPath()).wrap(policy.model, lambda: [policy.model])
-        forward = backend.current().compile_forward(function, policy.model.variables)
+        model, size = policy.model, policy.state_size
+        function = (path or LayerPath()).wrap((lambda *both: model(list(both))) if size else model, lambda: [model])
+        forward = backend.current().compile_forward(function, model.variables)
         # Older policies did not keep the scale of normalised rewards, so their values have no known unit.
-        has_unit = not policy.card.bindings.get("Gym.normalize_rewards") or reward_scale_of(policy.model)
+        has_unit = not policy.card.bindings.get("Gym.normalize_rewards") or reward_scale_of(model)
 
-        def assess(observation: Observation) -> tuple[np.ndarray, np.ndarray]:
-            outputs = forward(observation.array)
+        def assess(observation: Observation, state: np.ndarray | None = None) -> Assessment:
+            if size:
+                blank = np.zeros((observation.num_envs, size), np.float32)
+                outputs, state = forward(observation.array, blank if state is None else state)
+            else:
+                outputs = forward(observation.array)
             if policy.card.output_kind == "q_values" and has_unit:
-                return outputs, best_values(outputs, observation.mask)
-            return outputs, np.full(len(outputs), np.nan)
+                return outputs, best_values(outputs, observation.mask), state
+            return outputs, np.full(len(outputs), np.nan), state
 
         return cls(assess, policy.card)
 
@@ -123,13 +138,14 @@ def play(
     random, discount = np.random.default_rng([*seed, *b"choices"]), player.card.discount
     quotas = np.bincount(np.arange(episodes) % env.num_envs, minlength=env.num_envs)
     games: list[Episode] = []
+    state = None
     # The sum of every state's return is the sum of each reward times its trace, so no game has to be stored.
     traces, predicted, returned, states, played = np.zeros(env.num_envs), 0.0, 0.0, 0, 0
     while (counted := quotas > 0).any():
         if should_stop():
             raise Interrupted
         observation = env.observation
-        outputs, values = player.assess(observation)
+        outputs, values, state = player.assess(observation, state)
         env.send(player.choose(outputs, observation.mask, random))
         transition = env.receive(spectator.look if spectator else None)
         played += env.num_envs
@@ -137,8 +153,9 @@ def play(
         predicted, states = predicted + values[counted].sum(dtype=np.float64), states + int(counted.sum())
         returned += traces @ transition.rewards
         if (cut := transition.truncated & counted).any():  # what a capped game had left to earn can only be estimated
-            returned += discount * traces[cut] @ np.nan_to_num(player.assess(transition.successor)[1][cut])
+            returned += discount * traces[cut] @ np.nan_to_num(player.assess(transition.successor, state)[1][cut])
         traces[transition.terminated | transition.truncated] = 0
+        state = cleared(state, transition.game_over)
         if recorder:
             recorder.add(observation, transition, counted)
         if spectator:

@@ -24,17 +24,20 @@ class Saliency:
         starts = itertools.product(*(range(0, length, self._side) for length in self._plane))
         self._patches = [np.s_[top : top + self._side, left : left + self._side] for top, left in starts]
         self._peak, self._steps, self._mean = 1e-12, 0, np.zeros(())
+        self._state: np.ndarray | None = None  # it follows one game. A patch is erased from this step alone
 
     def __call__(self, array: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """From 0 to 1, for each pixel of a picture or each number of a vector. All frames of a stack change at once."""
         stack = array.reshape(self._spec.history, *self._plane, -1)
         vague, heat = self._vague(stack), np.zeros(self._plane, np.float32)
         patches = [patch for patch in self._patches if (stack[:, *patch] != vague[:, *patch]).any()]
+        states = None if self._state is None else np.repeat(self._state, _BATCH, axis=0)
+        self._state = self._player.assess(Observation(array[None]), self._state)[2]
         for start in range(0, len(patches), _BATCH):
             batch, some = np.repeat(stack[None], _BATCH, axis=0), patches[start : start + _BATCH]
             for row, patch in zip(batch, some, strict=False):
                 row[:, *patch] = vague[:, *patch]
-            changes = self._player.assess(Observation(batch.reshape(_BATCH, *array.shape)))[0] - outputs
+            changes = self._player.assess(Observation(batch.reshape(_BATCH, *array.shape)), states)[0] - outputs
             if self._player.card.output_kind != "actions":  # what moves all actions alike changes no choice
                 changes -= changes.mean(axis=1, keepdims=True)
             for patch, change in zip(some, changes, strict=False):

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from envs import retro
 from envs.errors import Failure
 from envs.roles import TRAINING_FIELDS
 from envs.scores import human_normalised
@@ -104,7 +105,7 @@ def _locate(arguments: argparse.Namespace, which: str) -> tuple[list[Path], Path
         if any(path.resolve().is_relative_to(run.resolve()) for run in named) and not arguments.gin_file:
             import_parts(folder, arguments.allow_imports)
         return [path], folder
-    if not (arguments.run_dir or arguments.gin_file or arguments.agent):
+    if not (arguments.run_dir or arguments.gin_file or arguments.agent or str(arguments.game).startswith(retro.PREFIX)):
         raise InputError("Say what to evaluate, with --run_dir, --gin_file, or --checkpoint=examples/pong_ddqn.keras.")
     folder = fixed(arguments.run_dir or _default_folder(arguments))
     paths = list(series(folder).values()) if which == "all" else list(folder.glob(f"{which}.keras"))
@@ -121,7 +122,7 @@ def _locate(arguments: argparse.Namespace, which: str) -> tuple[list[Path], Path
 
 
 def _default_folder(arguments: argparse.Namespace) -> Path:
-    return meant_request(read_source(arguments.gin_file, agent=arguments.agent), overrides(arguments)).run_dir
+    return meant_request(read_source(arguments.gin_file, None, overrides(arguments)), overrides(arguments)).run_dir
 
 
 def _score(tryout: Tryout, path: Path, folder: Path, arguments: argparse.Namespace) -> int:

@@ -13,8 +13,7 @@ from runners.evaluation.scoring import summary
 from runners.evaluation.tryout import Tryout, game_risks
 from runners.export import files
 from runners.export.local_paths import LocalPaths
-from runners.export.onnx_copy import INPUT
-from runners.export.snippet import playing_code
+from runners.export.snippet import onnx_call, playing_code
 from runners.storage.hub import SCHEME
 from runners.storage.policies import Policy
 
@@ -103,12 +102,16 @@ def _use(facts: Facts) -> Iterator[str]:
         f"{', oldest frame first' * (spec.history > 1)}, and gives {_OUTPUTS[card.output_kind]}. In order, they are "
         f"{_text(', '.join(card.actions[:50]))}{', ...' * (len(card.actions) > 50)}. Without Qcade:"
     )
-    yield f'```python\nimport keras\n\noutputs = keras.saving.load_model("{files.POLICY}")(observations)\n```'
+    model, size = f'keras.saving.load_model("{files.POLICY}")', facts.policy.state_size
+    call = f"outputs, state = {model}([observations, state])" if size else f"outputs = {model}(observations)"
+    yield f"```python\nimport keras\n\n{call}\n```"
+    if size:
+        yield f"It is recurrent. `state` is float32 of shape `[batch, {size}]`: zeros at each game's start."
     if facts.onnx_check:
-        session = f'onnxruntime.InferenceSession("{files.ONNX}")'
-        yield f'```python\nimport onnxruntime\n\n(outputs,) = {session}.run(None, {{"{INPUT}": observations}})\n```'
+        session = f'session = onnxruntime.InferenceSession("{files.ONNX}")'
+        yield f"```python\nimport onnxruntime\n\n{session}\n{onnx_call('observations', size)}\n```"
         yield f"At the export, {facts.onnx_check}."
-        if code := playing_code(facts.tryout.config, card):
+        if code := playing_code(facts.tryout.config, card, size):
             needs = " It needs OpenCV, whose resizing differs a little from training's." * ("ale_py" in code)
             yield f"This plays one game with stock Gymnasium.{needs}\n\n```python\n{code}\n```"
         else:

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from agents.networks.recurrent import cleared
 from envs.errors import Failure
 from envs.protocol import Observation
 from runners.evaluation.play import Player
 from runners.evaluation.tryout import Tryout
 from runners.storage.policies import Policy
 
-INPUT = "observations"
+INPUT, STATE = "observations", "state"
 _OPSET = 17
 _TOLERANCE = 1e-4  # of the largest output; float32 sums in another order differ by about 1e-6
 _ENVS, _STEPS, _EVERY_STEPS = 2, 256, 8
@@ -28,26 +29,31 @@ class OnnxFailed(Failure):
 
 def real_observations(tryout: Tryout) -> np.ndarray:
     """From the policy's own play."""
-    seen, random = [], np.random.default_rng(0)
+    seen, random, state = [], np.random.default_rng(0), None
     with contextlib.closing(tryout.env(_ENVS)) as env:
         env.reset(*tryout.seed())
         for step in range(_STEPS):
             observation = env.observation
             seen += [observation.array] * (step % _EVERY_STEPS == 0)
-            env.step(tryout.player.choose(tryout.player.assess(observation)[0], observation.mask, random))
+            outputs, _, state = tryout.player.assess(observation, state)
+            state = cleared(state, env.step(tryout.player.choose(outputs, observation.mask, random)).game_over)
     return np.concatenate(seen)
 
 
 def write_onnx(policy: Policy, observations: np.ndarray, path: Path) -> str:
-    """Says how closely the copy agrees."""
+    """Says how closely the copy agrees. A recurrent one gets the states that other observations leave."""
     import onnxruntime
 
-    expected = Player.of(policy).assess(Observation(observations))[0]
+    assess = Player.of(policy).assess
+    state = assess(Observation(observations[::-1].copy()))[2]
+    outputs, _, next_state = assess(Observation(observations), state)
+    expected = outputs if next_state is None else np.hstack([outputs, next_state])
+    inputs = {INPUT: observations} | ({} if state is None else {STATE: state})
     try:
         content = _converted(policy)
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
         # Alone and in a batch: a converter may fix the batch size, or squeeze an axis of length 1.
-        alone, together = (session.run(None, {INPUT: batch})[0] for batch in (observations[:1], observations))
+        alone, together = (np.hstack(session.run(None, {k: x[:n] for k, x in inputs.items()})) for n in (1, None))
     except Exception as error:  # these libraries share no narrower class
         raise OnnxFailed(f"cannot be made ({' '.join(str(error).split())[:300]})") from None
     if (alone.shape, together.shape) != (expected[:1].shape, expected.shape):
@@ -66,7 +72,8 @@ def _converted(policy: Policy) -> bytes:
 
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)  # what it cannot convert, onnxruntime names
     model, _ = tf2onnx.convert.from_keras(policy.model, opset=_OPSET, custom_op_handlers={"Erfc": (_erfc, [])})
-    for end, name in ((model.graph.input[0], INPUT), (model.graph.output[0], policy.card.output_kind)):
+    outputs = zip(model.graph.output, (policy.card.output_kind, f"next_{STATE}"), strict=False)
+    for end, name in (*zip(model.graph.input, (INPUT, STATE), strict=False), *outputs):
         for names in (names for node in model.graph.node for names in (node.input, node.output)):
             names[:] = [name if old == end.name else old for old in names]
         end.name, end.type.tensor_type.shape.dim[0].dim_param = name, "batch"

@@ -10,7 +10,7 @@ from envs.filters import Filters
 from envs.game import Game
 from envs.gym import Gym
 from runners.export import files
-from runners.export.onnx_copy import INPUT
+from runners.export.onnx_copy import INPUT, STATE
 from runners.storage.policies import Card
 
 _CHOICES = {
@@ -20,7 +20,7 @@ _CHOICES = {
 }
 
 
-def playing_code(config: Config, card: Card) -> str | None:
+def playing_code(config: Config, card: Card, state_size: int = 0) -> str | None:
     game, filters = config[Game], config.get(Filters)
     making = _atari(game) if isinstance(game, Atari) else _gym(game) if isinstance(game, Gym) else None
     if making is None or (filters and filters.chain(training=False)):
@@ -37,8 +37,9 @@ def playing_code(config: Config, card: Card) -> str | None:
         f'session = onnxruntime.InferenceSession("{files.ONNX}")',
         "(observation, info), score, done = env.reset(), 0, False",
         *["lives = None"] * serves,
+        *[f'state = np.zeros((1, {state_size}), "float32")'] * bool(state_size),
         "while not done:",
-        f'    (outputs,) = session.run(None, {{"{INPUT}": observation[None].astype("{game.spec().dtype}")}})',
+        "    " + onnx_call(f'observation[None].astype("{game.spec().dtype}")', state_size),
         f"    action = {_CHOICES[card.output_kind]}",
         *serving * serves,
         "    observation, reward, terminated, truncated, info = env.step(action)",
@@ -46,6 +47,12 @@ def playing_code(config: Config, card: Card) -> str | None:
         "print(score)",
     ]
     return "\n".join(lines)
+
+
+def onnx_call(observations: str, state_size: int) -> str:
+    if state_size:
+        return f'outputs, state = session.run(None, {{"{INPUT}": {observations}, "{STATE}": state}})'
+    return f'(outputs,) = session.run(None, {{"{INPUT}": {observations}}})'
 
 
 def _atari(game: Atari) -> list[str] | None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from agents import backend
 from agents.config import Config
+from agents.networks.builder import Network
 from agents.registry import AGENTS, AUGMENTED, SWITCHES
 from envs.settings import InputError, choose
 from runners.config.experiment import Experiment
@@ -19,7 +20,6 @@ from runners.launching.launch import Options, launch
 from runners.requests.continuation import settled
 from runners.requests.request import Request
 from runners.storage.checkpoints import Checkpoints
-from runners.storage.policies import Card
 from runners.training.assembly import assemble, build_env
 from runners.training.loop import Loop
 from runners.training.tally import Diverged, Tally
@@ -41,6 +41,9 @@ _SMALL = {
     "QuantileHead.quantiles": 8,
     **{f"IQN.{name}": 8 for name in ("fractions", "target_fractions", "acting_fractions", "cosines")},
     "Resets.period_steps": 1100,
+    "Network.recurrent_units": 16,
+    **{"R2D2.window_steps": 4, "R2D2.burn_in_steps": 1, "R2D2.period_steps": 2},
+    "SAC.first_temperature": 0.1,
 }
 _PICTURES = {
     "Gym.wrappers": ("envs.probes.Drawn",),
@@ -89,11 +92,21 @@ def trained(config: Config, eager: bool = False) -> Loop:
 
 def check_learns(agent: str, bindings: dict[str, Any] | None = None, *, eager: bool = False) -> float:
     """The score on a task with a cue and a late reward, where 1 is best and chance scores 0."""
-    config = probe_config(agent, "qcade/Delay-v0", bindings)
+    return _passing_score(probe_config(agent, "qcade/Delay-v0", bindings), "delayed-reward", eager)
+
+
+def check_remembers(agent: str, bindings: dict[str, Any] | None = None, *, eager: bool = False) -> float:
+    """The score on a task whose cue is out of sight when the answer is due. Without memory, it is 0."""
+    task = {"Gym.kwargs": {"delay": 3}, "Experiment.steps": 6000, "Rollout.length_steps": 8, "Rollout.epochs": 4}
+    return _passing_score(probe_config(agent, "qcade/Recall-v0", task | (bindings or {})), "memory", eager)
+
+
+def _passing_score(config: Config, probe: str, eager: bool) -> float:
+    agent = config[Experiment].agent
     with contextlib.closing(trained(config, eager)) as loop, contextlib.closing(build_env(config, 8, 1, False)) as env:
-        score = play(env, Player(loop.agent.assess, Card.of(loop.agent, loop.step)), 200, [0]).mean_score
+        score = play(env, Player.of_agent(loop.agent, loop.step), 200, [0]).mean_score
     if not score >= 0.9:
-        raise CheckFailed(f"{agent} scores {score:.2f} on the delayed-reward probe; 1 is best and 0.9 passes")
+        raise CheckFailed(f"{agent} scores {score:.2f} on the {probe} probe; 1 is best and 0.9 passes")
     return score
 
 
@@ -138,11 +151,12 @@ def check_command(config: Config, eager: bool = False) -> int:
     own = {
         name: value
         for name, value in config.bindings().items()
-        if name in SWITCHES or not (name in _SMALL or name.endswith(_TASK_FIELDS) or name.split(".")[0] in _TASK_PARTS)
+        if name in (*SWITCHES, "Network.recurrent")
+        or not (name in _SMALL or name.endswith(_TASK_FIELDS) or name.split(".")[0] in _TASK_PARTS)
     }
     print(f"Checking {agent} on probe tasks, on the CPU. The config's game, network and optimizer are not checked.")
     status = 0
-    for check in (check_learns, check_bootstraps, check_resumes):
+    for check in (check_learns, check_bootstraps, *[check_remembers] * bool(config[Network].state_size), check_resumes):
         try:
             check(agent, own, eager=eager)
             print(f"{check.__name__}: passed", flush=True)

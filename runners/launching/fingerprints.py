@@ -42,7 +42,10 @@ def own_parts_digest(config: Config) -> str | None:
     if game:
         spec = gymnasium.registry.get(game.game.rpartition(":")[2])
         maker = spec and spec.entry_point
-        parts += [load_env_creator(maker) if isinstance(maker, str) else maker, *wrapper_classes(game.wrappers)]
+        parts += [
+            load_env_creator(maker) if isinstance(maker, str) else maker,
+            *wrapper_classes(game.wrappers).values(),
+        ]
     if not (own := [part for part in parts if _is_own(getattr(part, "func", part))]):
         return None
     return hashlib.sha256("\n".join(_described(own, [])).encode()).hexdigest()[:16]

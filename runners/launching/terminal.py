@@ -24,7 +24,7 @@ def train_command(arguments: argparse.Namespace, threads: int) -> int:
         print("\n".join(catalogue()))
         return 0
     run_dir = Path(arguments.run_dir).expanduser() if arguments.run_dir else None
-    files = read_source(arguments.gin_file, run_dir, arguments.agent, allow_imports=arguments.allow_imports)
+    files = read_source(arguments.gin_file, run_dir, overrides(arguments), allow_imports=arguments.allow_imports)
     request = meant_request(files, overrides(arguments), run_dir, arguments.fresh or arguments.check)
     if arguments.check:
         return check_command(request.config, arguments.eager)

@@ -7,10 +7,12 @@ import numpy as np
 
 from envs.atari import Atari
 from envs.game import Game
+from envs.retro import Buttons
 from envs.settings import InputError
 
 _JOYSTICK = {"up": "UP", "down": "DOWN", "left": "LEFT", "right": "RIGHT", "space": "FIRE"}
 _JOYSTICK |= {"w": "UP", "s": "DOWN", "a": "LEFT", "d": "RIGHT"}
+_GAMEPAD = {"space": "B", "z": "B", "x": "A", "c": "C"}
 _UPRIGHT_PADDLE = {"up": "RIGHT", "down": "LEFT", "w": "RIGHT", "s": "LEFT"}  # Pong's moves up at RIGHT
 _MOST_NUMBERED = 10
 
@@ -20,7 +22,10 @@ class Joystick:
 
     def __init__(self, game: Game) -> None:
         self._moves = _JOYSTICK | (_UPRIGHT_PADDLE if game.game == "pong" else {})
-        self._actions = [set(re.findall("UP|DOWN|LEFT|RIGHT|FIRE", name)) for name in game.spec().action_names]
+        if not isinstance(game, Atari):
+            self._moves, self.help = self._moves | _GAMEPAD, "Arrows or WASD move. Space or Z is B, X is A, and C is C."
+        parts = r"UP|DOWN|LEFT|RIGHT|FIRE|\b[A-Z]\b|START|SELECT"
+        self._actions = [set(re.findall(parts, name)) for name in game.spec().action_names]
 
     def action(self, keys: Collection[str], mask: np.ndarray | None) -> int:
         """The action that does the most of what is asked and the least else: a game may lack a combination."""
@@ -44,7 +49,7 @@ class NumberKeys:
 
 
 def controls_for(game: Game) -> Joystick | NumberKeys:
-    if isinstance(game, Atari):
+    if isinstance(game, Atari) or isinstance(game.action_space(), Buttons):
         return Joystick(game)
     if game.spec().continuous or game.spec().num_actions > _MOST_NUMBERED:
         raise InputError(f"A keyboard can play up to {_MOST_NUMBERED} discrete actions, not {game.describe()}.")

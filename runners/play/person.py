@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from agents.base import Assessment
 from agents.config import Config
 from envs.filters import Filters
 from envs.game import Game
@@ -111,7 +112,7 @@ def _setting(arguments: argparse.Namespace) -> tuple[Config, Player, bool]:
     config, names = Config(filter(None, (game, filters, build_part(Experiment, bindings)))), game.spec().action_names
     refuse_unused(flags, config, f"qcade play on {game.game}")
 
-    def no_advice(observation: Observation) -> tuple[np.ndarray, np.ndarray]:
-        return np.zeros((1, len(names))), np.full(1, np.nan)
+    def no_advice(observation: Observation, state: None) -> Assessment:
+        return np.zeros((1, len(names))), np.full(1, np.nan), None
 
     return config, Player(no_advice, Card("person", game.game, 0, "keys", list(names), 1, {})), True

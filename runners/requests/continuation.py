@@ -21,6 +21,7 @@ NEW_RUN = "To start a new run, give another --run_dir, or add --fresh, which mov
 # A run may differ in these from the one that it goes on from. They shape nothing that a checkpoint holds.
 _FREE_AFTER_A_CHECKPOINT = (
     *("Exploration.", "PolicyGradient.", "PPO.", "PQN.", "Munchausen.", "OrnsteinUhlenbeck.", "Transfer.run"),
+    *("TD3.", "SAC.target_entropy", "TwinCritics."),
     *(f"Optimizer.{name}" for name in ("learning_rate", "epsilon", "max_gradient_norm", "weight_decay", "adam_betas")),
     *("QLearning.discount", "Replay.batch_size", "Replay.priority_beta", "Rollout.epochs", "Rollout.minibatches"),
     "Experiment.schedule_steps",

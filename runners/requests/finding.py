@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from envs import retro
+from envs.game import Game
 from envs.settings import InputError
 from runners.config import shipped
 from runners.config.gin_files import Binding, GinFiles, read_gin_files
@@ -23,16 +25,40 @@ _MOST_SHOWN = 6
 
 
 def read_source(
-    gin_files: Sequence[str | Path], run_dir: Path | None = None, agent: str | None = None, **trusting: bool
+    gin_files: Sequence[str | Path],
+    run_dir: Path | None = None,
+    overrides: Sequence[Binding] = (),
+    **trusting: bool,
 ) -> GinFiles:
-    """The files that are named; or else the config of the run in `run_dir`; or else the agent's paper's."""
+    """The files that are named; or else the config of the run in `run_dir`; or else the one that suits `overrides`."""
     if gin_files:
         return read_gin_files(gin_files)
     if run_dir and (record := RunFolder(run_dir).read_record()):
         return dataclasses.replace(RunFolder(run_dir).open_config(**trusting), names=[record["name"]])
-    if agent:  # a misspelt name is refused with the bindings
-        return read_gin_files([agent] if agent in shipped.CONFIGS else [])
-    raise InputError("Say what to train, as in --gin_file=gin/pong_ddqn.gin. --list shows the shipped configs.")
+    flags = {binding.origin: binding.value for binding in overrides}
+    if str(flags.get("--game")).startswith(retro.PREFIX) and flags.get("--agent") in (None, "ppo"):
+        return read_gin_files(["retro"])
+    if "--agent" not in flags:
+        raise InputError("Say what to train, as in --gin_file=gin/pong_ddqn.gin. --list shows the shipped configs.")
+    paper = read_gin_files([flags["--agent"]] if flags["--agent"] in shipped.CONFIGS else [])  # a typo is refused later
+    return _fitted_to_game(paper, overrides, run_dir)
+
+
+def _fitted_to_game(paper: GinFiles, overrides: Sequence[Binding], run_dir: Path | None) -> GinFiles:
+    """Most papers' settings are for Atari, and suit no task without a screen. A run that has them keeps them."""
+    is_for_atari = paper.names and all(binding.name != "Gym.game" for binding in paper.bindings)
+    if not (is_for_atari and any(binding.name == "Gym.game" for binding in overrides)):
+        return paper
+    request = make_request(paper, overrides, run_dir)
+    if (spec := request.config[Game].spec()).is_image or (fixed(request.run_dir).exists() and not run_dir):
+        return paper
+    if paper.names == ["ppo"] and spec.action_kind == "continuous":
+        return read_gin_files(["mujoco_ppo"])
+    better = "mujoco_ppo or sac" if spec.action_kind == "continuous" else "control or cartpole_ppo"
+    paper.notices.append(
+        f"{paper.names[0]}.gin has settings for Atari. For a task like this, take --gin_file={better}."
+    )
+    return paper
 
 
 def meant_request(

@@ -80,8 +80,13 @@ class Policy:
     card: Card
     allow_imports: bool = False  # it may choose what is imported
 
+    @property
+    def state_size(self) -> int:
+        """0 unless it is recurrent."""
+        return sum(state.shape[1] for state in self.model.inputs[1:])
+
     def check_fits(self, game: Game, binding: str, same_game: bool = True) -> None:
-        spec, shape = game.spec(), tuple(self.model.input_shape[1:])
+        spec, shape = game.spec(), tuple(self.model.inputs[0].shape[1:])
         if shape != spec.observation_shape:
             problem = f"it takes observations of {shape}, and gets {spec.observation_shape}"
         elif "Gym.game" in self.card.bindings and game.reads_otherwise_at(self.card.revision):

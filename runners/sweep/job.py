@@ -29,7 +29,7 @@ class Job:
     seed: int
     steps: int
     threads: int
-    actor_cores: int  # of an Ape-X run, besides its learner's threads
+    actor_cores: int  # of Ape-X's actors or of Gym.processes, besides the learner's threads
     memory_bytes: int
     disk_bytes: int
     flags: list[str]  # for runners.train

@@ -38,7 +38,7 @@ from runners.sweep.folder import SweepFolder
 from runners.sweep.isolation import in_fresh_process
 from runners.sweep.job import JOBS_FOLDER, Job, State
 from runners.system.startup import require_extra
-from runners.training.assembly import build_agent
+from runners.training.assembly import build_agent, check_expert
 from runners.training.gpu_memory import frames_gpu_bytes, network_gpu_bytes
 from runners.training.plan import memory_bytes, replay_disk_bytes, weights_disk_bytes
 
@@ -146,7 +146,7 @@ class Planner:
             seed=experiment.seed,
             steps=experiment.steps,
             threads=arguments.threads,
-            actor_cores=apex.num_actors * apex.actor_cpus if apex else 0,
+            actor_cores=apex.num_actors * apex.actor_cpus if apex else config.bindings().get("Gym.processes", 0),
             memory_bytes=int(arguments.memory_gb * 1e9) if arguments.memory_gb else estimate,
             disk_bytes=replay_disk_bytes(config) + weights_bytes,
             flags=[f"--backend={keras.backend.backend()}", *["--allow_changed_code"] * arguments.allow_changed_code],
@@ -166,7 +166,7 @@ class Planner:
             return config  # damage fails this run alone, with the reason in its log
         if kept := old_behaviour(saved):
             config = self._resolve([*kept, *self.files.bindings], point)
-        if self._kept is None and self.files.shipped_names and saved:  # only its own config tells of the shipped one
+        if self._kept is None and self.files.shipped_names and saved:  # an older sweep kept no copies
             copy = {b.name: repr(b.value) for b in (*kept, *saved) if b.name != "Experiment.schedule_steps"}
             files = with_copies(self.files, {self.files.shipped_names[0]: copy})
             begun = self._resolve(files.bindings, point)
@@ -177,8 +177,8 @@ class Planner:
 
     def _note_older_copy(self) -> None:
         self.plan.notices.append(
-            f"The shipped {' and '.join(self.files.shipped_names)}.gin has changed since this sweep began. Its runs keep "
-            "the older one. To use today's, give another --sweep_dir."
+            f"The shipped {' and '.join(self.files.shipped_names)}.gin has changed since this sweep began. "
+            "Its runs keep the older one. To use today's, give another --sweep_dir."
         )
 
     def _resolve(self, files: Sequence[Binding], point: Sequence[Binding]) -> Config:
@@ -305,4 +305,4 @@ class _TrialBuilds:
             source.check_fits(game, "Transfer.policy", same_game=False)
             check_input_scaling(source.model, game.spec(), config[Transfer])
         if replay and replay.warmup_policy:
-            self._load_policy(replay.warmup_policy, "Replay.warmup_policy").check_fits(game, "Replay.warmup_policy")
+            check_expert(self._load_policy(replay.warmup_policy, "Replay.warmup_policy"), game)

@@ -105,6 +105,14 @@ def allow_policies(config: Config) -> None:
                 load_policy(path, binding, allow_imports=True)
 
 
+def check_expert(expert: Policy, game: Game) -> None:
+    expert.check_fits(game, "Replay.warmup_policy")
+    if expert.state_size:
+        raise InputError(
+            f"Replay.warmup_policy cannot be recurrent, as {expert.path} is. --eval --record can keep its games."
+        )
+
+
 def prepare(config: Config, threads: int, eager: bool, saved: State | None) -> tuple[Agent, Survey, Policy | None]:
     """Also the policy that plays the warm-up. A checkpoint stands in for the survey and for files it has outgrown."""
     game, replay, source, expert = config[Game], config.get(Replay), None, None
@@ -114,7 +122,7 @@ def prepare(config: Config, threads: int, eager: bool, saved: State | None) -> t
         check_input_scaling(source.model, game.spec(), config[Transfer])
     if replay and replay.warmup_policy and (not saved or saved["loop"]["step"] < replay.warmup_steps):
         expert = load_policy(replay.warmup_policy, "Replay.warmup_policy")
-        expert.check_fits(game, "Replay.warmup_policy")
+        check_expert(expert, game)
     survey = Survey.from_state(saved["survey"]) if saved else take_survey(config, threads, source)
     return build_agent(config, survey.scaling, source, eager), survey, expert
 

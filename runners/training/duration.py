@@ -41,7 +41,9 @@ def run_seconds(agent: Agent, survey: Survey, threads: int) -> float:
     evaluations = -(-experiment.steps // experiment.eval_period_steps) * (1 + len(experiment.eval_levels))
     evaluation_steps = experiment.eval_episodes * _GAME_STEPS.get(type(config[Game]).__name__, 0)
     steps = experiment.steps + evaluations * min(evaluation_steps, experiment.eval_steps or evaluation_steps)
-    emulating = _step_seconds(config) / (min(threads, envs) if isinstance(config[Game], Atari) else 1)
+    emulating = _step_seconds(config) / max(
+        1, min(threads, envs if isinstance(config[Game], Atari) else config[Game].workers(envs))
+    )
     return updates * update + steps * (acting / envs + emulating)
 
 
@@ -81,7 +83,7 @@ def _rehearsed_update_seconds(agent: Agent, states: Observation) -> float:
     """Times real updates, on a small memory of the held-out states, and then takes them back."""
     config, envs, before = agent.config, agent.config[Game].num_envs, copy.deepcopy(agent.state())
     if replay := config.get(Replay):
-        capacity = 2 * envs * (agent.spec.history + reach_steps(config) + 1)
+        capacity = 3 * envs * (agent.spec.history + reach_steps(config) + 1)
         small = dataclasses.replace(replay, capacity=capacity, warmup_steps=0)
         config = Config({**config.parts, "Replay": small}.values())
     kind = AGENTS[config[Experiment].agent].memory

@@ -16,7 +16,7 @@ from envs.game import Game
 from runners.config.experiment import Experiment
 from runners.config.resolve import level_game
 from runners.evaluation.play import Interrupted, Player, Scores, envs_for, level_name, play
-from runners.storage.policies import Card, save_policy
+from runners.storage.policies import save_policy
 from runners.training.assembly import build_agent, build_env
 
 MAIN_LEVEL = ""
@@ -40,7 +40,7 @@ class Evaluator:
     def finish(self, should_stop: Callable[[], bool], wait: bool) -> Evaluation | None:
         """None if the games are still going on elsewhere, unless told to `wait`."""
         agent, step = self._agent, self._step
-        levels = self(Player(agent.appraise, Card.of(agent, step)), step, should_stop)
+        levels = self(Player.of_agent(agent, step), step, should_stop)
         return Evaluation(levels, functools.partial(save_policy, agent, step))
 
     def __call__(self, player: Player, step: int, should_stop: Callable[[], bool] = lambda: False) -> dict[str, Scores]:

@@ -47,6 +47,7 @@ class Loop:
         rewards = np.asarray(self.agent.rewards(observation, transition, self.step), np.float32)
         transition = transition._replace(rewards=rewards.reshape(self.env.num_envs))
         self.memory.add(observation, decision, transition)
+        self.agent.end_games(transition.game_over, transition.terminated)
         self._normalizer.add(observation, transition, learned=bool(lessons))
         self.step += self.env.num_envs
         return transition.episodes, lessons
@@ -71,6 +72,7 @@ class Loop:
         if (mismatch := self.env.restore(state["env"])) is None:
             return None
         cut_games(self.memory, mismatch.cut, mismatch.observation)
+        self.agent.end_games(mismatch.cut, mismatch.cut)
         self._normalizer.forget_games(mismatch.cut)
         return mismatch.reason
 

@@ -6,10 +6,12 @@ import random
 
 import keras
 
+from agents.algorithms.r2d2 import R2D2
 from agents.config import Config
 from agents.memory.replay import Replay
 from agents.memory.rollout import Rollout
 from agents.networks.builder import Builder, Network
+from agents.networks.recurrent import GATES
 from agents.networks.torsos import TORSOS
 from agents.parts.heads import Head
 from envs.game import Game
@@ -22,7 +24,8 @@ _torsos: dict[str, tuple[int, int]] = {}
 
 def batch_size(config: Config) -> int:
     if replay := config.get(Replay):
-        return replay.batch_size
+        sequences = config.get(R2D2)
+        return replay.batch_size * (sequences.window_steps + 1 if sequences else 1)
     rollout = config.get(Rollout)
     return rollout.length_steps * config[Game].num_envs // rollout.minibatches if rollout else 0
 
@@ -35,6 +38,9 @@ def network_bytes(config: Config, samples: int) -> tuple[int, int]:
         _torsos[key] = _measure_torso(Builder(network, spec, export=True))
     parameters, features = _torsos[key]
     hidden = torso.hidden_units if network.hidden_units is None else network.hidden_units
+    if network.state_size:
+        parameters += (features + network.recurrent_units) * GATES[str(network.recurrent)] * network.recurrent_units
+        features += network.recurrent_units
     widths = [features, *hidden, spec.num_actions * (head.width if head else 1)]
     dense = sum(math.prod(pair) for pair in itertools.pairwise(widths))
     parameters += dense * (1 + network.separate_value) * (1 + bool(network.noisy))

@@ -22,6 +22,7 @@ from envs.observations import REVISION
 from envs.settings import InputError
 from runners.config.experiment import Experiment
 from runners.config.resolve import schedule_steps
+from runners.evaluation.play import envs_for
 from runners.requests.request import Request
 from runners.storage.checkpoints import COMPRESSION_LEVEL
 from runners.system.hardware import available_memory_bytes, free_disk_bytes, show_bytes
@@ -34,7 +35,7 @@ from runners.training.network_size import batch_size, network_bytes
 from runners.training.trainer import Trainer
 
 _LIBRARY_BYTES = 700e6  # Python, the backend and its compiled functions
-_ENV_BYTES = 2e6
+_ENV_BYTES, _WORKER_BYTES = 2e6, 80e6
 _FLOAT_COPIES = 24  # bytes held during an update for each byte of a batch of stacks
 _POLICY_FILES = 20
 
@@ -50,7 +51,8 @@ def memory_bytes(config: Config) -> int:
     stacks_bytes = (
         (batch + game.num_envs + config[Experiment].test_states) * game.spec().history * game.spec().frame_bytes
     )
-    fixed = _LIBRARY_BYTES + game.num_envs * _ENV_BYTES + network_bytes(config, batch)[0]
+    workers = game.workers(game.num_envs) + game.workers(envs_for(config[Experiment].eval_episodes, game))
+    fixed = _LIBRARY_BYTES + game.num_envs * _ENV_BYTES + workers * _WORKER_BYTES + network_bytes(config, batch)[0]
     return int(experience_bytes(config) + fixed + stacks_bytes * _FLOAT_COPIES)
 
 

@@ -26,7 +26,7 @@ class Tally:
         self.episodes, self.updates = 0, 0
         self.recent: collections.deque[float] = collections.deque(maxlen=RECENT_GAMES)
         self._sums: dict[str, float] = {}
-        self._lessons_summed = 0
+        self._counts: dict[str, int] = {}
         self._pending: list[tuple[int, dict]] = []  # metrics still on the device: reading one would wait for it
 
     @property
@@ -48,21 +48,22 @@ class Tally:
             means = {name: float(np.asarray(values).mean(dtype=np.float64)) for name, values in metrics.items()}
             if not math.isfinite(means.get("loss", 0)):
                 raise Diverged(step)
-            self._sums = {name: self._sums.get(name, 0) + value for name, value in means.items()}
-            self._lessons_summed += 1
+            for name, value in means.items():  # not every lesson has every metric
+                self._sums[name], self._counts[name] = self._sums.get(name, 0) + value, self._counts.get(name, 0) + 1
 
     def take_means(self) -> dict[str, float]:
         self.settle()
-        means = {name: total / self._lessons_summed for name, total in self._sums.items()}
-        self._sums, self._lessons_summed = {}, 0
+        means = {name: total / self._counts[name] for name, total in self._sums.items()}
+        self._sums, self._counts = {}, {}
         return means
 
     def state(self) -> State:
         self.settle()
-        counts = {"episodes": self.episodes, "updates": self.updates, "lessons_summed": self._lessons_summed}
+        counts = {"episodes": self.episodes, "updates": self.updates, "counts": self._counts}
         return counts | {"recent": list(self.recent), "sums": self._sums}
 
     def restore(self, state: State) -> None:
-        self.episodes, self.updates, self._lessons_summed = state["episodes"], state["updates"], state["lessons_summed"]
+        self.episodes, self.updates = state["episodes"], state["updates"]
         self.recent.extend(state["recent"])
         self._sums = state["sums"]
+        self._counts = state.get("counts") or {name: state["lessons_summed"] for name in self._sums}

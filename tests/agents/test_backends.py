@@ -10,6 +10,10 @@ import pytest
 CASES = ["ddqn", "qr_dqn", "c51", "munchausen", "pqn", "pg", "ppo", "ddpg", "spr"]
 ON_JAX = [
     "algorithms/test_spr.py::test_bbf_resumes_bit_for_bit_between_resets",
+    "algorithms/test_memory.py::test_resumes_bit_for_bit[ppo]",
+    "algorithms/test_memory.py::test_sequences_match_keras_cells_and_start_afresh_with_each_game[lstm-40]",
+    "test_registry.py::test_learns_the_delayed_reward_probe[sac]",
+    "test_registry.py::test_resumes_bit_for_bit[r2d2]",
     "memory/test_device.py::test_an_iteration_sends_each_frame_once_and_waits_twice",
     "memory/test_device.py::test_both_stores_give_the_same_weights_across_stops[pqn]",
     "memory/test_device.py::test_both_stores_give_the_same_weights_across_stops[spr]",

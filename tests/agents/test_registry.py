@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from agents.registry import AGENTS
+from runners.evaluation.play import Player
 from runners.launching import checks
 from runners.storage.policies import load_policy, save_policy
 
@@ -59,5 +60,5 @@ def test_traces_once_and_exports_a_stock_policy(agent, monkeypatch, tmp_path):
 
     save_policy(loop.agent, 0, tmp_path / "policy.keras")
     assert b'"module": "agents' not in zipfile.ZipFile(tmp_path / "policy.keras").read("config.json")
-    exported = load_policy(tmp_path / "policy.keras").model(loop.env.observation.array)
+    exported = Player.of(load_policy(tmp_path / "policy.keras")).assess(loop.env.observation)[0]
     np.testing.assert_allclose(exported, outputs, atol=1e-5)

@@ -117,5 +117,5 @@ def test_the_average_can_act_and_be_exported(make_agent, averaged):
     states = np.ones((1, 3), np.float32)
     online, average = (np.asarray(network(states))[..., 0] for network in (agent.network, agent.target_network))
     assert np.abs(online - average).max() > 0.01
-    found = [agent.acting_q_values(states), agent.policy()(states)]
+    found = [agent.acting_step(states, None)[0], agent.policy()(states)]
     np.testing.assert_allclose(found, [average if averaged else online] * 2, atol=1e-6)

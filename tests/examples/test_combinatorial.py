@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import qcade
+from envs.protocol import Observation
 
 GAMES = ("Knapsack-v0", "VertexCover-v0", "TSP-v0")
 
@@ -102,14 +103,14 @@ def test_masks_are_respected_in_exploration_acting_and_targets(score):
     going_on = batch.discounts > 0
     assert np.array_equal(batch.next_masks[going_on], batch.next_observations[going_on, :, 0] > 0)
 
-    q_values = agent.q_values(batch.observations)
+    q_values = agent.assess(Observation(batch.observations))[0]
     allowed_best = np.where(batch.masks, q_values, -np.inf).argmax(axis=1)
     assert (q_values.argmax(axis=1) != allowed_best).any()  # or ignoring the masks would pass too
     actions = agent.act(qcade.Observation(batch.observations, batch.masks), 0).actions
     assert batch.masks[np.arange(200), actions].all()
     assert 0.5 < np.mean(actions == allowed_best) < 0.9  # half of them explore
 
-    next_q = agent.q_values(batch.next_observations)  # the target network is still a copy
+    next_q = agent.assess(Observation(batch.next_observations))[0]  # the target network is still a copy
     following = np.where(batch.next_masks, next_q, -np.inf).max(axis=1)
     assert (following < next_q.max(axis=1))[going_on].any()
     errors = batch.rewards + batch.discounts * following - q_values[np.arange(200), batch.actions]

@@ -6,6 +6,7 @@ from agents.algorithms.iqn import IQN, quantiles_at
 from agents.memory.replay import Batch
 from agents.networks.noisy import noise_on
 from agents.parts.targets import Munchausen
+from envs.protocol import Observation
 
 STATES = np.random.default_rng(0).normal(size=(4, 3)).astype(np.float32)
 
@@ -29,7 +30,7 @@ def test_q_is_the_mean_quantile_at_evenly_spaced_fractions(make_agent):
     agent = make_agent("btr", {"IQN.acting_fractions": 2})
     outputs = np.asarray(quantiles_at(ops.array([[0.25, 0.75]] * 4), agent.encoder, agent.network)(STATES))
     assert np.abs(outputs[..., 0] - outputs[..., 1]).min() > 1e-5
-    np.testing.assert_allclose(agent.q_values(STATES), outputs.mean(axis=-1), atol=1e-6)
+    np.testing.assert_allclose(agent.assess(Observation(STATES))[0], outputs.mean(axis=-1), atol=1e-6)
 
 
 def test_a_sample_has_the_same_noise_at_every_fraction(make_agent):

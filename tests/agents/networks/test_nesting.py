@@ -40,7 +40,7 @@ def test_nested_layers_are_noisy_and_exported_and_transferred(with_torso):
     for std in (*hidden.weights[2:], *head.weights[2:]):
         std.assign(0 * std)
     assert [layer.name for layer in inner] == ["hidden1", "deeper1"]
-    assert np.ptp(agent.acting_q_values(np.ones((8, 3), np.float32)), axis=0).min() > 1e-3
+    assert np.ptp(agent.acting_step(np.ones((8, 3), np.float32), None)[0], axis=0).min() > 1e-3
     agent.check_policy(STATES)
     np.testing.assert_allclose(agent.policy()(STATES.array), agent.assess(STATES)[0], atol=1e-6)
     other = with_torso(nested, {"Experiment.seed": 1})

@@ -63,7 +63,9 @@ def test_every_corner_of_the_frame_is_in_sight(torso):
 
 def test_the_output_gain_scales_the_first_q_values(make_agent):
     observations = RANDOM.normal(size=(8, 3)).astype(np.float32)
-    full, tenth = (make_agent("dqn", {"Network.output_gain": gain}).q_values(observations) for gain in (1, 0.1))
+    full, tenth = (
+        make_agent("dqn", {"Network.output_gain": gain}).assess(Observation(observations))[0] for gain in (1, 0.1)
+    )
     np.testing.assert_allclose(tenth, full / 10, atol=1e-6)
     assert np.abs(full).mean() > 0.01
 
@@ -82,14 +84,14 @@ def test_centring_removes_the_background():
 def test_dueling_adds_the_value_to_centred_advantages(linear_agent):
     weights = {"head_advantages": [np.zeros((3, 2)), [1, 3]], "head_value": [np.zeros((3, 1)), [10]]}
     agent = linear_agent("dqn", weights, {"Network.dueling": True})
-    assert agent.q_values(np.zeros((1, 3), np.float32)).tolist() == [[9, 11]]
+    assert agent.assess(Observation(np.zeros((1, 3), np.float32)))[0].tolist() == [[9, 11]]
 
 
 def test_dropout_and_batch_norm_are_off_when_acting_and_in_targets(make_agent):
     agent = make_agent("ddqn", {"Network.dropout": 0.5, "Network.normalization": "batch"})
     observations, zeros = RANDOM.normal(size=(8, 3)).astype(np.float32), np.zeros(8, np.float32)
-    q_values = agent.acting_q_values(observations)
-    np.testing.assert_allclose(agent.acting_q_values(observations[:1]), q_values[:1], atol=1e-6)
+    q_values = agent.acting_step(observations, None)[0]
+    np.testing.assert_allclose(agent.acting_step(observations[:1], None)[0], q_values[:1], atol=1e-6)
     # Observations of 0 have outputs of 0 either way, so the errors are the targets themselves.
     batch = Batch(0 * observations, zeros.astype(np.int32), zeros, zeros + 1, observations)
     np.testing.assert_allclose(agent.loss(batch).errors, q_values.max(axis=1), atol=1e-6)

@@ -16,7 +16,7 @@ from runners.requests.finding import meant_request, read_source
 def request(*flags):
     given = parse_arguments([str(flag) for flag in flags])
     run_dir = given.run_dir and Path(given.run_dir).expanduser()
-    return meant_request(read_source(given.gin_file, run_dir, given.agent), overrides(given), run_dir, given.fresh)
+    return meant_request(read_source(given.gin_file, run_dir, overrides(given)), overrides(given), run_dir, given.fresh)
 
 
 def bindings(*flags):

@@ -48,7 +48,7 @@ def countdown_scores(lengths, episodes, cap=1000, steps=None):
     game.spec()
     Countdown.lengths = iter(lengths)
     card = Card("dqn", game.game, 0, "q_values", ["0", "1"], 0.5, {})
-    player = Player(lambda seen: (np.zeros((len(seen.array), 2)), np.full(len(seen.array), 8.0)), card)
+    player = Player(lambda seen, state: (np.zeros((len(seen.array), 2)), np.full(len(seen.array), 8.0), None), card)
     return play(game.build(len(lengths)), player, episodes, [0], steps)
 
 

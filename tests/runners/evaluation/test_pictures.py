@@ -119,7 +119,7 @@ def test_saliency_needs_one_video(flag, cli):
 
 def test_close_q_values_get_bars_of_close_lengths():
     pictures, env = [], Gym(game="Shown-v0").build(1, film=True)
-    player = Player(lambda seen: (np.array([[0.24, 0.28]]), np.zeros(1)), CARD)
+    player = Player(lambda seen, state: (np.array([[0.24, 0.28]]), np.zeros(1), None), CARD)
     play(env, player, 1, [0], spectator=Camera(env, CARD, pictures.append))
     bars = pictures[0][:, :-55]  # without the numbers
     dim, bright = ((bars == colour).all(-1).sum(1).max() for colour in ((86, 104, 138), (255, 184, 64)))
@@ -141,8 +141,8 @@ def test_the_axis_holds_zero_and_only_widens():
     ],
 )
 def test_saliency_lights_only_what_decides_between_actions(spec, read, decoy, lit):
-    def assess(seen):
-        return seen.array[:, *read, None] * np.array([1.0, -1]) + 5.0 * seen.array[:, *decoy, None], None
+    def assess(seen, state=None):
+        return seen.array[:, *read, None] * np.array([1.0, -1]) + 5.0 * seen.array[:, *decoy, None], None, None
 
     saliency = Saliency(Player(assess, CARD), spec)
     for array in np.random.default_rng(0).integers(256, size=(2, *spec.observation_shape)).astype(spec.dtype):
@@ -151,8 +151,9 @@ def test_saliency_lights_only_what_decides_between_actions(spec, read, decoy, li
 
 
 def test_saliency_lights_a_ball_and_not_the_wall_that_never_moves():
-    def assess(seen):
-        return seen.array.max(axis=1).reshape(len(seen.array), -1).var(axis=1)[:, None] * np.array([1.0, -1]), None
+    def assess(seen, state=None):
+        spread = seen.array.max(axis=1).reshape(len(seen.array), -1).var(axis=1)
+        return spread[:, None] * np.array([1.0, -1]), None, None
 
     saliency = Saliency(Player(assess, CARD), SCREEN)
     for column in range(40, 45):

@@ -47,7 +47,7 @@ def config_with(folder, **changes):
 def record(folder, episodes=5, **options):
     config = config_with(folder)
     env, card = config[Game].build(2), Card("dqn", "Counter-v0", 0, "q_values", [], 1, {"Exploration.eval_epsilon": 0})
-    player = Player(lambda seen: (np.eye(3)[seen.array[:, -1, 1].astype(int) % 3], np.zeros(2)), card)
+    player = Player(lambda seen, state: (np.eye(3)[seen.array[:, -1, 1].astype(int) % 3], np.zeros(2), None), card)
     recorder = Recorder(folder, env.spec, protocol_of(config, False), "test")
     return play(env, player, episodes, [0], recorder=recorder, **options)
 

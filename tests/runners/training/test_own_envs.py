@@ -24,7 +24,6 @@ from runners.config.released import old_behaviour
 from runners.config.resolve import resolve
 from runners.evaluation.play import Player, play
 from runners.launching.checks import probe_config
-from runners.storage.policies import Card
 from runners.training.assembly import assemble
 
 
@@ -116,7 +115,7 @@ def test_a_picture_beside_a_number_is_learned_with_a_two_part_action(agent, tmp_
         mean, variance = policy.get_layer(STATISTICS_LAYER).get_weights()
         np.testing.assert_allclose([mean[-1], variance[-1]], [1000.5, 0.25], atol=0.05)
         assert loop.agent.assess(seen)[1].max() < 10  # not in the thousands
-        assert play(loop.env, Player(loop.agent.assess, Card.of(loop.agent, 0)), 64, [0]).mean_score > 950
+        assert play(loop.env, Player.of_agent(loop.agent, 0), 64, [0]).mean_score > 950
 
 
 def test_running_statistics_resume_exactly():
@@ -247,7 +246,7 @@ def test_a_rollout_bootstraps_from_where_a_lost_game_stood(before):
 
 def test_ddpg_learns_an_action_that_is_a_whole_number():
     with looped(probe_config("ddpg", "Switch-v0", {"Gym.kwargs": None}), 60) as loop:
-        assert play(loop.env, Player(loop.agent.assess, Card.of(loop.agent, 0)), 8, [0]).mean_score == 1
+        assert play(loop.env, Player.of_agent(loop.agent, 0), 8, [0]).mean_score == 1
 
 
 @pytest.fixture

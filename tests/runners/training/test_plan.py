@@ -10,7 +10,6 @@ from agents import backend
 from envs.probes import Forever
 from runners.evaluation.play import Player
 from runners.launching.checks import probe_config
-from runners.storage.policies import Card
 from runners.training import duration
 from runners.training.assembly import assemble
 from runners.training.evaluator import Evaluator
@@ -51,7 +50,7 @@ def test_the_plan_gives_the_time_that_a_run_then_takes(tmp_path, monkeypatch):
     loop.start()
     while loop.step < 2000:
         loop.iterate()
-    Evaluator(loop.agent.config, 1)(Player(loop.agent.assess, Card.of(loop.agent, 0)), 0)
+    Evaluator(loop.agent.config, 1)(Player.of_agent(loop.agent, 0), 0)
     assert estimates == pytest.approx([Slow.clock] * 2, rel=0.02)
 
 

@@ -44,7 +44,7 @@ def ship(tmp_path, monkeypatch):
 def meant(*flags):
     given = parse_arguments(flags)
     run_dir = given.run_dir and Path(given.run_dir).expanduser()
-    return meant_request(read_source(given.gin_file, run_dir, given.agent), overrides(given), run_dir, given.fresh)
+    return meant_request(read_source(given.gin_file, run_dir, overrides(given)), overrides(given), run_dir, given.fresh)
 
 
 def begin(*flags):

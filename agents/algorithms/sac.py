@@ -1,0 +1,69 @@
+"""Soft actor-critic, with a tuned temperature (Haarnoja et al. 2018)."""
+
+import math
+
+import keras
+import numpy as np
+from keras import ops
+
+from agents.algorithms.twin_critics import TwinCriticsAgent
+from agents.experience import Decision, Loss, Tensor
+from agents.networks.builder import Builder
+from agents.parts.distributions import to_action_range
+from envs.protocol import Observation
+from envs.settings import Settings, setting
+
+_LOG_SPREADS = (-20, 2)
+
+
+class SAC(Settings):
+    first_temperature: float = setting(1.0, "the weight of entropy, which is then tuned", low=1e-9)
+    target_entropy: float = setting(-1.0, "for each component of an action; the temperature holds the policy there")
+
+
+class SACAgent(TwinCriticsAgent):
+    uses = (*TwinCriticsAgent.uses, SAC)
+
+    def build_network(self, builder: Builder) -> keras.Model:
+        """To the mean and the log spread of a Gaussian, whose draws go through tanh."""
+        inputs, features = builder.features()
+        hidden = builder.hidden(features)
+        mean, log_spread = (builder.output(hidden, self.spec.num_actions, name, 0.1) for name in ("actions", "log_std"))
+        return keras.Model(inputs, [mean, ops.clip(log_spread, *_LOG_SPREADS)])
+
+    def add_parts(self) -> list[tuple[keras.Model, keras.Model]]:
+        self.log_temperature = keras.Variable(np.float32(math.log(self.config[SAC].first_temperature)))
+        self.seeds = keras.random.SeedGenerator(self.blueprint.seed % 2**31)
+        self.variables |= {"temperature": [self.log_temperature], "seeds": [self.seeds.state]}
+        return []
+
+    def actor_variables(self) -> list[keras.Variable]:
+        return [*super().actor_variables(), self.log_temperature]
+
+    def unit_actions(self, outputs: Tensor) -> Tensor:
+        return ops.tanh(outputs[0])
+
+    def act(self, observation: Observation, step: int) -> Decision:
+        mean, log_spread = self.forward(observation.array)
+        draws = mean + np.exp(log_spread) * self.random.standard_normal(mean.shape, np.float32)
+        return Decision(to_action_range(np.tanh(draws), self.spec))
+
+    def draw(self, observations: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
+        """Actions, and their log-densities."""
+        mean, log_spread = self.network(observations, training=training)
+        noise = keras.random.normal(mean.shape, seed=self.seeds)
+        draws = mean + ops.exp(log_spread) * noise
+        log_slopes = 2 * (math.log(2) - draws - ops.softplus(-2 * draws))  # of tanh; finite where it is flat
+        densities = -0.5 * ops.square(noise) - log_spread - 0.5 * math.log(2 * math.pi) - log_slopes
+        return ops.tanh(draws), ops.sum(densities, axis=1)
+
+    def next_values(self, next_observations: Tensor) -> Tensor:
+        actions, log_densities = self.draw(next_observations)
+        return self.lower_value(next_observations, actions, True) - ops.exp(self.log_temperature) * log_densities
+
+    def actor_loss(self, observations: Tensor) -> Loss:
+        actions, log_densities = self.draw(observations, training=True)
+        temperature = ops.stop_gradient(ops.exp(self.log_temperature))
+        surplus = ops.stop_gradient(-log_densities - self.config[SAC].target_entropy * self.spec.num_actions)
+        losses = temperature * log_densities - self.lower_value(observations, actions) + self.log_temperature * surplus
+        return Loss(losses, metrics={"temperature": temperature, "entropy": -log_densities})
