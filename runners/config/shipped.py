@@ -9,14 +9,15 @@ CONFIG_FOLDER = ROOT / "gin"
 # By name, so that a user's own file in gin/ is still treated as theirs.
 _AGENTS = (
     *("dqn", "ddqn", "qr_dqn", "pg", "c51", "rainbow", "munchausen", "pqn", "ppo", "ddpg", "apex"),
-    *("drq", "spr", "bbf", "iqn", "btr", "r2d2", "sac", "td3"),
+    *("drq", "spr", "bbf", "iqn", "btr", "r2d2", "td3"),
 )
 CONFIGS = (
+    *("strong", "fast", "pong_ddqn", "control", "sac"),  # the README's first table
     *_AGENTS,
-    *("prioritized_ddqn", "rainbow_data_efficient", "bbf_narrow", "btr_narrow", "mspacman_dqn_110x84", "small", "fast"),
-    *(f"pong_{agent}" for agent in ("dqn", "ddqn", "qr_dqn", "pg", "rainbow", "pqn", "ppo", "apex")),
+    *("prioritized_ddqn", "rainbow_data_efficient", "bbf_narrow", "btr_narrow", "mspacman_dqn_110x84", "small"),
+    *(f"pong_{agent}" for agent in ("dqn", "qr_dqn", "pg", "rainbow", "pqn", "ppo", "apex")),
     *("cartpole_ddqn", "cartpole_ppo", "mountain_car_ddqn", "pendulum_ddpg"),
-    *("pendulum_sac", "control", "mujoco_ppo", "memory_ppo", "memory_r2d2", "retro", "mario"),
+    *("pendulum_sac", "mujoco_ppo", "memory_ppo", "memory_r2d2", "retro", "mario"),
 )
 
 

@@ -25,6 +25,7 @@ from runners.training.network_size import batch_size
 
 _TIMED_STATES = 32
 _TIMED_STEPS = 100
+_QUICK_SECONDS = 0.3
 _GAME_STEPS = {"Atari": 2000, "Gym": 200}  # a guess, for evaluations
 _UNITS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
 
@@ -36,8 +37,11 @@ def run_seconds(agent: Agent, survey: Survey, threads: int) -> float:
     updates = experiment.steps * rollout.epochs / batch_size(config) if rollout else 0
     if replay:
         updates = max(0, experiment.steps - replay.warmup_steps) / replay.steps_per_update
-    is_rehearsed = updates and backend.current().gpus()  # whose passes say little about an update
-    update = _rehearsed_update_seconds(agent, survey.held_out) if is_rehearsed else agent.passes_per_sample() * forward
+    update = agent.passes_per_sample() * forward
+    # On a GPU, and for a small network, the cost is in calls, and passes say little about it.
+    at_once = rollout.epochs * rollout.minibatches if rollout else envs / replay.steps_per_update if replay else 0
+    if updates and not agent.blueprint.eager and (backend.current().gpus() or update * at_once < _QUICK_SECONDS):
+        update = _rehearsed_update_seconds(agent, survey.held_out)
     evaluations = -(-experiment.steps // experiment.eval_period_steps) * (1 + len(experiment.eval_levels))
     evaluation_steps = experiment.eval_episodes * _GAME_STEPS.get(type(config[Game]).__name__, 0)
     steps = experiment.steps + evaluations * min(evaluation_steps, experiment.eval_steps or evaluation_steps)
@@ -70,12 +74,14 @@ def _forward_seconds(agent: Agent, states: Observation, sizes: list[int]) -> lis
 def _step_seconds(config: Config) -> float:
     """Of one env, in random play. It is a copy, since an env may keep state that no seed clears."""
     random = np.random.default_rng(0)
-    with contextlib.closing(build_env(config, 1, 1, training=True)) as env:
+    game = config[Game]  # several share the cost of a call, where they are quick to open and take turns
+    count = 1 if isinstance(game, Atari) or game.workers(1) else min(game.num_envs, 16)
+    with contextlib.closing(build_env(config, count, 1, training=True)) as env:
         env.reset(0)
         started, steps = time.perf_counter(), 0
-        while steps < _TIMED_STEPS and time.perf_counter() - started < 1:
+        while steps < _TIMED_STEPS * count and time.perf_counter() - started < 1:
             env.step(random_actions(env.spec, env.observation, random))
-            steps += 1
+            steps += count
         return (time.perf_counter() - started) / steps
 
 
