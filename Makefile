@@ -27,6 +27,8 @@ bench: .venv/.installed .venv-peer/.installed
 	$(BIN)/python -m benchmarks.compare --peer_python=.venv-peer/bin/python $(ARGS)
 	$(BIN)/python -m benchmarks.parts
 	$(BIN)/python -m benchmarks.host_path
+	$(PIP) "gymnasium[mujoco]"
+	$(BIN)/python -m benchmarks.tasks --peer_python=.venv-peer/bin/python
 
 # Install the `cuda` or `jax-cuda` extra into .venv first. For JAX, add ARGS=--backend=jax.
 bench-gpu: .venv/.installed .venv-peer/.installed

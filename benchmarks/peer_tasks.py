@@ -1,6 +1,6 @@
 """Stable-Baselines3 on a Gymnasium task, on one thread. Runs in the peer's environment, and prints one JSON line.
 
-Arguments: sac or recurrent_ppo, the task, and its steps. The settings are those of gin/sac.gin, or of workloads.py.
+Arguments: sac or recurrent_ppo, the task, and its steps. The settings are those of gin/sac.gin, or of tasks.py.
 """
 
 import json
