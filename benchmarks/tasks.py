@@ -46,7 +46,10 @@ def slow_speed(processes: int, seconds: float) -> float:
 
 def show(work: str, baseline: str, pairs: list[tuple[float, float]]) -> None:
     theirs, ours = zip(*pairs, strict=True)
-    print(f"| {work} | {spread(ours)} | {baseline} | {spread(theirs)} | {spread([b / a for a, b in pairs], 2)} |", flush=True)
+    print(
+        f"| {work} | {spread(ours)} | {baseline} | {spread(theirs)} | {spread([b / a for a, b in pairs], 2)} |",
+        flush=True,
+    )
 
 
 def main() -> None:

@@ -40,6 +40,7 @@ class LocalPaths:
 
     def config(self, text: str) -> str:
         """Of a config.gin, which has one binding a line."""
+        text = re.sub(r"^Experiment\.wandb *=.*\n", "", text, flags=re.MULTILINE)  # its author's account
         for name, literal in re.findall(r"^([\w.]+) *= *(.*)", text, re.MULTILINE):
             with contextlib.suppress(ValueError, SyntaxError):
                 value = ast.literal_eval(literal)

@@ -224,7 +224,8 @@ class _Launch:
             raise InputError(f"Another process has just started a run in {folder.path}.")
         folder.remove_partial_files()
         folder.write_record(record)  # first, since it marks the folder as ours
-        trust.remember([*risks.in_code(self.request.code), *risks.in_bindings(self.request.config.bindings())])
+        values = self.request.config.bindings()
+        trust.remember([*risks.in_code(self.request.code), *risks.in_bindings(values), *risks.in_training(values)])
         for name, source in self.request.code.sources.items():
             write_bytes(folder.path / SAVED_FOLDER / name, source)
         write_bytes(folder.config, text.encode())

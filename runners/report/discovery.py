@@ -57,7 +57,7 @@ def _walk(root: Path, seen: set[Path]) -> Iterator[tuple[Path, bool]]:
             skipped = {JOBS_FOLDER, LOGS_FOLDER}
             yield folder, True
         elif RUN_FILES.intersection(files) or RUN_SUBFOLDERS.intersection(children) or not (files or children):
-            skipped = {*RUN_SUBFOLDERS, "videos"}
+            skipped = {*RUN_SUBFOLDERS, "videos", "wandb"}
             yield folder, False
         children[:] = sorted(
             child for child in children if not (child in skipped or child.startswith(".") or MOVED_ASIDE.search(child))

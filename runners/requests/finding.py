@@ -16,6 +16,7 @@ from runners.config.released import old_behaviour
 from runners.requests.continuation import differences, saved_bindings, saved_config
 from runners.requests.request import Request, make_request
 from runners.requests.shipped_copies import ShippedCopies, copies_of, todays_copies, with_copies
+from runners.storage import risks, trust
 from runners.storage.folder import RunFolder
 from runners.system.paths import fixed, shown
 
@@ -28,37 +29,34 @@ def read_source(
     gin_files: Sequence[str | Path],
     run_dir: Path | None = None,
     overrides: Sequence[Binding] = (),
-    **trusting: bool,
+    allow_imports: bool = False,
+    keep_loaded: bool = False,
 ) -> GinFiles:
     """The files that are named; or else the config of the run in `run_dir`; or else the one that suits `overrides`."""
     if gin_files:
         return read_gin_files(gin_files)
     if run_dir and (record := RunFolder(run_dir).read_record()):
-        return dataclasses.replace(RunFolder(run_dir).open_config(**trusting), names=[record["name"]])
+        files = RunFolder(run_dir).open_config(allow_imports, keep_loaded)
+        inherited = dict(binding[:2] for binding in files.bindings if all(binding.name != b.name for b in overrides))
+        trust.require(risks.in_training(inherited), shown(fixed(run_dir)), allow_imports)
+        return dataclasses.replace(files, names=[record["name"]])
     flags = {binding.origin: binding.value for binding in overrides}
     if str(flags.get("--game")).startswith(retro.PREFIX) and flags.get("--agent") in (None, "ppo"):
         return read_gin_files(["retro"])
     if "--agent" not in flags:
         raise InputError("Say what to train, as in --gin_file=gin/pong_ddqn.gin. --list shows the shipped configs.")
     paper = read_gin_files([flags["--agent"]] if flags["--agent"] in shipped.CONFIGS else [])  # a typo is refused later
-    return _fitted_to_game(paper, overrides, run_dir)
-
-
-def _fitted_to_game(paper: GinFiles, overrides: Sequence[Binding], run_dir: Path | None) -> GinFiles:
-    """Most papers' settings are for Atari, and suit no task without a screen. A run that has them keeps them."""
-    is_for_atari = paper.names and all(binding.name != "Gym.game" for binding in paper.bindings)
-    if not (is_for_atari and any(binding.name == "Gym.game" for binding in overrides)):
-        return paper
-    request = make_request(paper, overrides, run_dir)
-    if (spec := request.config[Game].spec()).is_image or (fixed(request.run_dir).exists() and not run_dir):
-        return paper
-    if paper.names == ["ppo"] and spec.action_kind == "continuous":
-        return read_gin_files(["mujoco_ppo"])
-    better = "mujoco_ppo or sac" if spec.action_kind == "continuous" else "control or cartpole_ppo"
-    paper.notices.append(
-        f"{paper.names[0]}.gin has settings for Atari. For a task like this, take --gin_file={better}."
-    )
+    if paper.names == ["ppo"] and any(binding.name == "Gym.game" for binding in overrides):
+        request = make_request(paper, overrides, run_dir)
+        has_begun = not run_dir and fixed(request.run_dir).exists()  # such a run keeps its settings
+        if suits_mujoco_ppo(request.config[Game]) and not has_begun:
+            return read_gin_files(["mujoco_ppo"])
     return paper
+
+
+def suits_mujoco_ppo(game: Game) -> bool:
+    """ppo.gin has the paper's settings for Atari, and the paper has others for these."""
+    return game.spec().action_kind == "continuous" and not game.spec().is_image
 
 
 def meant_request(

@@ -63,7 +63,7 @@ class Logs:
 
     @writing()
     def row(self, name: str, row: Mapping[str, Any]) -> None:
-        self._file(name).write(csv_line(row[column] for column in self._columns[name]))
+        self._file(name).write(csv_line(row.get(column) for column in self._columns[name]))
 
     @writing()
     def metrics(self, row: Mapping[str, float]) -> None:

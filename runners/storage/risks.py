@@ -71,6 +71,12 @@ def in_bindings(values: Mapping[str, Any], game: str | None = None) -> Iterator[
             yield from _in_game(str(level.get("game", game or fields.get("game"))), fields | level)
 
 
+def in_training(values: Mapping[str, Any]) -> Iterator[Risk]:
+    """What only a launch would do."""
+    if project := values.get("Experiment.wandb"):
+        yield Risk(("wandb", project), f"would send its logs to the Weights & Biases project {project!r}")
+
+
 def in_layers(model_config: Any, registered_names: Collection[str]) -> Iterator[Risk]:
     """Safe mode alone still imports keras_hub, and what it lets a Lambda call depends on the version of Keras."""
     for node in _nested(model_config):

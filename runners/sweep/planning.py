@@ -1,6 +1,7 @@
 """Turns configs and axes into jobs, and checks every one of them. It writes nothing."""
 
 import argparse
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -18,6 +19,7 @@ from agents.networks.builder import Network
 from agents.networks.transfer import Transfer, check_input_scaling
 from envs.game import Game
 from envs.games import parse_game
+from envs.gym import Gym
 from envs.settings import InputError
 from runners.apex.assembly import workers_bytes
 from runners.config import shipped
@@ -28,8 +30,8 @@ from runners.config.render import config_text
 from runners.config.resolve import GAME_BINDINGS, refuse_unused
 from runners.config.suites import SUITES
 from runners.requests.continuation import differences, frozen, is_done, settled
-from runners.requests.names import sweep_run_name
-from runners.requests.request import Request, game_notices, load_wrappers, make_request
+from runners.requests.finding import suits_mujoco_ppo
+from runners.requests.request import Request, game_notices, load_wrappers, make_request, paper_notices, sweep_run_name
 from runners.requests.shipped_copies import todays_copies, with_copies
 from runners.storage.folder import RunFolder
 from runners.storage.policies import load_policy
@@ -63,18 +65,23 @@ class Plan:
             raise InputError(f"{self.unfitted[0]} It fits no other run of this sweep either.")
 
 
-def config_names(arguments: argparse.Namespace) -> list[list[str]]:
+def config_names(arguments: argparse.Namespace, sweep_dir: Path) -> list[list[str]]:
     """The gin files of each config. As in training, an agent alone means its paper's settings."""
-    return [[name] for name in dict.fromkeys(arguments.gin_file)] or [
-        [agent] if agent in shipped.CONFIGS else [] for agent in arguments.agents
-    ]
+    if arguments.gin_file:
+        return [[name] for name in dict.fromkeys(arguments.gin_file)]
+    names = {agent: [agent] if agent in shipped.CONFIGS else [] for agent in arguments.agents}
+    if "ppo" in names and arguments.games and not any((sweep_dir / JOBS_FOLDER).glob("*ppo-*/ppo.gin")):
+        with contextlib.suppress(InputError):  # such a game is refused with its run
+            if all(not parse_game(game) and suits_mujoco_ppo(Gym(game=game)) for game in arguments.games):
+                names["ppo"] = ["mujoco_ppo"]
+    return [names[agent] for agent in arguments.agents]
 
 
 def plan_sweep(arguments: argparse.Namespace, sweep_dir: Path) -> Plan:
     axes, whole = read_axes(arguments), Plan()
     if (size := max(1, len(arguments.gin_file)) * math.prod(map(len, axes.varied))) > _MANY_RUNS:
         print(f"Checking {size:,} runs, which takes a while.", file=sys.stderr)
-    for index, files in enumerate(config_names(arguments)):
+    for index, files in enumerate(config_names(arguments, sweep_dir)):
         own_axes = axes if arguments.gin_file else axes.narrowed(AGENT, index)
         call = (files, own_axes, arguments, sweep_dir)
         # What one config's modules registered stays in this process, and must not decide whether the next is valid.
@@ -134,7 +141,7 @@ class Planner:
             varied = [f"{b.name} = {b.value!r}" if b.origin in _VALUES else str(b.value) for b in _method(point)]
             raise InputError(f"In {', '.join([*files.names, *varied])}: {error}") from None
         _note_fit([*files.bindings, *point], config, self.plan)
-        self.plan.notices += game_notices([*files.bindings, *point])
+        self.plan.notices += [*game_notices([*files.bindings, *point]), *paper_notices(files, config)]
         apex, estimate = config.get(Apex), memory_bytes(config) + workers_bytes(config)
         return Job(
             name=name,

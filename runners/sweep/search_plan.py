@@ -32,7 +32,7 @@ class SearchPlan:
         offered = {name: one.values for name, one in self.space.items() if isinstance(one, Choices)}
         choices = [Binding(name, value, ORIGIN) for name, values in offered.items() for value in values]
         choices += itertools.chain(self._axes.fixed, *self._axes.varied)
-        self._planner = Planner(config_names(arguments)[0], choices, arguments, sweep_dir)
+        self._planner = Planner(config_names(arguments, sweep_dir)[0], choices, arguments, sweep_dir)
         self.history = self._history(sweep_dir / SEARCH_FILE)
         self.example = self._example()
         self.objective = Objective([job.game for job in self.example])

@@ -98,9 +98,8 @@ def _rehearsed_update_seconds(agent: Agent, states: Observation) -> float:
     observation, no = _some(states, envs), np.zeros(envs, bool)
     while (batch := next(memory.due_batches(0), None)) is None:
         decision = agent.act(observation, 0)
-        memory.add(
-            observation, decision, Transition(decision.actions, no, no.astype("f4"), no, no, no, observation, [])
-        )
+        actions = decision.actions.astype(np.float32 if agent.spec.continuous else np.int32)  # as Env gives them back
+        memory.add(observation, decision, Transition(actions, no, no.astype("f4"), no, no, no, observation, []))
     updates = agent.learn(batch, 0).updates
     seconds = _fastest(lambda: np.asarray(agent.learn(batch, 0).errors))
     agent.progress.clear()

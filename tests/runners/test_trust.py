@@ -152,3 +152,12 @@ def test_the_qcade_script_finds_a_module_in_the_working_directory(tmp_path):
         command = [sys.executable, "-c", start, *flag.split(), "--dry_run"]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
+
+
+def test_a_strangers_run_sends_no_logs_unasked(cli, tiny_cartpole):
+    cli(*tiny_cartpole, "--steps=32")
+    config = Path("run/config.gin")
+    config.write_text(config.read_text().replace("wandb = None", "wandb = 'theirs/inbox'"))
+    assert "would send its logs" in cli("--run_dir=run", "--steps=64", status=2).err
+    cli("--run_dir=run", "--eval", "--no_video", "--episodes=1")
+    cli("--run_dir=run", "--steps=64", "--gin_param=Experiment.wandb=None")

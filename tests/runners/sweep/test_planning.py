@@ -185,3 +185,8 @@ def test_gpus_count_within_those_that_are_visible(sweep, monkeypatch):
 def test_an_absurd_grid_is_refused_by_its_size(sweep):
     grids = [f"--grid=Part.field{index}={list(range(100))}" for index in range(30)]
     assert "at least 1,000,000 runs" in sweep(TINY, *grids, status=2).err
+
+
+def test_ppo_alone_takes_the_settings_that_suit_its_games(plan, sweep):
+    assert list(plan("--agents=ppo", "--games=Pendulum-v1")) == ["mujoco_ppo-Pendulum-v1-seed0"]
+    assert "has settings for Atari" in sweep("--agents=ppo", "--games=Pendulum-v1,Acrobot-v1", "--dry_run").err
