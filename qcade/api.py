@@ -166,10 +166,8 @@ def _threads(asked: int | None) -> int:
 
 
 def _source(given: tuple[Any, ...]) -> GinFiles:
-    """What `settings` returned may be passed as it is, or with a star."""
-    items = [item for one in given for item in (one if isinstance(one, list) else [one])]
-    code = next((item for item in items if isinstance(item, UserCode)), UserCode())
-    parts, kinds = [item for item in items if item is not code], collections.defaultdict(list)
+    code = next((item for item in given if isinstance(item, UserCode)), UserCode())  # from `settings`
+    parts, kinds = [item for item in given if item is not code], collections.defaultdict(list)
     for part in parts:
         if not isinstance(part, Settings):
             raise InputError(f"Expected settings, such as Experiment(steps=1000), and got {part!r}.")

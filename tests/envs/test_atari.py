@@ -45,7 +45,7 @@ def test_stacks_start_zero_padded_with_the_oldest_frame_first(shape, history):
 def test_scores_are_raw_and_whole_while_the_learner_sees_clipped_lives():
     shaped = until_game_over(started(game="space_invaders", life_loss_terminal=True))
     raw = until_game_over(started(game="space_invaders", clip_rewards=False))
-    assert shaped[-1].episodes == raw[-1].episodes == [(0, sum(step.rewards[0] for step in raw), len(raw), False)]
+    assert shaped[-1].episodes == raw[-1].episodes == [(0, sum(step.rewards[0] for step in raw), len(raw), False, None)]
     assert max(step.rewards[0] for step in shaped) == 1 < max(step.rewards[0] for step in raw)
     assert [sum(step.terminated[0] for step in steps) for steps in (shaped, raw)] == [3, 1]
 
@@ -54,7 +54,7 @@ def test_the_cap_truncates_with_a_true_successor():
     capped, endless = started(max_episode_frames=200), started()
     last, same_step = random_steps(capped, 50)[-1], random_steps(endless, 50)[-1]
     assert last.truncated[0] and last.game_over[0] and not last.terminated[0]
-    assert last.episodes[0][2:] == (50, True)
+    assert last.episodes[0][2:4] == (50, True)
     np.testing.assert_array_equal(last.successor.array, same_step.successor.array)
     assert not capped.observation.array[:, :-1].any()
 

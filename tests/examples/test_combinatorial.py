@@ -119,12 +119,12 @@ def test_masks_are_respected_in_exploration_acting_and_targets(score):
 
 def test_q_values_follow_the_nodes_whatever_their_numbers_and_the_padding(score):
     with built("TSP-v0") as loop:
-        q_values = loop.agent.q_values
+        assess = loop.agent.assess
     env, cities, order = score.TSP(), np.random.default_rng(0).random((7, 2)), [0, 3, 1, 6, 2, 5, 4]
     plain, shuffled = (env.reset(options={"instance": instance})[0] for instance in (cities, cities[order]))
     noisy = plain.copy()
     noisy[7:, 1:] = 1
-    expected, reordered, padded = q_values(np.array([plain, shuffled, noisy]))[:, :7]
+    expected, reordered, padded = assess(Observation(np.array([plain, shuffled, noisy])))[0][:, :7]
     assert np.ptp(expected) > 0.01
     np.testing.assert_allclose(reordered, expected[order], atol=1e-5)
     np.testing.assert_allclose(padded, expected, atol=1e-5)

@@ -15,7 +15,7 @@ def rnd(root, tmp_path):
 
 
 def test_replay_holds_the_bonus_which_fades_and_scores_stay_the_envs(rnd):
-    with contextlib.closing(qcade.build(rnd)) as loop:
+    with contextlib.closing(qcade.build(*rnd)) as loop:
         games = [game for _ in range(8) for game in loop.iterate()[0]]
         first = qcade.replay_arrays(loop)
         ongoing = ~first["terminated"]

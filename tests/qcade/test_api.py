@@ -60,7 +60,7 @@ def test_every_binding_can_be_set_from_python():
     assert {name: getattr(qcade, name, None) for name in configurable} == configurable
 
 
-def test_builds_trains_and_evaluates_twice_with_the_same_result(tmp_path):
+def test_builds_trains_and_evaluates_twice_with_the_same_result(tmp_path, without_gin):
     first, second, other = (weights(driven(small(seed=seed))) for seed in (0, 0, 1))
     assert np.array_equal(first, second) and not np.array_equal(first, other)
     assert not list(tmp_path.iterdir())
@@ -68,6 +68,7 @@ def test_builds_trains_and_evaluates_twice_with_the_same_result(tmp_path):
     results = [qcade.train(*small(), run_dir=name, quiet=True) for name in "ab"]
     assert (results[0].status, results[0].step) == ("finished", 160)
     assert dataclasses.replace(results[1], run_dir=results[0].run_dir) == results[0]
+    without_gin.undo()  # a run's config.gin may import its envs
     scores = qcade.evaluate("a", 3), qcade.evaluate("b/latest.keras", 3, video="games/first.mp4")
     assert scores[0] == scores[1] and scores[0].episodes == 3
     with av.open("games/first.mp4") as video:

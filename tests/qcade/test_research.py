@@ -74,18 +74,18 @@ def test_a_wrapper_beside_a_gin_file_reaches_training_sweeps_and_python(cli, for
 
 
 def test_a_new_run_goes_on_from_a_checkpoint(cli):
-    qcade.train(quick(), run_dir="parent", quiet=True)
-    qcade.train(quick(Experiment_steps=640), run_dir="unbroken", quiet=True)
+    qcade.train(*quick(), run_dir="parent", quiet=True)
+    qcade.train(*quick(Experiment_steps=640), run_dir="unbroken", quiet=True)
     on = {"Experiment_steps": 640, "Transfer_run": "parent"}
-    qcade.train(quick(**on | {"Experiment_steps": 480}), run_dir="same", quiet=True)
-    qcade.train(quick(**on, Optimizer_learning_rate=0), run_dir="still", quiet=True)
+    qcade.train(*quick(**on | {"Experiment_steps": 480}), run_dir="same", quiet=True)
+    qcade.train(*quick(**on, Optimizer_learning_rate=0), run_dir="still", quiet=True)
     for changes, message in (
         ({"Replay_capacity": 999}, "Replay.capacity was"),
         ({"Experiment_steps": 320}, "at step 320 already"),
         ({"Transfer_run": "nowhere"}, "no trained run"),
     ):
         with pytest.raises(qcade.InputError, match=message):
-            qcade.train(quick(**on | changes), run_dir="refused")
+            qcade.train(*quick(**on | changes), run_dir="refused")
     parent = Path("parent").rename("moved")
     cli("--run_dir=same", "--steps=640")  # it has its own replay by now
     np.testing.assert_equal(weights("same"), weights("unbroken"))
@@ -97,7 +97,7 @@ def test_a_new_run_goes_on_from_a_checkpoint(cli):
 def test_info_reaches_the_tables_the_board_and_the_report(cli, capsys):
     exec(BALANCE, scope := {"__name__": "a_notebook"})
     given = {"Gym_wrappers": [scope["Balance"], (gymnasium.wrappers.TimeLimit, {"max_episode_steps": 99})]}
-    qcade.train(quick(**given, Gym_logged_info=["fell_left", "angle", "never"]), run_dir="run", quiet=True)
+    qcade.train(*quick(**given, Gym_logged_info=["fell_left", "angle", "never"]), run_dir="run", quiet=True)
     assert (
         "['never']" in capsys.readouterr().err and "gymnasium.wrappers.TimeLimit" in Path("run/config.gin").read_text()
     )
@@ -127,7 +127,7 @@ def test_info_reaches_the_tables_the_board_and_the_report(cli, capsys):
         (["angle"], "run", "have their columns"),
     ):
         with pytest.raises(qcade.InputError, match=message):
-            qcade.train(quick(**given, Gym_logged_info=keys), run_dir=run, quiet=True)
+            qcade.train(*quick(**given, Gym_logged_info=keys), run_dir=run, quiet=True)
 
 
 def test_an_agent_that_forgets_to_augment_is_refused():
@@ -146,7 +146,7 @@ _WANDB = """
 import sys, qcade, wandb
 def train(steps, run):
     settings = qcade.settings("cartpole_ddqn", {QUICK} | {{"Experiment.steps": steps, "Experiment.wandb": "trial"}})
-    assert qcade.train(settings, run_dir=run, quiet=True).step == steps
+    assert qcade.train(*settings, run_dir=run, quiet=True).step == steps
 train(160, "run")
 train(320, "run")
 wandb.Run.log = lambda *_: 1 / 0

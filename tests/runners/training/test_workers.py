@@ -48,7 +48,7 @@ def test_workers_give_the_same_run_with_a_programs_own_classes(tmp_path):
     given |= {"Replay.warmup_steps": 50, "Experiment.schedule_steps": 400, "Experiment.eval_episodes": 2}
     for run, processes, steps in (("here", 0, 400), ("there", 2, 205), ("there", 3, 400)):
         changes = {"Gym.processes": processes, "Experiment.steps": steps}
-        qcade.train(qcade.settings("cartpole_ddqn", given | changes), run_dir=tmp_path / run, quiet=True)
+        qcade.train(*qcade.settings("cartpole_ddqn", given | changes), run_dir=tmp_path / run, quiet=True)
     np.testing.assert_equal(*(qcade.load(tmp_path / run).model.get_weights() for run in ("here", "there")))
     np.testing.assert_equal(*(qcade.curves(tmp_path / run)["episodes"]["tilt"] for run in ("here", "there")))
     assert json.loads((tmp_path / "there/run.json").read_text())["bit_exact"]
