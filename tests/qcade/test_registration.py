@@ -126,7 +126,8 @@ def test_an_agent_from_scratch_passes_the_checks():
 def test_the_command_reports_each_check_that_a_broken_agent_fails(cli, monkeypatch):
     monkeypatch.setattr(checks, "_SMALL", checks._SMALL | {"Experiment.steps": 400, "Replay.steps_per_update": 32})
     qcade.register_agent("mine", recipe(Forgetful))
-    lines = cli("--agent=mine", "--game=CartPole-v1", "--check", status=1).out.splitlines()
+    heading, *lines = cli("--agent=mine", "--game=CartPole-v1", "--check", status=1).out.splitlines()
+    assert "on probe tasks" in heading
     assert [line.split(": ")[1] for line in lines] == ["FAILED"] * 3
     assert "differ after a resume" in lines[2]
 

@@ -193,7 +193,7 @@ def test_the_list_of_shipped_configs_is_complete():
     assert sorted(shipped.CONFIGS) == sorted(path.stem for path in shipped.CONFIG_FOLDER.iterdir())
 
 
-@pytest.mark.parametrize("name", shipped.CONFIGS)
+@pytest.mark.parametrize("name", [name for name in shipped.CONFIGS if name != "mario"])  # which needs a ROM
 def test_a_resolved_config_reads_back_as_itself(name, tmp_path):
     config = with_schedule_steps(resolve(read_gin_files([name]).bindings), 1000_000)
     (tmp_path / "config.gin").write_text(config_text(config))

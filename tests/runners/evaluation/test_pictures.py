@@ -109,7 +109,8 @@ def test_a_recording_that_fails_costs_no_score(evaluation, cli, monkeypatch):
 
     monkeypatch.setattr(np, "savez_compressed", full)
     result = cli(*evaluation, "--no_video", "--record=games", status=1)
-    assert "Scores: 5" in result.out and "writing to games failed" in result.err and not list(Path("games").iterdir())
+    assert "Scores: 5" in result.out and not list(Path("games").iterdir())
+    assert f"writing to {Path('games').resolve()} failed" in result.err
 
 
 @pytest.mark.parametrize("flag", ["--no_video", "--checkpoint=all"])

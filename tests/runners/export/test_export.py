@@ -44,7 +44,7 @@ def test_an_export_does_what_its_card_says(run, export, cli, monkeypatch):
     with av.open("replay.mp4") as video:
         assert len(list(video.decode(video=0))) > 5
     _, front, body = Path("README.md").read_text().split("---\n", 2)
-    score, in_keras, in_onnx, repeat = (t.content for t in MarkdownIt().parse(body) if t.type == "fence")
+    score, in_keras, in_onnx, playing, repeat = (t.content for t in MarkdownIt().parse(body) if t.type == "fence")
 
     (model,) = yaml.safe_load(front)["model-index"]
     assert f"Mean score: {model['results'][0]['metrics'][0]['value']}" in cli(*shlex.split(score)[1:], "--no_video").out
@@ -52,6 +52,8 @@ def test_an_export_does_what_its_card_says(run, export, cli, monkeypatch):
     exec(in_keras, first := {"observations": observations})
     exec(in_onnx, second := {"observations": observations})
     np.testing.assert_allclose(second["outputs"], first["outputs"], atol=1e-4)
+    exec(playing, played := {})
+    assert played["done"] and played["score"] >= 8  # no pole falls sooner
     assert "400 steps" in cli(*shlex.split(repeat)[1:], "--dry_run").out
 
     title = MarkdownIt().enable(["table", "strikethrough"]).parse(body)[1].children
@@ -62,9 +64,13 @@ def test_an_export_does_what_its_card_says(run, export, cli, monkeypatch):
 def test_only_an_earlier_export_is_replaced(run, export, fingerprint):
     export(run, "--out=out", *QUICK)
     Path("out/notes.txt").touch()
-    export(shutil.copy(run / "best.keras", "lone.keras"), "--out=out", *QUICK)
-    assert {path.name for path in Path("out").iterdir()} == {"README.md", "config.gin", "policy.keras", "notes.txt"}
-    assert "Gym.game = 'CartPole-v1'" in Path("out/config.gin").read_text()
+    Path("out/replay.mp4").touch()
+    export(shutil.copy(run / "latest.keras", "lone.keras"), "--out=out", *QUICK)
+    export("lone.keras", "--out=alone", *QUICK)
+    names = {"README.md", "config.gin", "policy.keras"}
+    assert {path.name for path in Path("out").iterdir()} == {*names, "curve.png", "notes.txt"}  # it is the same policy
+    assert {path.name for path in Path("alone").iterdir()} == names
+    assert "Gym.game = 'CartPole-v1'" in Path("alone/config.gin").read_text()
     Path("README.md").write_text("mine")
     before = fingerprint(".") | fingerprint(run)
     for out, problem in ((".", "holds README.md"), (run, "holds config.gin"), ("README.md/out", "not a folder")):

@@ -69,7 +69,7 @@ def test_the_whole_report(write_run, root, tmp_path, capsys, read_csv):
     assert "<script>$\\bad{$" in drawn
     assert {address[1:] for address in page.addresses if address.startswith("#")} <= page.ids
     links = {out / address for address in page.addresses if not address.startswith(("data:", "#"))}
-    assert links == {*out.glob("*.csv"), *out.glob("*.pdf"), *out.glob("videos/*")}
+    assert links == {*out.glob("*.csv"), *out.glob("*.pdf"), *out.glob("*.png"), *out.glob("videos/*")}
     assert [path.read_bytes() for path in links if path.suffix == ".mp4"] == [b"film"]
     assert [path.read_bytes()[:4] for path in links if path.suffix == ".pdf"] == [b"%PDF"] * 14
 

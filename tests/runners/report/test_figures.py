@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from matplotlib.figure import Figure
 from matplotlib.image import imread
@@ -17,7 +19,7 @@ def pdfs(monkeypatch):
             return save(figure, target, **options)
         names = [text.get_text() for legend in figure.legends for text in (legend.get_title(), *legend.get_texts())]
         notes = " ".join(" ".join(text.get_text() for text in figure.texts).split())
-        seen[target.name] = notes, names, 1 - figure.bbox_inches.height / options["bbox_inches"].height
+        seen[Path(target).name] = notes, names, 1 - figure.bbox_inches.height / options["bbox_inches"].height
 
     monkeypatch.setattr(Figure, "savefig", spy)
     return seen
@@ -29,7 +31,7 @@ def pdfs(monkeypatch):
 def test_a_legend_of_ten_stays_small(pdfs, tmp_path, name):
     figure = Figure(figsize=(2.85, 2.41))
     with look.style():
-        look.save_pdf(figure, tmp_path / "a.pdf", look.pens(name.format(n) for n in range(10)))
+        look.save_figure(figure, tmp_path / "a", look.pens(name.format(n) for n in range(10)))
     _, names, share = pdfs["a.pdf"]
     assert share < 0.23
     assert len(set(names[1:])) == 10
@@ -38,10 +40,10 @@ def test_a_legend_of_ten_stays_small(pdfs, tmp_path, name):
 
 def test_a_note_lands_on_the_page(tmp_path):
     with look.style():
-        look.save_pdf(Figure(figsize=(2.85, 2.41)), tmp_path / "a.png", notes=["Too few seeds."])
+        look.save_figure(Figure(figsize=(2.85, 2.41)), tmp_path / "a", notes=["Too few seeds."])
     picture = imread(tmp_path / "a.png")
-    assert picture[-20:].min() < 0.6
-    assert picture[:-25].min() == 1
+    assert picture[-40:].min() < 0.6
+    assert picture[:-50].min() == 1
 
 
 @pytest.mark.parametrize(("seeds", "warned"), [(2, True), (3, False)])
