@@ -3,8 +3,6 @@
 import contextlib
 from collections.abc import Iterator
 
-import gymnasium
-
 from envs.settings import InputError
 
 
@@ -29,6 +27,8 @@ def blamed_on(game: str) -> Iterator[None]:
     except (InputError, EnvError):
         raise
     except Exception as error:
-        if isinstance(error, (gymnasium.error.DependencyNotInstalled, ImportError)) and "pygame" in str(error):
+        from gymnasium.error import DependencyNotInstalled  # only now, since --help imports this file
+
+        if isinstance(error, (DependencyNotInstalled, ImportError)) and "pygame" in str(error):
             raise InputError(f'{game} draws with pygame, which is missing: pip install ".[play]"') from None
         raise EnvError(f"The env {game} raised {type(error).__name__}: {error}") from error

@@ -62,9 +62,8 @@ def test_an_export_does_what_its_card_says(run, export, cli, monkeypatch):
 
 
 def test_only_an_earlier_export_is_replaced(run, export, fingerprint):
-    export(run, "--out=out", *QUICK)
+    export(run, "--out=out", "--no_onnx")
     Path("out/notes.txt").touch()
-    Path("out/replay.mp4").touch()
     export(shutil.copy(run / "latest.keras", "lone.keras"), "--out=out", *QUICK)
     export("lone.keras", "--out=alone", *QUICK)
     names = {"README.md", "config.gin", "policy.keras"}

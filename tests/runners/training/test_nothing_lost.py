@@ -14,7 +14,8 @@ from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin
 from envs.protocol import Episode
 from runners.evaluation.play import Scores
 from runners.storage import atomic
-from runners.storage.policies import load_policy, series
+from runners.storage.policies import load_policy
+from runners.storage.series import series
 from runners.train import main
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs links and pipes that break")

@@ -111,7 +111,11 @@ def test_a_picture_beside_a_number_is_learned_with_a_two_part_action(agent, tmp_
         assert loop.agent.spec.num_actions == 4 and bool(loop.agent.spec.action_parts) == (agent == "ppo")
         loop.agent.policy().save(tmp_path / "policy.keras")
         policy, seen = keras.saving.load_model(tmp_path / "policy.keras"), loop.env.observation
-        np.testing.assert_allclose(policy(seen.array), loop.agent.assess(seen)[0], atol=1e-3)
+        outputs, own = np.asarray(policy(seen.array)), loop.agent.assess(seen)[0]
+        if agent == "dqn":  # a policy's values are in the env's rewards
+            np.testing.assert_allclose(outputs.max(axis=1), 1000, rtol=0.1)
+            outputs = outputs * own.max() / outputs.max()
+        np.testing.assert_allclose(outputs, own, atol=1e-3)
         mean, variance = policy.get_layer(STATISTICS_LAYER).get_weights()
         np.testing.assert_allclose([mean[-1], variance[-1]], [1000.5, 0.25], atol=0.05)
         assert loop.agent.assess(seen)[1].max() < 10  # not in the thousands
