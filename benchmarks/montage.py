@@ -8,6 +8,7 @@ from PIL import Image
 import qcade
 from benchmarks.curves import ROOT
 
+_POLICIES = ("fast_assault", "fast_boxing", "strong_breakout", "fast_kung_fu_master", "fast_road_runner", "pong_ddqn")
 _SKIPPED_STEPS, _SHOWN_STEPS = 120, 200  # games open slowly
 _STEP_MILLISECONDS = 70
 
@@ -23,7 +24,7 @@ def screens(path: Path) -> list[np.ndarray]:
 
 
 def main() -> None:
-    games = [screens(path) for path in sorted(ROOT.glob("examples/*.keras"))]
+    games = [screens(ROOT / f"examples/{name}.keras") for name in _POLICIES]
     first, *rest = (Image.fromarray(np.hstack(moment)) for moment in zip(*games, strict=True))
     first.save(ROOT / "docs/images/games.gif", save_all=True, append_images=rest, duration=_STEP_MILLISECONDS, loop=0)
 

@@ -91,6 +91,8 @@ class Settings:
     def clean(cls, name: str, value: Any) -> Any:
         """`value` as field `name` stores it, or an InputError that names the binding."""
         binding, rule, kind = f"{cls.__name__}.{name}", cls.rules()[name], _kinds(cls)[name]
+        if value is None and "none" in (rule.choices or ()):  # the word, typed without quotes
+            value = "none"
         try:
             cleaned = _convert(value, kind)
         except TypeError:

@@ -33,8 +33,8 @@ class Network(Settings):
     pooling: str | None = setting(None, "of the last feature map, down to pooled_side", choices=_POOLS)
     pooled_side: int = setting(1, "of the pooled map; 1 is global pooling", low=1, high=64, when=lambda s: s.pooling)
     unit_features: bool = setting(False, "scale each sample's features to [0, 1]")
-    recurrent: str | None = setting(
-        None, "a memory after the torso; None: as the agent's recipe says", choices=("none", *GATES)
+    recurrent: str = setting(
+        "auto", "a memory after the torso; auto: as the agent's recipe says", choices=("auto", "none", *GATES)
     )
     recurrent_units: int = setting(128, "of that memory", low=1, high=4096, when=lambda s: s.state_size)
     initializer: str = setting(
@@ -116,7 +116,7 @@ class Builder:
 
     def _with_memory(self, x: Tensor, state: Tensor) -> Tensor:
         """The features go on beside what is remembered, so what needs no memory is learned as fast as without."""
-        kind, units = str(self.settings.recurrent), self.settings.recurrent_units
+        kind, units = self.settings.recurrent, self.settings.recurrent_units
         if len(x.shape) != 2:
             raise InputError(
                 f"Network.recurrent needs [batch, feature] from its torso, unlike {self.settings.torso!r}."

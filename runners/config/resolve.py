@@ -114,7 +114,7 @@ def resolve(files: Sequence[Binding], overrides: Sequence[Binding] = ()) -> Conf
     for switch in SWITCHES:
         if switch not in applied or applied[switch].value is None:
             applied[switch] = Binding(switch, switch in recipe.switches)
-    if "Network.recurrent" not in applied or applied["Network.recurrent"].value is None:
+    if "Network.recurrent" not in applied or applied["Network.recurrent"].value == "auto":
         applied["Network.recurrent"] = Binding("Network.recurrent", recipe.recurrent)
     parts = [experiment, game, *filter(None, [filters]), *(build_part(part, applied) for part in recipe.uses)]
     config = Config(parts, recipe.agent.ignores)

@@ -48,6 +48,12 @@ def test_values_on_the_command_line(text, value):
     assert parse_value(text) == value
 
 
+@pytest.mark.parametrize(("config", "name"), [("memory_r2d2", "recurrent"), ("control", "normalization")])
+def test_a_bare_none_chooses_the_option_of_that_name(config, name):
+    assert bindings(f"--gin_file={config}")[f"Network.{name}"] != "none"
+    assert bindings(f"--gin_file={config}", f"--gin_param=Network.{name}=none")[f"Network.{name}"] == "none"
+
+
 @pytest.mark.parametrize("text", ["250000", "2.5e5", "250_000", "250000.0"])
 def test_whole_numbers(text, tmp_path):
     (tmp_path / "my.gin").write_text(f"Replay.capacity = {text}")
