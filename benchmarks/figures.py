@@ -93,6 +93,18 @@ def draw_by_game(name: str, entries: list[Entry]) -> None:
     save(name)
 
 
+def draw_memory() -> None:
+    entries = runs(lambda entry: entry["config"].startswith("memory"))
+    games = list(dict.fromkeys(entry["game"] for entry in entries))
+    for axes, game in zip(panels([game.removeprefix("qcade/") for game in games]), games, strict=True):
+        for entry in (entry for entry in entries if entry["game"] == game):
+            forgets = entry["name"].endswith("recurrent=none")
+            label = f"{entry['agent']}{', no memory' * forgets}" if entry["seed"] == "0" else None
+            style = f"C{int(entry['agent'] == 'r2d2')}{':' if forgets else '-'}"
+            curve(axes, entry, "recent_score", style, label=label, linewidth=1)
+    save("memory")
+
+
 def draw_suite() -> None:
     methods = suite.methods()
     ours = methods[suite.OURS]
@@ -112,9 +124,11 @@ def draw_all() -> None:
     draw_suite()
     draw_pong()
     draw_overestimation()
-    draw_by_game("control", runs(lambda entry: entry["config"].startswith(("cartpole", "mountain_car", "pendulum"))))
+    draw_memory()
+    draw_by_game("control", runs(lambda entry: entry["config"] in ("control", "pendulum_sac")))
     for example in ("combinatorial", "grids"):
-        draw_by_game(example, [entry for entry in read(INDEX) if f"examples/{example}/" in entry["flags"]])
+        entries = [entry for entry in read(INDEX) if f"examples/{example}/" in entry["flags"]]
+        draw_by_game(example, [entry for entry in entries if entry["config"] != "memory"])
 
 
 if __name__ == "__main__":
