@@ -12,12 +12,12 @@ _AGENTS = (
     *("drq", "spr", "bbf", "iqn", "btr", "r2d2", "td3"),
 )
 CONFIGS = (
-    *("strong", "fast", "pong_ddqn", "control", "sac"),  # the README's first table
+    *("strong", "fast", "pong_ddqn", "control", "pendulum_sac", "sac"),  # the README's first table
     *_AGENTS,
     *("prioritized_ddqn", "rainbow_data_efficient", "bbf_narrow", "btr_narrow", "mspacman_dqn_110x84", "small"),
     *(f"pong_{agent}" for agent in ("dqn", "qr_dqn", "pg", "rainbow", "pqn", "ppo", "apex", "r2d2")),
     *("cartpole_ddqn", "cartpole_ppo", "mountain_car_ddqn", "pendulum_ddpg"),
-    *("pendulum_sac", "mujoco_ppo", "memory_ppo", "memory_r2d2", "retro", "mario"),
+    *("mujoco_ppo", "memory_ppo", "memory_r2d2", "retro", "mario"),
 )
 
 
