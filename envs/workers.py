@@ -25,6 +25,8 @@ from envs.protocol import Outcome, Simulator
 from envs.settings import InputError
 
 _CLOSING_SECONDS = 5
+# The workers share the cores already, and a pool of threads in each would spin against all the others.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _START = "import sys; sys.path.insert(0, sys.argv[1]); from envs.workers import serve; serve()"
 
 
@@ -38,7 +40,10 @@ class WorkerSimulator:
         edges = np.linspace(0, num_envs, min(processes, num_envs) + 1).astype(int).tolist()
         self._name, self._shares = name, [range(*pair) for pair in itertools.pairwise(edges)]
         command = [sys.executable, "-c", _START, str(Path(__file__).parents[1])]
-        self._workers = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in self._shares]
+        self._workers = [
+            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | _ONE_THREAD)
+            for _ in self._shares
+        ]
         try:
             self._tell((sys.path, cloudpickle.dumps(make), share) for share in self._shares)
             self.pictures_per_second: float = self._answers()[0]

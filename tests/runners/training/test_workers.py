@@ -6,6 +6,7 @@ import os
 import re
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -14,6 +15,7 @@ import pytest
 
 import qcade
 from envs.gym import Gym
+from envs.workers import WorkerSimulator
 from runners.play.keys import controls_for
 
 TRICKY = """import os, pathlib, time
@@ -53,6 +55,17 @@ def test_workers_give_the_same_run_with_a_programs_own_classes(tmp_path):
     np.testing.assert_equal(*(qcade.curves(tmp_path / run)["episodes"]["tilt"] for run in ("here", "there")))
     assert json.loads((tmp_path / "there/run.json").read_text())["bit_exact"]
     assert not [child for child in psutil.Process().children() if "envs.workers" in " ".join(child.cmdline())]
+
+
+def test_a_workers_matrix_products_take_one_thread(monkeypatch):
+    def make(share):
+        np.ones((512, 512)) @ np.ones((512, 512))
+        return SimpleNamespace(pictures_per_second=psutil.Process().num_threads(), close=lambda: None)
+
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        monkeypatch.setenv(variable, "4")
+    with contextlib.closing(WorkerSimulator("Products", make, 2, 2)) as workers:
+        assert workers.pictures_per_second == 2  # the env's thread, and the one that listens for orders
 
 
 @pytest.mark.parametrize("order", ["raise", "die", "hang", "interrupt"])
