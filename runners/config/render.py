@@ -20,14 +20,14 @@ def config_text(config: Config, imports: Sequence[str] = ()) -> str:
 
 
 def catalogue() -> Iterator[str]:
-    yield "Agents (--agent)"
-    yield from (f"  {name:<24}{recipe.summary}" for name, recipe in AGENTS.items())
-    yield "\nNetworks (Network.torso)"
-    yield from (f"  {name:<24}{torso.summary}" for name, torso in TORSOS.items())
-    yield "\nConfigs (--gin_file)"
+    yield "Configs (--gin_file)"
     for name in shipped.CONFIGS:
         header = (shipped.CONFIG_FOLDER / f"{name}.gin").read_text(encoding="utf-8").partition("\n")[0]
         yield f"  {name:<24}{header.lstrip('# ')}"
+    yield "\nAgents (--agent)"
+    yield from (f"  {name:<24}{recipe.summary}" for name, recipe in AGENTS.items())
+    yield "\nNetworks (Network.torso)"
+    yield from (f"  {name:<24}{torso.summary}" for name, torso in TORSOS.items())
     yield "\nGames (--game), besides any Gymnasium id"
     yield textwrap.fill(", ".join(all_games()), 110, initial_indent="  ", subsequent_indent="  ")
     yield "\nBindings (--gin_param), with their defaults"
