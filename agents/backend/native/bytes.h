@@ -31,13 +31,21 @@ INLINE void centre(float *to, const uint8_t *bytes, const uint8_t *mean, float s
 INLINE int within(int value, int low, int high) { return value < low ? low : least(value, high); }
 
 // to[y][x] = from[y + down][x + across], and past an edge, that edge. The rows of `to` are `stride` apart.
+// Rows are too short to pay for calls to memcpy and memset, so edges are filled in whole pieces, and then copied over.
 INLINE void shift(uint8_t *to, int stride, const uint8_t *from, int height, int width, int down, int across) {
-    const int left = within(-across, 0, width), right = within(across, 0, width);
+    enum { PIECE = 16 };
+    const int left = within(-across, 0, width), right = within(across, 0, width), kept = width - left - right;
     for (int y = 0; y < height; y++, to += stride) {
         const uint8_t *row = from + within(y + down, 0, height - 1) * width;
-        memset(to, row[0], left);
-        memcpy(to + left, row + right, width - left - right);
-        memset(to + width - right, row[width - 1], right);
+        if (kept < PIECE || abs(across) > PIECE) {
+            for (int x = 0; x < width; x++) to[x] = row[within(x + across, 0, width - 1)];
+            continue;
+        }
+        memset(left ? to : to + width - PIECE, row[left ? 0 : width - 1], PIECE);
+        for (int next = 0; next < kept; next += PIECE) {
+            const int x = least(next, kept - PIECE);
+            memcpy(to + left + x, row + right + x, PIECE);
+        }
     }
 }
 
