@@ -1,5 +1,6 @@
 """Deep Q-learning. The head and the target rule make it DQN, Double DQN, QR-DQN, C51, Rainbow or Munchausen."""
 
+import functools
 from typing import ClassVar
 
 import keras
@@ -18,7 +19,7 @@ from agents.parts.exploration import Exploration
 from agents.parts.heads import Head
 from agents.parts.losses import select
 from agents.parts.target_networks import TargetNetworks
-from agents.parts.targets import MaxTarget, Target
+from agents.parts.targets import Target
 from envs.protocol import Observation
 from envs.settings import Settings
 
@@ -91,7 +92,7 @@ class QAgent(QActor):
         """A subclass calls `add_part` here for each further model that its loss trains."""
 
     def passes_per_sample(self) -> float:
-        return 4 if isinstance(self.config.get(Target), MaxTarget) else 5
+        return 3 + (self.config.get(Target) or Target()).passes
 
     def learn(self, batch: Batch, step: int) -> Lesson:
         if self.reset_if_due(step):
@@ -100,8 +101,13 @@ class QAgent(QActor):
         return self.update(batch, self.learning_rate(step))
 
     def loss(self, batch: Batch) -> Loss:
-        rewards, following = self.config[Target](batch, self.head, self.network, self.target_network)
-        taken = select(self.network(batch.observations, training=True), batch.actions)
+        present = functools.cache(lambda: self.network(batch.observations, training=True))  # a target may read it too
+
+        def online(observations: Tensor) -> Tensor:
+            return present() if observations is batch.observations else self.network(observations)
+
+        rewards, following = self.config[Target](batch, self.head, online, self.target_network)
+        taken = select(present(), batch.actions)
         return self.head.loss(taken, ops.stop_gradient(rewards), batch.discounts, ops.stop_gradient(following))
 
     def _varied_loss(self, batch: Batch) -> Loss:

@@ -14,6 +14,11 @@ Outputs = Callable[[Tensor], Tensor]  # observations to [batch, action, width]
 
 
 class Target(Settings):
+    @property
+    def passes(self) -> int:
+        """Through a network, beside the one that learns. The plan's estimate uses it."""
+        return 2
+
     def __call__(self, batch: Batch, head: Head, online: Outputs, target: Outputs) -> tuple[Tensor, Tensor]:
         """The `[batch]` rewards to learn from, and the `[batch, width]` outputs to bootstrap from."""
         raise NotImplementedError
@@ -21,6 +26,8 @@ class Target(Settings):
 
 class MaxTarget(Target):
     """The target network picks the next action and values it, so its errors add up to overestimation."""
+
+    passes = 1
 
     def __call__(self, batch: Batch, head: Head, online: Outputs, target: Outputs) -> tuple[Tensor, Tensor]:
         outputs = target(batch.next_observations)
@@ -41,6 +48,11 @@ class Munchausen(Target):
     temperature: float = setting(0.03, "of the softmax policy (tau)", low=1e-6)
     alpha: float = setting(0.9, "weight of the log-policy; 0 is soft Q-learning", low=0, high=1)
     log_policy_floor: float = setting(-1.0, "where tau times the log-policy is clipped", high=0)
+    online_policy: bool = setting(False, "the log-policy is the online network's, which saves a forward pass")
+
+    @property
+    def passes(self) -> int:
+        return 1 if self.online_policy or not self.alpha else 2
 
     def __call__(self, batch: Batch, head: Head, online: Outputs, target: Outputs) -> tuple[Tensor, Tensor]:
         outputs = target(batch.next_observations)
@@ -51,6 +63,6 @@ class Munchausen(Target):
             soft_value += ops.sum(ops.softmax(next_q / self.temperature)[:, :, None] * spread, axis=1)
         if not self.alpha:
             return batch.rewards, soft_value
-        q = masked(head.q_values(target(batch.observations)), batch.masks)
+        q = masked(head.q_values((online if self.online_policy else target)(batch.observations)), batch.masks)
         log_policy = self.temperature * select(ops.log_softmax(q / self.temperature), batch.actions)
         return batch.rewards + self.alpha * ops.maximum(log_policy, self.log_policy_floor), soft_value

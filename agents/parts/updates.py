@@ -12,13 +12,14 @@ from agents import backend
 from agents.backend.stock import LayerPath
 from agents.experience import Lesson, Loss, Tensor, Weighted
 from agents.parts.schedules import Schedule
+from agents.parts.soap import Soap
 from envs.settings import InputError, Settings, setting
 
 _OPTIMIZERS = {
     name.lower(): kind
     for name, kind in vars(keras.optimizers).items()
     if isinstance(kind, type) and issubclass(kind, keras.Optimizer) and not name.endswith("Optimizer")
-}
+} | {"soap": Soap}
 
 
 def _takes(name: str, argument: str) -> bool:
@@ -41,7 +42,7 @@ class _EpsilonAfterCorrection:
 
 
 class Optimizer(Settings):
-    name: str = setting("adam", "any of Keras's, in lower case", choices=_OPTIMIZERS)
+    name: str = setting("adam", "soap, or any of Keras's in lower case", choices=_OPTIMIZERS)
     learning_rate: Schedule = setting(1e-4, "step size", low=0)
     epsilon: float = setting(
         1e-5,

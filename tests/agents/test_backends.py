@@ -21,6 +21,7 @@ ON_JAX = [
     "networks/test_networks.py::test_noisy_layers_explore_but_evaluation_is_quiet",
     "networks/test_options.py::test_spectral_norm_divides_by_the_largest_singular_value",
     "test_registry.py::test_resumes_bit_for_bit[btr]",
+    "test_soap.py::test_matches_a_naive_reference[shape0]",
     "test_registry.py::test_resumes_bit_for_bit[ppo]",
     "test_registry.py::test_traces_once_and_exports_a_stock_policy[rainbow]",
 ]

@@ -48,7 +48,7 @@ def test_categorical_loss():
 
 def target_of(rule, next_masks=None):
     batch = Batch("now", tensor([1], "int32"), tensor([1]), None, "next", None, next_masks)
-    online = {"next": [[[1], [9], [2]]]}
+    online = {"now": [[[0], [0], [0]]], "next": [[[1], [9], [2]]]}
     target = {"now": [[[0], [-1], [-50]]], "next": [[[5], [3], [4]]]}
     rewards, following = rule(batch, ScalarHead(), lambda key: tensor(online[key]), lambda key: tensor(target[key]))
     return float(rewards[0]), float(following[0, 0])
@@ -67,6 +67,9 @@ def test_munchausen_target():
     assert_close(target_of(Munchausen(temperature=2, alpha=0.5, log_policy_floor=-9)), (1 + log_policy / 2, soft_value))
     assert_close(target_of(Munchausen(temperature=2, alpha=0.5)), (0.5, soft_value))
     assert_close(target_of(Munchausen(temperature=2, alpha=0), tensor([[False, True, False]], "bool")), (1, 3))
+    uniform = -2 * math.log(3)
+    online = Munchausen(temperature=2, alpha=0.5, log_policy_floor=-9, online_policy=True)
+    assert_close(target_of(online), (1 + uniform / 2, soft_value))
 
 
 @pytest.mark.parametrize(("decay", "expected"), [(1, [2.5, 3, 2, 24]), (0, [6, 3, 2, 24]), (0.5, [4.25, 3, 2, 24])])

@@ -65,6 +65,17 @@ def test_soft_targets_move_every_update(make_agent):
     np.testing.assert_allclose(target, 0.75 * initial + 0.25 * online, atol=1e-6)
 
 
+def test_an_online_log_policy_shares_the_pass_that_learns_and_takes_no_gradient(linear_agent, monkeypatch):
+    bindings = {"Munchausen.online_policy": True, "Munchausen.temperature": 1, "Optimizer.name": "sgd"}
+    agent = linear_agent("munchausen", {}, bindings | {"Optimizer.learning_rate": 0.1})
+    passes, call = [], agent.network.call
+    monkeypatch.setattr(agent.network, "call", lambda *args, **kwargs: passes.append(1) or call(*args, **kwargs))
+    zeros = np.zeros((1, 1), np.float32)
+    agent.learn(Batch(np.zeros((1, 1, 3), "f"), zeros.astype(np.int32), zeros, zeros, np.ones((1, 1, 3), "f")), 0)
+    assert len(passes) == 1
+    np.testing.assert_allclose(agent.network.get_weights()[-1], [-0.1 * 0.9 * np.log(2), 0], atol=1e-6)
+
+
 def test_scalars_reach_the_loss_under_their_own_names():
     weights = keras.Variable(np.ones(1, np.float32))
     update = Update(lambda batch, a=0, b=0: Loss(batch[:, 0] * weights + 10 * a + b), [weights], [], Optimizer())
