@@ -15,6 +15,7 @@ from agents.backend.stock import LayerPath, gradient_norm
 from agents.memory.device import Stacks
 
 XLA = "stock, with XLA"
+_FEWEST_LENT_BYTES = 2**19
 
 # This pass drops edges that keep a weight's reads before its update, so a loss could see either value, by chance.
 tf.config.optimizer.set_experimental_options({"dependency_optimization": False})
@@ -120,10 +121,18 @@ def _compile(function: Callable[..., Any], eager: bool, any_batch_size: bool = F
         if paired[key] and all(len(x) == 1 for x in arrays.values()):
             pair = keras.tree.map_structure(lambda x: x[[0, 0]], arguments, none_is_leaf=False)
             return tf.nest.map_structure(lambda outputs: outputs[: len(outputs) // 2], call(*pair))
-        tensors = [*(tf.constant(_sent(x)) for x in arrays.values()), *traces[key].captured_inputs]
+        tensors = [*(_tensor(_sent(x)) for x in arrays.values()), *traces[key].captured_inputs]
         return traces[key].inference_fn.call_preflattened(tensors)
 
     return call
+
+
+def _tensor(array: Any) -> Any:
+    """A large batch of pictures is lent for the call: a copy would take longer than gathering it did."""
+    is_large = isinstance(array, np.ndarray) and array.dtype == np.uint8 and array.nbytes >= _FEWEST_LENT_BYTES
+    if is_large and array.flags.carray and array.ctypes.data % 64 == 0 and not tf.config.list_logical_devices("GPU"):
+        return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
+    return tf.constant(array)
 
 
 def _sent(leaf: Any) -> Any:

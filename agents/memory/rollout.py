@@ -8,7 +8,7 @@ import numpy as np
 from agents.config import Config
 from agents.experience import Decision, Lesson
 from agents.memory.device import STORES, DeviceFrames, MakeBuffer, Stacks
-from agents.memory.streams import EXTRA
+from agents.memory.streams import EXTRA, taken
 from envs.protocol import Observation, Spec, State, Transition
 from envs.settings import InputError, Settings, setting
 
@@ -157,7 +157,7 @@ def shuffled_epochs(
     flat = {name: None if array is None else array.reshape(-1, *array.shape[2:]) for name, array in columns.items()}
     for _ in range(settings.epochs):
         order = rows[random.permutation(len(rows))].reshape(settings.minibatches, -1)
-        epoch = {name: None if array is None else array[order] for name, array in flat.items()}
+        epoch = {name: None if array is None else taken(array, order) for name, array in flat.items()}
         yield epoch if states is None else epoch | {"states": states.reshape(length * envs, -1)[order[:, ::steps]]}
 
 

@@ -47,10 +47,13 @@ def _seen(spec: Spec, observation: Observation) -> Rows:
     return {"frames": frames} if observation.mask is None else {"frames": frames, "masks": observation.mask}
 
 
-def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """An empty array on a 64-byte boundary. TensorFlow would copy any other once more."""
-    spare = np.empty(math.prod(shape) * dtype.itemsize + 64, np.uint8)
-    return np.ndarray(shape, dtype, spare, -spare.ctypes.data % 64)
+def taken(array: Any, index: np.ndarray) -> Any:
+    """`array[index]`, on a 64-byte boundary, so that TensorFlow can read it where it lies."""
+    if not isinstance(array, np.ndarray):
+        return array[index]
+    shape = (*index.shape, *array.shape[1:])
+    spare = np.empty(math.prod(shape) * array.itemsize + 64, np.uint8)
+    return array.take(index, 0, np.ndarray(shape, array.dtype, spare, -spare.ctypes.data % 64), mode="clip")
 
 
 class Streams:
@@ -92,7 +95,7 @@ class Streams:
                     self.device.keep(first + np.arange(count), frames[first : first + count])
                 self._device_is_behind = False
             return self.device.stacks(index, is_blank)
-        stacks = frames.take(index, 0, _aligned((*index.shape, *frames.shape[1:]), frames.dtype), mode="clip")
+        stacks = taken(frames, index)
         stacks[is_blank] = 0
         return stacks.reshape(len(streams), *self.spec.observation_shape)
 

@@ -5,8 +5,10 @@ import graphlib
 import itertools
 
 import keras
+import numpy as np
 import pytest
 
+from agents.memory.streams import taken
 from runners.launching import checks
 
 pytestmark = pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="these are TensorFlow's graphs")
@@ -42,3 +44,15 @@ def races(graph):
 @pytest.mark.parametrize("agent", ["ddpg", "rainbow", "ppo"])
 def test_no_read_of_a_variable_races_a_write(agent):
     assert races(optimized_update(agent)) == []
+
+
+def test_large_batches_are_read_in_place_and_left_as_they_were():
+    from agents.backend import tensorflow
+
+    frames = np.random.default_rng(0).integers(200, size=(200, 84, 84), dtype=np.uint8)
+    batch, add_one = taken(frames, np.arange(200)[::-1]), tensorflow.compile_forward(lambda x: x + 1, [])
+    for array in (batch, batch[1:], batch[::2], np.broadcast_to(batch, batch.shape)):
+        assert (add_one(array) == array + 1).all() and (batch == frames[::-1]).all()
+    lent = tensorflow._tensor(batch)
+    batch[0, 0, 0] = 255
+    assert lent[0, 0, 0] == 255 or tensorflow.gpus()
