@@ -14,6 +14,7 @@ Entry = dict[str, str]
 
 # Steps to +18 on Pong, without sticky actions, as read from each project's published plots.
 PUBLISHED_PONG = {"Lapan's DQN": 450_000, "rl_games PPO": 1_075_000, "CleanRL PQN": 1_575_000}
+DOPAMINE = ROOT / "benchmarks/dopamine_published.csv"  # of Google Dopamine (Apache-2.0): means of five runs
 
 
 def runs(keep: Callable[[Entry], bool]) -> list[Entry]:
@@ -120,7 +121,23 @@ def draw_suite() -> None:
     save("suite")
 
 
+def draw_strong() -> None:
+    entries = runs(lambda entry: entry["config"] == "strong")
+    games, published = list(dict.fromkeys(entry["game"] for entry in entries)), read(DOPAMINE)
+    for axes, game in zip(panels(games, "Score"), games, strict=False):
+        for entry in (entry for entry in entries if entry["game"] == game):
+            label, colour = f"seed {entry['seed']}{', sticky' * ('sticky' in entry['name'])}", f"C{entry['seed']}"
+            curve(axes, entry, "recent_score", colour, label=f"{label}: training", linewidth=1)
+            curve(axes, entry, "mean_score", f"{colour}o", label=f"{label}: evaluation")
+        for agent, name, style in (("iqn", "IQN", "k--"), ("dqn_adam", "DQN with Adam", "k:")):
+            rows = [row for row in published if (row["agent"], row["game"]) == (agent, game)]
+            steps = [250_000 * int(row["million_frames"]) for row in rows]
+            axes.plot(steps, [float(row["score"]) for row in rows], style, label=f"{name}, sticky (Dopamine)")
+    save("strong")
+
+
 def draw_all() -> None:
+    draw_strong()
     draw_suite()
     draw_pong()
     draw_overestimation()
