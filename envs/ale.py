@@ -27,7 +27,7 @@ class Cartridge:
 
 @functools.cache
 def cartridge(game: str) -> Cartridge:
-    ale, started = ALEInterface(), time.perf_counter()
+    ale, started = ALEInterface(), time.thread_time()  # a busy moment would mislead the clock on the wall
     ale.loadROM(str(roms.get_rom_path(game)))
     height, width = ale.getScreenDims()
     return Cartridge(
@@ -36,7 +36,7 @@ def cartridge(game: str) -> Cartridge:
         legal_actions=tuple(action.name for action in ale.getLegalActionSet()),
         modes=tuple(ale.getAvailableModes()),
         difficulties=tuple(ale.getAvailableDifficulties()),
-        load_seconds=time.perf_counter() - started,
+        load_seconds=time.thread_time() - started,
     )
 
 
