@@ -9,12 +9,12 @@ from matplotlib.ticker import EngFormatter
 
 from benchmarks import suite
 from benchmarks.curves import INDEX, RESULTS, ROOT, read
+from benchmarks.strong import DOPAMINE, DOPAMINE_AGENTS, STEPS_IN_A_MILLION_FRAMES
 
 Entry = dict[str, str]
 
 # Steps to +18 on Pong, without sticky actions, as read from each project's published plots.
 PUBLISHED_PONG = {"Lapan's DQN": 450_000, "rl_games PPO": 1_075_000, "CleanRL PQN": 1_575_000}
-DOPAMINE = ROOT / "benchmarks/dopamine_published.csv"  # of Google Dopamine (Apache-2.0): means of five runs
 
 
 def runs(keep: Callable[[Entry], bool]) -> list[Entry]:
@@ -129,9 +129,9 @@ def draw_strong() -> None:
             label, colour = f"seed {entry['seed']}{', sticky' * ('sticky' in entry['name'])}", f"C{entry['seed']}"
             curve(axes, entry, "recent_score", colour, label=f"{label}: training", linewidth=1)
             curve(axes, entry, "mean_score", f"{colour}o", label=f"{label}: evaluation")
-        for agent, name, style in (("iqn", "IQN", "k--"), ("dqn_adam", "DQN with Adam", "k:")):
+        for (agent, name), style in zip(DOPAMINE_AGENTS.items(), ("k--", "k:"), strict=True):
             rows = [row for row in published if (row["agent"], row["game"]) == (agent, game)]
-            steps = [250_000 * int(row["million_frames"]) for row in rows]
+            steps = [STEPS_IN_A_MILLION_FRAMES * int(row["million_frames"]) for row in rows]
             axes.plot(steps, [float(row["score"]) for row in rows], style, label=f"{name}, sticky (Dopamine)")
     save("strong")
 

@@ -1,0 +1,49 @@
+"""The kept runs of strong.gin beside Dopamine's agents: `python -m benchmarks.strong` prints the docs' table."""
+
+import numpy as np
+
+from benchmarks.curves import INDEX, RESULTS, ROOT, read
+from benchmarks.suite import raw, table
+from runners.config.suites import ATARI5_WEIGHTS
+from runners.report.estimates import atari5
+from runners.report.published_scores import MeanScores
+
+DOPAMINE = ROOT / "benchmarks/dopamine_published.csv"  # of Google Dopamine (Apache-2.0): means of five runs
+DOPAMINE_AGENTS = {"iqn": "IQN", "dqn_adam": "DQN with Adam"}
+STEPS_IN_A_MILLION_FRAMES = 250_000
+CHOSEN_ON = ("name_this_game", "qbert", "breakout")
+
+
+def our_scores(million_frames: int, column: str) -> MeanScores:
+    """Of seed 0: the last figure in `column` by that time."""
+    scores, step = {}, million_frames * STEPS_IN_A_MILLION_FRAMES
+    for entry in read(INDEX):
+        if (entry["config"], entry["seed"]) == ("strong", "0"):
+            rows = [row for row in read(RESULTS / f"{entry['name']}.csv") if row[column] and int(row["step"]) <= step]
+            scores[entry["game"]] = float(rows[-1][column])
+    return MeanScores(scores)
+
+
+def dopamine_scores(agent: str, million_frames: int) -> MeanScores:
+    rows = [row for row in read(DOPAMINE) if (row["agent"], int(row["million_frames"])) == (agent, million_frames)]
+    return MeanScores({row["game"]: float(row["score"]) for row in rows})
+
+
+def atari5_score(scores: MeanScores) -> str:
+    if ATARI5_WEIGHTS.keys() - scores.by_game.keys():
+        return ""
+    return f"{atari5([np.array([score]) for score in scores.normalised(list(ATARI5_WEIGHTS))]).value:.0f}"
+
+
+def by_game() -> str:
+    columns = {f"{frames}M": our_scores(frames, "mean_score") for frames in (2, 4, 6, 8, 10)}
+    columns["Training"] = our_scores(10, "recent_score")
+    columns |= {name: dopamine_scores(agent, 10) for agent, name in DOPAMINE_AGENTS.items()}
+    games = sorted(columns["Training"].by_game, key=lambda game: (game not in ATARI5_WEIGHTS, game in CHOSEN_ON, game))
+    rows = [[f"`{game}`{', unseen' * (game not in CHOSEN_ON)}", *raw(game, columns.values())] for game in games]
+    rows.insert(0, ["**Atari-5 score**", *map(atari5_score, columns.values())])
+    return table(["Seed 0", *columns], rows)
+
+
+if __name__ == "__main__":
+    print(by_game())
