@@ -1,5 +1,7 @@
 """The kept runs of strong.gin beside Dopamine's agents: `python -m benchmarks.strong` prints the docs' table."""
 
+import math
+
 import numpy as np
 
 from benchmarks.curves import INDEX, RESULTS, ROOT, read
@@ -15,12 +17,13 @@ CHOSEN_ON = ("name_this_game", "qbert", "breakout")
 
 
 def our_scores(million_frames: int, column: str) -> MeanScores:
-    """Of seed 0: the last figure in `column` by that time."""
-    scores, step = {}, million_frames * STEPS_IN_A_MILLION_FRAMES
+    """Of seed 0: the last figure in `column` within that million frames, for the games that have one."""
+    scores = {}
     for entry in read(INDEX):
         if (entry["config"], entry["seed"]) == ("strong", "0"):
-            rows = [row for row in read(RESULTS / f"{entry['name']}.csv") if row[column] and int(row["step"]) <= step]
-            scores[entry["game"]] = float(rows[-1][column])
+            for row in read(RESULTS / f"{entry['name']}.csv"):
+                if row[column] and math.ceil(int(row["step"]) / STEPS_IN_A_MILLION_FRAMES) == million_frames:
+                    scores[entry["game"]] = float(row[column])
     return MeanScores(scores)
 
 
