@@ -28,7 +28,7 @@ from runners.system.paths import fixed, shown
 from runners.system.signals import stop_on_signals
 from runners.system.startup import require_extra
 from runners.training.assembly import Survey, allow_policies, assemble
-from runners.training.duration import show_seconds
+from runners.training.duration import resume_seconds, show_seconds
 from runners.training.evaluator import Evaluator, evaluator_for
 from runners.training.plan import check_memory, notices, plan_lines
 from runners.training.run import OnEvaluation, Run
@@ -106,6 +106,7 @@ class _Launch:
         if saved:
             whose = f" of {shown(parent.folder.parent)}" if parent else ""
             self._say(f"Continuing from step {saved['loop']['step']:,}{whose}.")
+            self._foretell_wait(saved)
             if reason := run.restore(saved, parent):
                 self._no_longer_exact(run.record, [reason])
         else:
@@ -210,6 +211,12 @@ class _Launch:
             if changes:
                 self._no_longer_exact(record, changes)
         return Run(loop, survey, evaluator, self.folder, record)
+
+    def _foretell_wait(self, saved: State) -> None:
+        if self.options.quiet or self.is_distributed:  # actors start new games
+            return
+        if (seconds := resume_seconds(self.request.config, saved["loop"]["env"], self.options.threads)) > _LONG_SECONDS:
+            self._notice(f"Playing the open games again, to bring them back, takes about {show_seconds(seconds)}.")
 
     def _no_longer_exact(self, record: dict[str, Any], reasons: list[str]) -> None:
         self._notice(f"The run continues, but is no longer bit-exact: {'; '.join(reasons)}.")

@@ -18,13 +18,14 @@ from agents.memory.rollout import Rollout
 from agents.registry import AGENTS
 from envs.atari import Atari
 from envs.game import Game
-from envs.protocol import Observation, Transition, random_actions
+from envs.protocol import Observation, State, Transition, random_actions
 from runners.config.experiment import Experiment
 from runners.training.assembly import Survey, build_env
 from runners.training.network_size import batch_size
 
 _TIMED_STATES = 32
 _TIMED_STEPS = 100
+_UNTIMED_STEPS = 2000  # so few are played in little more than the time that it takes to time them
 _QUICK_SECONDS = 0.3
 _GAME_STEPS = {"Atari": 2000, "Gym": 200}  # a guess, for evaluations
 _UNITS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
@@ -45,10 +46,13 @@ def run_seconds(agent: Agent, survey: Survey, threads: int) -> float:
     evaluations = -(-experiment.steps // experiment.eval_period_steps) * (1 + len(experiment.eval_levels))
     evaluation_steps = experiment.eval_episodes * _GAME_STEPS.get(type(config[Game]).__name__, 0)
     steps = experiment.steps + evaluations * min(evaluation_steps, experiment.eval_steps or evaluation_steps)
-    emulating = _step_seconds(config) / max(
-        1, min(threads, envs if isinstance(config[Game], Atari) else config[Game].workers(envs))
-    )
-    return updates * update + steps * (acting / envs + emulating)
+    return updates * update + steps * (acting / envs + _emulating_seconds(config, threads))
+
+
+def resume_seconds(config: Config, saved_env: State, threads: int) -> float:
+    """To play the saved games again. The native emulator steps every env for as long as the longest log."""
+    steps = config[Game].num_envs * max(map(len, saved_env["actions"]))
+    return steps * _emulating_seconds(config, threads) if steps > _UNTIMED_STEPS else 0
 
 
 def show_seconds(seconds: float) -> str:
@@ -69,6 +73,13 @@ def _forward_seconds(agent: Agent, states: Observation, sizes: list[int]) -> lis
     """For batches of these sizes, from the line through two small ones."""
     call, many = (_fastest(lambda n=n: agent.assess(_some(states, n))) for n in (1, _TIMED_STATES))  # type: ignore[misc]
     return [call + (size - 1) * max(0, many - call) / (_TIMED_STATES - 1) for size in sizes]
+
+
+def _emulating_seconds(config: Config, threads: int) -> float:
+    """Of a step, with the envs shared among the threads."""
+    game = config[Game]
+    workers = game.num_envs if isinstance(game, Atari) else game.workers(game.num_envs)
+    return _step_seconds(config) / max(1, min(threads, workers))
 
 
 def _step_seconds(config: Config) -> float:

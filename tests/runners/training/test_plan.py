@@ -54,6 +54,18 @@ def test_the_plan_gives_the_time_that_a_run_then_takes(tmp_path, monkeypatch):
     assert estimates == pytest.approx([Slow.clock] * 2, rel=0.02)
 
 
+def test_a_slow_resume_says_how_long_it_takes_and_a_quick_one_says_nothing(cli, tiny_cartpole, monkeypatch):
+    qcade.register_env("SlowAndLong-v0", Slow, max_episode_steps=700)
+    Slow.clock = 0  # a second a step
+    monkeypatch.setattr(duration.time, "perf_counter", lambda: Slow.clock)
+    rare = [f"--gin_param=Experiment.{duty}_period_steps=10000" for duty in ("log", "checkpoint")]
+    flags = [*(flag for flag in tiny_cartpole if "_period_" not in flag), *rare, "--game=SlowAndLong-v0"]
+    flags += ["--gin_param=Gym.num_envs=4"]
+    cli(*flags, "--steps=2400")
+    assert "to bring them back, takes about 40 minutes" in cli(*flags, "--steps=2804").err
+    assert "bring them back" not in cli(*flags, "--steps=2808").err  # new games have just begun
+
+
 def test_times_are_shown_to_two_figures():
     shown = [duration.show_seconds(seconds) for seconds in (0.1, 100, 5000, 9000, 1234 * 86_400)]
     assert shown == ["2 seconds", "100 seconds", "83 minutes", "2 hours", "1,200 days"]
