@@ -9,7 +9,7 @@ from matplotlib.ticker import EngFormatter
 
 from benchmarks import suite
 from benchmarks.curves import INDEX, RESULTS, ROOT, read
-from benchmarks.strong import DOPAMINE, DOPAMINE_AGENTS, STEPS_IN_A_MILLION_FRAMES
+from benchmarks.strong import DEFAULT_STEPS, DOPAMINE, DOPAMINE_AGENTS, STEPS_IN_A_MILLION_FRAMES
 
 Entry = dict[str, str]
 
@@ -44,9 +44,15 @@ def panels(titles: list[str], label: str = "Mean of the last 20 training games")
     return list(grid.flat)
 
 
-def save(name: str) -> None:
-    for axes in plt.gcf().axes:
-        axes.legend(frameon=False, fontsize=8)
+def save(name: str, one_legend: bool = False) -> None:
+    figure = plt.gcf()
+    if one_legend:
+        lines = {str(line.get_label()): line for axes in figure.axes for line in axes.lines}
+        handles = [lines[label] for label in sorted(lines)]
+        figure.legend(handles=handles, loc="outside lower center", ncols=4, frameon=False, fontsize=8)
+    else:
+        for axes in figure.axes:
+            axes.legend(frameon=False, fontsize=8)
     plt.savefig(ROOT / f"docs/images/{name}.png", dpi=100)
     plt.close()
 
@@ -122,18 +128,19 @@ def draw_suite() -> None:
 
 
 def draw_strong() -> None:
-    entries = runs(lambda entry: entry["config"] == "strong")
-    games, published = list(dict.fromkeys(entry["game"] for entry in entries)), read(DOPAMINE)
-    for axes, game in zip(panels(games, "Score"), games, strict=False):
+    entries = runs(lambda entry: entry["config"] == "strong" and int(entry["step"]) >= DEFAULT_STEPS)
+    titles = {entry["game"]: entry["game"] + ", not sticky" * ("sticky" not in entry["name"]) for entry in entries}
+    published = read(DOPAMINE)
+    for axes, game in zip(panels(list(titles.values()), "Score"), titles, strict=False):
         for entry in (entry for entry in entries if entry["game"] == game):
-            label, colour = f"seed {entry['seed']}{', sticky' * ('sticky' in entry['name'])}", f"C{entry['seed']}"
+            label, colour = f"Seed {entry['seed']}", f"C{entry['seed']}"
             curve(axes, entry, "recent_score", colour, label=f"{label}: training", linewidth=1)
             curve(axes, entry, "mean_score", f"{colour}o", label=f"{label}: evaluation")
         for (agent, name), style in zip(DOPAMINE_AGENTS.items(), ("k--", "k:"), strict=True):
             rows = [row for row in published if (row["agent"], row["game"]) == (agent, game)]
             steps = [STEPS_IN_A_MILLION_FRAMES * int(row["million_frames"]) for row in rows]
             axes.plot(steps, [float(row["score"]) for row in rows], style, label=f"{name}, sticky (Dopamine)")
-    save("strong")
+    save("strong", one_legend=True)
 
 
 def draw_all() -> None:
