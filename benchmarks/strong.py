@@ -65,6 +65,9 @@ def by_seed() -> str:
         for game in sorted(entry["game"] for entry in kept_runs(seed=1))
         for kind, column in kinds.items()
     ]
+    for kind, column in kinds.items():
+        filled = (last_scores(column).by_game | last_scores(column, seed).by_game for seed in range(3))
+        rows.append([f"Atari-5 score, {kind}", *(atari5_score(MeanScores(scores)) for scores in filled)])
     return table(["At 10M frames", *(f"Seed {seed}" for seed in range(3))], rows)
 
 
