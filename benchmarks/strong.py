@@ -66,7 +66,7 @@ def by_seed() -> str:
         for kind, column in kinds.items()
     ]
     for kind, column in kinds.items():
-        filled = (last_scores(column).by_game | last_scores(column, seed).by_game for seed in range(3))
+        filled = ({**last_scores(column).by_game, **last_scores(column, seed).by_game} for seed in range(3))
         rows.append([f"Atari-5 score, {kind}", *(atari5_score(MeanScores(scores)) for scores in filled)])
     return table(["At 10M frames", *(f"Seed {seed}" for seed in range(3))], rows)
 
