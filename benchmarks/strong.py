@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from benchmarks import suite
 from benchmarks.curves import INDEX, RESULTS, ROOT, read
 from benchmarks.suite import raw, table
 from runners.config.suites import ATARI5_WEIGHTS
@@ -14,17 +13,17 @@ from runners.report.published_scores import MeanScores
 DOPAMINE = ROOT / "benchmarks/dopamine_published.csv"  # of Google Dopamine (Apache-2.0): means of five runs
 DOPAMINE_AGENTS = {"iqn": "IQN", "dqn_adam": "DQN with Adam"}
 STEPS_IN_A_MILLION_FRAMES = 250_000
-DEFAULT_STEPS, SHORT_STEPS = 2_500_000, 400_000
+DEFAULT_STEPS = 2_500_000
 CHOSEN_ON = ("name_this_game", "qbert", "breakout", "pong")
 
 
-def kept_runs(seed: int = 0, steps: int = DEFAULT_STEPS) -> list[dict[str, str]]:
-    wanted = ("strong", seed, steps)
+def kept_runs(seed: int = 0) -> list[dict[str, str]]:
+    wanted = ("strong", seed, DEFAULT_STEPS)
     return [entry for entry in read(INDEX) if (entry["config"], int(entry["seed"]), int(entry["step"])) == wanted]
 
 
-def last_scores(column: str, seed: int = 0, steps: int = DEFAULT_STEPS) -> MeanScores:
-    return MeanScores({entry["game"]: float(entry[column]) for entry in kept_runs(seed, steps)})
+def last_scores(column: str, seed: int = 0) -> MeanScores:
+    return MeanScores({entry["game"]: float(entry[column]) for entry in kept_runs(seed)})
 
 
 def our_scores(million_frames: int, column: str) -> MeanScores:
@@ -71,14 +70,5 @@ def by_seed() -> str:
     return table(["At 10M frames", *(f"Seed {seed}" for seed in range(3))], rows)
 
 
-def beside_fast() -> str:
-    short = last_scores("last_evaluation", steps=SHORT_STEPS)
-    columns = {"`fast`": suite.our_scores(), f"`strong --steps={SHORT_STEPS}`": short}
-    games = sorted(short.by_game)
-    rows = [[f"`{game}`", *raw(game, columns.values())] for game in games]
-    rows.append(["Human-normalised IQM", *(f"{scores.statistic('iqm', games):.2f}" for scores in columns.values())])
-    return table(["Seed 0", *columns], rows)
-
-
 if __name__ == "__main__":
-    print(by_game(), by_seed(), beside_fast(), sep="\n\n")
+    print(by_game(), by_seed(), sep="\n\n")
