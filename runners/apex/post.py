@@ -39,7 +39,7 @@ class Post:
             if isinstance(error.cause, FloatingPointError):
                 raise error.cause from None
             if not isinstance(error.cause, ray.exceptions.RayError):
-                raise WorkerFailed(f"Ape-X's {self.name} failed:\n{error.traceback_str.strip()}") from None
+                raise WorkerFailed(f"Ape-X's {self.name} failed:\n{error}") from None
             raise self._bury(error) from None
         except ray.exceptions.RayError as error:
             raise self._bury(error) from None

@@ -50,8 +50,9 @@ class Actor:
         apex, replay, num_envs = config[Apex], config[Replay], config[Game].num_envs
         parts = {name: on_rung(part, apex.rung(index)) for name, part in config.parts.items()}
         parts["Experiment"] = dataclasses.replace(config[Experiment], seed=seed)
-        # As in the paper, an actor has no older network: each load of weights is a whole target period.
-        parts["QLearning"] = dataclasses.replace(config[QLearning], target_period_steps=1, soft_target_rate=None)
+        if not config[QLearning].average_acts:  # or the learner sends its target network too
+            # As in the paper, an actor has no older network: each load of weights is a whole target period.
+            parts["QLearning"] = dataclasses.replace(config[QLearning], target_period_steps=1, soft_target_rate=None)
         self._loads = itertools.count(1)
         own = Config(parts.values(), config.ignored)
         self.agent: Any = build_agent(own, Scaling(*briefing.scaling) if briefing.scaling else None)

@@ -112,6 +112,14 @@ def test_outlives_a_killed_actor_a_killed_learner_and_ctrl_c(command, tmp_path, 
     assert_paced(rows, actors=1)
 
 
+def test_an_error_in_an_actor_is_reported_with_its_cause(command, tmp_path):
+    only_in_actors = "    if 'RAY_JOB_ID' in os.environ:\n        raise ValueError('no pole here')\n    return"
+    (tmp_path / "pole.py").write_text(MODULE.replace("    return", only_in_actors))
+    with isolated() as box:
+        _, err = box.run(*command("Apex.num_actors=1"), status=1)
+    assert "Error: Ape-X's actor 0 failed" in err and "no pole here" in err
+
+
 def test_learns_cartpole_across_two_nodes_although_one_is_killed(command, tmp_path, wait_for, read_csv):
     run = tmp_path / "run"
     words = command("Apex.num_actors=2", "Experiment.steps=20_000", "Experiment.eval_period_steps=2000")

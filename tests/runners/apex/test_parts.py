@@ -108,6 +108,17 @@ def test_first_priorities_are_those_the_learner_would_give(agent, game):
     np.testing.assert_allclose(first, memory.state()["priorities"][batch.indices], rtol=1e-2, atol=1e-3)
 
 
+@pytest.mark.parametrize(("agent", "game"), [("apex", "CartPole-v1"), ("apex_ddpg", "Pendulum-v1")])
+def test_an_actor_plays_the_learners_average(agent, game):
+    averaged = {"QLearning.soft_target_rate": 0.1, "QLearning.act_with_average": True}
+    config, learner, _, _ = parts(agent, game, **averaged)
+    learner.target_network.set_weights([weight + 0.5 for weight in learner.target_network.get_weights()])
+    actor = Actor(config, BRIEFING, 1, seed=5)
+    actor(0, weights_of(learner))
+    for name in ("acting_network", "network"):
+        np.testing.assert_equal(*(getattr(each, name).get_weights() for each in (actor.agent, learner)))
+
+
 @pytest.mark.parametrize("lost", ["actor", "learner"])
 def test_no_transition_runs_from_lost_games_into_new_ones(lost):
     config, _, memory, intake = parts(**{"Replay.n_step": 1})
