@@ -14,6 +14,7 @@ from keras import ops
 from agents.experience import Tensor
 
 MOST_AXES = 1024  # the cost grows with the cube of a side, so a longer one keeps its own axes
+_RIDGE = 1e-6  # of the largest variance: a little above float32's rounding
 
 
 def _rotated(matrix: Tensor, bases: dict[int, Tensor], back: bool = False) -> Tensor:
@@ -88,9 +89,15 @@ class Soap(keras.Optimizer):
         }
 
 
+def _iterated(basis: Tensor, covariance: Tensor) -> Tensor:
+    """A dead unit's column would underflow in QR, whose result is then not orthogonal. A ridge moves no eigenvector."""
+    scaled = covariance / (ops.max(covariance) + 1e-30)
+    return ops.qr(ops.matmul(scaled, basis) + _RIDGE * basis)[0]
+
+
 def _turned(state: tuple[Tensor, Tensor, dict[int, Tensor]], covariances: dict[int, Tensor]) -> Any:
     """One step of orthogonal iteration toward the eigenvectors. The moments turn with the bases."""
     first, second, bases = state
-    new = {side: ops.qr(ops.matmul(covariances[side], basis))[0] for side, basis in bases.items()}
+    new = {side: _iterated(basis, covariances[side]) for side, basis in bases.items()}
     turns = {side: ops.matmul(ops.transpose(basis), new[side]) for side, basis in bases.items()}
     return _rotated(first, turns), _rotated(second, {side: ops.square(turn) for side, turn in turns.items()}), new

@@ -60,6 +60,18 @@ def test_a_layer_with_no_gradient_stays_as_it_is():
     assert (descend(np.zeros((9, 3, 2), np.float32), **OFTEN) == 0).all()
 
 
+@pytest.mark.parametrize("faintest", [1e-10, 1e-14, 1e-18])
+def test_the_axes_stay_orthogonal_as_units_die(faintest):
+    gradients = random_gradients((48, 64)) * np.geomspace(0.01, faintest, 48, dtype=np.float32)[:, None]
+    weights = keras.Variable(np.zeros((48, 64), np.float32))
+    settings = Optimizer(name="soap", kwargs=OFTEN)
+    update = Update(lambda batch: Loss(keras.ops.sum(batch * weights)[None]), [weights], [], settings)
+    for gradient in gradients:
+        update(gradient[None, None], 0.1)
+        for basis in update.optimizer._bases[0].values():
+            np.testing.assert_allclose(basis.numpy().T @ basis.numpy(), np.eye(basis.shape[0]), atol=1e-5)
+
+
 def test_learns_a_faint_direction_that_adam_does_not():
     random = np.random.default_rng(0)
     mixing = np.linalg.qr(random.normal(size=(8, 8)))[0]
