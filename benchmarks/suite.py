@@ -21,8 +21,8 @@ def published() -> dict[str, MeanScores]:
     return {source.label: scores for source, scores in published_scores("atari100k").items()}
 
 
-def our_scores(step: int = 400_000, seed: int = 0) -> MeanScores:
-    entries = [entry for entry in read(INDEX) if entry["name"] == f"fast-{entry['game']}-munchausen-{seed}"]
+def our_scores(step: int = 400_000) -> MeanScores:
+    entries = [entry for entry in read(INDEX) if entry["name"] == f"fast-{entry['game']}-munchausen-0"]
     rows = [(entry["game"], row) for entry in entries for row in read(RESULTS / f"{entry['name']}.csv")]
     return MeanScores({game: float(r["mean_score"]) for game, r in rows if r["mean_score"] and int(r["step"]) == step})
 
@@ -62,12 +62,6 @@ def by_game() -> str:
     return table(["Game", "Normalised", *scores], rows)
 
 
-def by_seed() -> str:
-    seeds = {f"Seed {seed}": our_scores(seed=seed) for seed in range(3)}
-    rows = [[f"`{game}`", *raw(game, seeds.values())] for game in sorted(seeds["Seed 1"].by_game)]
-    return table(["Game", *seeds], rows)
-
-
 def by_paper() -> str:
     rows = []
     for entry in read(INDEX):
@@ -80,4 +74,4 @@ def by_paper() -> str:
 
 
 if __name__ == "__main__":
-    print(aggregates(), by_game(), by_seed(), by_paper(), sep="\n\n")
+    print(aggregates(), by_game(), by_paper(), sep="\n\n")
