@@ -9,7 +9,7 @@ from matplotlib.ticker import EngFormatter
 
 from benchmarks import suite
 from benchmarks.curves import INDEX, RESULTS, ROOT, read
-from benchmarks.strong import DOPAMINE, DOPAMINE_AGENTS, STEPS_IN_A_MILLION_FRAMES
+from benchmarks.strong import DEFAULT_STEPS, DOPAMINE, DOPAMINE_AGENTS, STEPS_IN_A_MILLION_FRAMES
 
 Entry = dict[str, str]
 
@@ -117,7 +117,7 @@ def draw_suite() -> None:
     ours = methods[suite.OURS]
     games = sorted(ours.by_game, key=lambda game: ours.normalised([game]))
     _, axes = plt.subplots(figsize=(8, 4.2), layout="constrained")
-    axes.bar(games, ours.normalised(games), label="fast: 400k steps, ten core-minutes, one seed")
+    axes.bar(games, ours.normalised(games), label="fast: 250k steps, ten core-minutes, one seed")
     for name, style in (("SPR", "kD"), ("Data-efficient Rainbow", "C1o")):
         axes.plot(games, methods[name].normalised(games), style, markersize=4, label=f"{name}: 100k steps, published")
     axes.axhline(1, color="grey", linestyle=":")
@@ -128,7 +128,7 @@ def draw_suite() -> None:
 
 
 def draw_strong() -> None:
-    entries = runs(lambda entry: entry["config"] == "strong")
+    entries = runs(lambda entry: entry["config"] == "strong" and int(entry["step"]) >= DEFAULT_STEPS)
     titles = {entry["game"]: entry["game"] + ", not sticky" * ("sticky" not in entry["name"]) for entry in entries}
     published = read(DOPAMINE)
     for axes, game in zip(panels(list(titles.values()), "Score"), titles, strict=False):

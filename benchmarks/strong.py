@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from benchmarks import suite
 from benchmarks.curves import INDEX, RESULTS, ROOT, read
 from benchmarks.suite import raw, table
 from runners.config.suites import ATARI5_WEIGHTS
@@ -13,17 +14,17 @@ from runners.report.published_scores import MeanScores
 DOPAMINE = ROOT / "benchmarks/dopamine_published.csv"  # of Google Dopamine (Apache-2.0): means of five runs
 DOPAMINE_AGENTS = {"iqn": "IQN", "dqn_adam": "DQN with Adam"}
 STEPS_IN_A_MILLION_FRAMES = 250_000
-DEFAULT_STEPS = 2_500_000
+DEFAULT_STEPS, SHORT_STEPS = 2_500_000, 400_000
 CHOSEN_ON = ("name_this_game", "qbert", "breakout", "pong")
 
 
-def kept_runs(seed: int = 0) -> list[dict[str, str]]:
-    wanted = ("strong", seed, DEFAULT_STEPS)
+def kept_runs(seed: int = 0, steps: int = DEFAULT_STEPS) -> list[dict[str, str]]:
+    wanted = ("strong", seed, steps)
     return [entry for entry in read(INDEX) if (entry["config"], int(entry["seed"]), int(entry["step"])) == wanted]
 
 
-def last_scores(column: str, seed: int = 0) -> MeanScores:
-    return MeanScores({entry["game"]: float(entry[column]) for entry in kept_runs(seed)})
+def last_scores(column: str, seed: int = 0, steps: int = DEFAULT_STEPS) -> MeanScores:
+    return MeanScores({entry["game"]: float(entry[column]) for entry in kept_runs(seed, steps)})
 
 
 def our_scores(million_frames: int, column: str) -> MeanScores:
@@ -70,5 +71,17 @@ def by_seed() -> str:
     return table(["At 10M frames", *(f"Seed {seed}" for seed in range(3))], rows)
 
 
+def beside_fast() -> str:
+    fast, short = suite.our_scores(), last_scores("last_evaluation", steps=SHORT_STEPS)
+    games = sorted(short.by_game)
+    unseen = [game for game in games if game not in (*CHOSEN_ON, *suite.CHOSEN_ON)]
+    rows = [
+        [f"{label} {len(some)}", *(f"{scores.statistic('iqm', some):.2f}" for scores in (fast, short))]
+        + [str(sum(short.by_game[game] > fast.by_game[game] for game in some))]
+        for label, some in (("All", games), ("The unseen", unseen))
+    ]
+    return table(["Games", "IQM of `fast`", "IQM of `strong`, cut short", "Games where `strong` leads"], rows)
+
+
 if __name__ == "__main__":
-    print(by_game(), by_seed(), sep="\n\n")
+    print(by_game(), by_seed(), beside_fast(), sep="\n\n")

@@ -39,7 +39,7 @@ WORKLOADS = {
     "dqn": Workload("dqn", (*_REPLAY, *EQUAL_WORK), megaflops(NATURE, 8, 2), peer_envs=(1, 4, 16)),
     "ppo": Workload("ppo", _ROLLOUT, megaflops(NATURE, 4, 1), peer_envs=(8,), settled_steps=2048),
     "pong_ddqn": Workload("pong_ddqn", _REPLAY, megaflops(SMALL, 8, 3)),
-    "fast": Workload("fast", _REPLAY, megaflops(SMALL, 4, 3), one_core=True),
+    "fast": Workload("fast", _REPLAY, megaflops(SMALL, 6, 2), one_core=True),
     "rainbow_data_efficient": Workload(
         "rainbow_data_efficient", _REPLAY, megaflops(DATA_EFFICIENT, 32, 3), one_core=True
     ),
