@@ -75,11 +75,11 @@ def beside_fast() -> str:
     fast, short = suite.our_scores(), last_scores("last_evaluation", steps=SHORT_STEPS)
     games = sorted(short.by_game)
     unseen = [game for game in games if game not in (*CHOSEN_ON, *suite.CHOSEN_ON)]
-    rows = [
-        [f"{label} {len(some)}", *(f"{scores.statistic('iqm', some):.2f}" for scores in (fast, short))]
-        + [str(sum(short.by_game[game] > fast.by_game[game] for game in some))]
-        for label, some in (("All", games), ("The unseen", unseen))
-    ]
+    rows = []
+    for label, some in (("All", games), ("The unseen", unseen)):
+        iqms = (f"{scores.statistic('iqm', some):.2f}" for scores in (fast, short))
+        leads = sum(short.by_game[game] > fast.by_game[game] for game in some)
+        rows.append([f"{label} {len(some)}", *iqms, str(leads)])
     return table(["Games", "IQM of `fast`", "IQM of `strong`, cut short", "Games where `strong` leads"], rows)
 
 
