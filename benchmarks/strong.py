@@ -16,11 +16,13 @@ DOPAMINE_AGENTS = {"iqn": "IQN", "dqn_adam": "DQN with Adam"}
 STEPS_IN_A_MILLION_FRAMES = 250_000
 DEFAULT_STEPS, SHORT_STEPS = 2_500_000, 400_000
 CHOSEN_ON = ("name_this_game", "qbert", "breakout", "pong")
+CONSTANT_DISCOUNT = "QLearning.discount=0.99"
 
 
 def kept_runs(seed: int = 0, steps: int = DEFAULT_STEPS) -> list[dict[str, str]]:
     wanted = ("strong", seed, steps)
-    return [entry for entry in read(INDEX) if (entry["config"], int(entry["seed"]), int(entry["step"])) == wanted]
+    entries = [entry for entry in read(INDEX) if CONSTANT_DISCOUNT not in entry["flags"]]
+    return [entry for entry in entries if (entry["config"], int(entry["seed"]), int(entry["step"])) == wanted]
 
 
 def last_scores(column: str, seed: int = 0, steps: int = DEFAULT_STEPS) -> MeanScores:
