@@ -9,7 +9,7 @@ from matplotlib.ticker import EngFormatter
 
 from benchmarks import suite
 from benchmarks.curves import INDEX, RESULTS, ROOT, read
-from benchmarks.strong import CONSTANT_DISCOUNT, DEFAULT_STEPS, DOPAMINE, DOPAMINE_AGENTS, STEPS_IN_A_MILLION_FRAMES
+from benchmarks.strong import DEFAULT_STEPS, DOPAMINE, DOPAMINE_AGENTS, STEPS_IN_A_MILLION_FRAMES, recipe_runs
 
 Entry = dict[str, str]
 
@@ -128,8 +128,7 @@ def draw_suite() -> None:
 
 
 def draw_strong() -> None:
-    entries = runs(lambda entry: entry["config"] == "strong" and int(entry["step"]) >= DEFAULT_STEPS)
-    entries = [entry for entry in entries if CONSTANT_DISCOUNT not in entry["flags"]]
+    entries = [entry for entry in recipe_runs() if int(entry["step"]) >= DEFAULT_STEPS]
     titles = {entry["game"]: entry["game"] + ", not sticky" * ("sticky" not in entry["name"]) for entry in entries}
     published = read(DOPAMINE)
     for axes, game in zip(panels(list(titles.values()), "Score"), titles, strict=False):

@@ -16,13 +16,15 @@ DOPAMINE_AGENTS = {"iqn": "IQN", "dqn_adam": "DQN with Adam"}
 STEPS_IN_A_MILLION_FRAMES = 250_000
 DEFAULT_STEPS, SHORT_STEPS = 2_500_000, 400_000
 CHOSEN_ON = ("name_this_game", "qbert", "breakout", "pong")
-CONSTANT_DISCOUNT = "QLearning.discount=0.99"
+
+
+def recipe_runs() -> list[dict[str, str]]:
+    """Without the trials of another discount, which would stand in for the runs of the same game and seed."""
+    return [entry for entry in read(INDEX) if entry["config"] == "strong" and ".discount=" not in entry["flags"]]
 
 
 def kept_runs(seed: int = 0, steps: int = DEFAULT_STEPS) -> list[dict[str, str]]:
-    wanted = ("strong", seed, steps)
-    entries = [entry for entry in read(INDEX) if CONSTANT_DISCOUNT not in entry["flags"]]
-    return [entry for entry in entries if (entry["config"], int(entry["seed"]), int(entry["step"])) == wanted]
+    return [entry for entry in recipe_runs() if (int(entry["seed"]), int(entry["step"])) == (seed, steps)]
 
 
 def last_scores(column: str, seed: int = 0, steps: int = DEFAULT_STEPS) -> MeanScores:
