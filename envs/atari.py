@@ -1,5 +1,6 @@
 """The Atari protocol."""
 
+import math
 from collections.abc import Sequence
 
 from envs.ale import Console, NativeSimulator, PythonSimulator, cartridge
@@ -9,6 +10,8 @@ from envs.game import MAX_ENVS, MAX_FRAME_SIDE, MAX_HISTORY, Game
 from envs.games import all_games, is_supported, parse_game
 from envs.protocol import Simulator, Spec
 from envs.settings import InputError, choose, nearest, setting
+
+_LOST_SERVE_CHANCE = 1e-7
 
 
 class Atari(Game):
@@ -76,6 +79,13 @@ class Atari(Game):
         with_button = sorted((name for name in names if "FIRE" in name), key=len)
         return names.index(with_button[0]) if self.fire and with_button else None
 
+    def _fire_steps(self) -> int:
+        """Sticky actions may swallow any frame of a press, so it is held until one has all but surely got through."""
+        if not 0 < self.sticky_probability < 1:
+            return 1
+        frames = math.log(_LOST_SERVE_CHANCE) / math.log(self.sticky_probability)
+        return math.ceil(frames / self.frame_skip)
+
     def build(self, num_envs: int, filters: Sequence[Filter] = (), threads: int = 1, film: bool = False) -> Env:
         spec = self.spec()
         console = Console(self.game, spec.action_names, self.frame_skip, self.sticky_probability, self.noop_max)
@@ -92,6 +102,7 @@ class Atari(Game):
             life_loss_terminal=self.life_loss_terminal,
             random_start_steps=self.random_start_steps,
             fire_action=self._fire_action(),
+            fire_steps=self._fire_steps(),
             reseed_after_steps=self.reseed_after_steps,
             frame_filter=Pipeline(filters, self.frame_shape) if spec.is_image and (filters or not native) else None,
         )

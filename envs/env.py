@@ -24,6 +24,7 @@ class Rules:
     life_loss_terminal: bool = False
     random_start_steps: int = 0
     fire_action: int | None = None
+    fire_steps: int = 1  # for which it is held
     frame_filter: FrameFilter | None = None
     reseed_after_steps: int = 0  # seeding may be slow, so it waits for an env's first new game after this many steps
 
@@ -50,7 +51,7 @@ class Env:
         self._lengths = np.zeros(num_envs, np.int64)
         self._lives = np.zeros(num_envs, np.int64)
         self._random_steps_left = np.zeros(num_envs, np.int64)
-        self._must_fire = np.zeros(num_envs, bool)
+        self._must_fire = np.zeros(num_envs, np.int64)  # for this many more steps
         self._sent: tuple[np.ndarray, np.ndarray] | None = None
         self._log = ActionLog(spec, num_envs)
 
@@ -69,9 +70,9 @@ class Env:
             actions[overridden] = random_actions(self.spec, self.observation, self._random)[overridden]
             self._random_steps_left -= overridden
         if self.rules.fire_action is not None:
-            fire = self._must_fire & ~overridden
+            fire = (self._must_fire > 0) & ~overridden
             actions[fire] = self.rules.fire_action
-            self._must_fire &= ~fire
+            self._must_fire -= fire
             overridden |= fire
         self.simulator.send(actions)
         self._sent = actions, overridden
@@ -92,7 +93,7 @@ class Env:
         lost_life = outcome.lives < self._lives
         terminated = outcome.terminated | (lost_life & self.rules.life_loss_terminal)
         self._lives = outcome.lives.astype(np.int64)
-        self._must_fire |= lost_life
+        self._must_fire[lost_life] = self.rules.fire_steps
         self.observation = successor = self.observation.then(self._filtered(outcome.frames), outcome.mask)
         rewards = (np.clip(outcome.rewards, -1, 1) if self.rules.clip_rewards else outcome.rewards).astype(np.float32)
         ended = np.flatnonzero(game_over)
@@ -138,7 +139,7 @@ class Env:
         self._random.bit_generator.state = state["random"]
         self._log.restore(state)
         for name in self._ARRAYS:
-            setattr(self, name, state[name].copy())
+            setattr(self, name, state[name].astype(getattr(self, name).dtype))
         self.observation = saved = Stacked.split(self.spec, Observation(state["_stacks"], state["_mask"]))
         try:
             differs, frames = self._log.replay(self.simulator)
@@ -176,7 +177,7 @@ class Env:
         self.scores[envs] = self._lengths[envs] = 0
         self._lives[envs] = outcome.lives[envs]
         self._random_steps_left[envs] = self._random.integers(self.rules.random_start_steps + 1, size=len(envs))
-        self._must_fire[envs] = True
+        self._must_fire[envs] = self.rules.fire_steps
 
     def _filtered(self, frames: np.ndarray) -> np.ndarray:
         if self.rules.frame_filter is None:

@@ -64,7 +64,17 @@ def test_fire_serves_after_every_lost_life():
     assert until_game_over(started(**options), action=0)[-1].truncated[0]
     steps = until_game_over(started(**options, fire=True), action=0)
     assert steps[-1].terminated[0]
-    assert [step.actions[0] for step in steps if step.overridden[0]] == [1] * 5
+    assert [step.actions[0] for step in steps if step.overridden[0]] == [1] * 5 * 3  # 12 frames for each ball
+
+
+@pytest.mark.parametrize(("sticky_probability", "frame_skip"), [(0.25, 1), (0.6, 4)])
+def test_sticky_actions_swallow_no_serve(sticky_probability, frame_skip):
+    options = {"sticky_probability": sticky_probability, "frame_skip": frame_skip, "max_episode_frames": 2000}
+    env = started(4, game="breakout", fire=True, **options)
+    games = []
+    while len(games) < 12:
+        games += env.step([0] * 4).episodes
+    assert not any(game.truncated for game in games)
 
 
 def test_random_starts_override_only_the_first_actions():
