@@ -20,7 +20,7 @@ from runners.storage.weights_and_biases import Mirror
 _CLOCK = ("step", "frames", "seconds")
 SCORE_COLUMNS = ("episodes", "mean_score", "std_score", "mean_q", "predicted_q", "discounted_return", "capped")
 COLUMNS = {
-    "episodes.csv": (*_CLOCK, "score", "length_steps"),
+    "episodes.csv": (*_CLOCK, "score", "length_steps", "env_index"),
     "evaluations.csv": (*_CLOCK, *SCORE_COLUMNS, "cpu_seconds"),
     "levels.csv": (*_CLOCK, "level", "episodes", "mean_score", "std_score"),
 }
@@ -110,10 +110,9 @@ class Logs:
             file.close()
 
     def _header(self, name: str, columns: tuple[str, ...]) -> tuple[str, ...]:
-        """Columns are only ever added at the end, and a file that began with fewer keeps to them."""
-        with contextlib.suppress(FileNotFoundError), (self._folder / name).open("rb") as file:
-            if header := file.readline():
-                return columns[: header.count(b",") + 1]
+        """A file that has begun keeps the columns that it began with."""
+        with contextlib.suppress(FileNotFoundError), (self._folder / name).open(encoding="utf-8-sig") as file:
+            return tuple(next(csv.reader(file), columns))
         return columns
 
     def _paths(self) -> list[Path]:

@@ -158,7 +158,8 @@ class Run:
             return
         clock = self._clock(self.loop.step)
         for episode in episodes:
-            self.logs.row("episodes.csv", clock | episode._asdict() | mean_info([episode]))
+            row = {"score": episode.score, "length_steps": episode.length_steps, "env_index": episode.env}
+            self.logs.row("episodes.csv", clock | row | mean_info([episode]))
         means = {name: np.mean([getattr(episode, name) for episode in episodes]) for name in ("score", "length_steps")}
         self.logs.scalars(
             self.loop.step, "episode", means | mean_info(episodes) | {"recent_score": self.tally.recent_score}
