@@ -56,24 +56,25 @@ class NativeSimulator:
 
     pictures_per_second = 60.0
 
-    def __init__(self, console: Console, frame_shape: tuple[int, int], num_envs: int, threads: int, film: bool) -> None:
+    def __init__(self, console: Console, frame_shape: tuple[int, ...], num_envs: int, threads: int, film: bool) -> None:
         self._console, self._num_envs = console, num_envs
         legal = cartridge(console.game).legal_actions
         self._action_ids = np.array([legal.index(name) for name in console.action_names], np.int32)
         skip = console.frame_skip
         self._ale = self._open(num_envs, frame_shape, frameskip=skip, maxpool=skip > 1, num_threads=threads)
-        # The native env gives no colour and no skipped frames, so a twin of env 0 plays along for the camera.
+        # The native env gives no skipped frames, so a twin of env 0 plays along for the camera.
         screen = cartridge(console.game).screen_shape
-        self._twin = self._open(1, screen, frameskip=1, maxpool=False, num_threads=1, grayscale=False) if film else None
+        self._twin = self._open(1, (*screen, 3), frameskip=1, maxpool=False, num_threads=1) if film else None
         self._sent = np.zeros(num_envs, np.int32)
 
-    def _open(self, num_envs: int, shape: tuple[int, int], **options: Any) -> AtariVectorEnv:
+    def _open(self, num_envs: int, shape: tuple[int, ...], **options: Any) -> AtariVectorEnv:
         # Every option that shapes a game is off or out of reach: Env applies those, and keeps the true score.
         return AtariVectorEnv(
             self._console.game,
             num_envs,
             img_height=shape[0],
             img_width=shape[1],
+            grayscale=len(shape) == 2,
             stack_num=1,
             repeat_action_probability=self._console.sticky_probability,
             noop_max=self._console.noop_max,

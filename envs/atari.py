@@ -21,12 +21,16 @@ class Atari(Game):
     frame_shape: tuple[int, int] = setting(
         (84, 84), "height and width in pixels", low=1, high=MAX_FRAME_SIDE, when=lambda s: s.observation == "screen"
     )
+    colour: bool = setting(False, "red, green and blue in place of grey", when=lambda s: s.observation == "screen")
     frame_skip: int = setting(4, "emulator frames a step; the last two are max-pooled", low=1, high=60)
     history: int = setting(4, "frames in an observation", low=1, high=MAX_HISTORY)
     sticky_probability: float = setting(0.0, "chance a frame that the last action repeats", low=0, high=1)
     max_episode_frames: int = setting(108_000, "frames at which a game is cut short", low=1, high=10**9)
     life_loss_terminal: bool = setting(False, "the learner treats a lost life as an end")
     clip_rewards: bool = setting(True, "the learner sees rewards clipped to [-1, 1]")
+    root_rewards: bool = setting(
+        False, "the learner sees each reward's root, in units of the smallest so far", when=lambda s: not s.clip_rewards
+    )
     noop_max: int = setting(30, "a game starts after fewer than this many idle frames", low=0, high=1000)
     random_start_steps: int = setting(0, "a game starts with up to this many random actions", low=0, high=1000)
     fire: bool = setting(False, "press FIRE at the start and after a lost life")
@@ -64,7 +68,8 @@ class Atari(Game):
         if isinstance(names, str):
             names = cartridge(self.game).minimal_actions if names == "minimal" else cartridge(self.game).legal_actions
         is_image = self.observation == "screen"
-        return Spec(self.frame_shape if is_image else (128,), "uint8", self.history, is_image, names)
+        screen = (*self.frame_shape, 3) if self.colour else self.frame_shape
+        return Spec(screen if is_image else (128,), "uint8", self.history, is_image, names)
 
     def screen_shape(self) -> tuple[int, ...]:
         return cartridge(self.game).screen_shape
@@ -91,14 +96,17 @@ class Atari(Game):
         console = Console(self.game, spec.action_names, self.frame_skip, self.sticky_probability, self.noop_max)
         native = spec.is_image and self.mode is None and self.difficulty is None
         simulator: Simulator
+        if spec.is_image and self.colour and (filters or not native):
+            raise InputError("Atari.colour cannot go with Filters, Atari.mode or Atari.difficulty.")
         if native:
-            shape = cartridge(self.game).screen_shape if filters else self.frame_shape
+            shape = cartridge(self.game).screen_shape if filters else spec.frame_shape
             simulator = NativeSimulator(console, shape, num_envs, min(threads, num_envs), film)
         else:
             simulator = PythonSimulator(console, num_envs, not spec.is_image, self.mode, self.difficulty, film)
         rules = Rules(
             max_episode_steps=self.max_episode_frames // self.frame_skip,
             clip_rewards=self.clip_rewards,
+            root_rewards=self.root_rewards,
             life_loss_terminal=self.life_loss_terminal,
             random_start_steps=self.random_start_steps,
             fire_action=self._fire_action(),
@@ -110,8 +118,9 @@ class Atari(Game):
 
     def describe(self) -> str:
         spec = self.spec()
+        seen = "bytes of RAM" if not spec.is_image else "colour" if self.colour else "grey"
         facts = [
-            f"{self.history} x {'x'.join(map(str, spec.frame_shape))} {'grey' if spec.is_image else 'bytes of RAM'}",
+            f"{self.history} x {'x'.join(map(str, spec.frame_shape))} {seen}",
             f"{spec.num_actions} actions",
             f"skip {self.frame_skip}",
             f"sticky actions {self.sticky_probability:g}" if self.sticky_probability else "no sticky actions",
@@ -121,6 +130,7 @@ class Atari(Game):
             self.fire and ("FIRE to serve" if self._fire_action() is not None else "no FIRE among the actions"),
             self.life_loss_terminal and "a lost life ends the return",
             self.clip_rewards and "clipped rewards",
+            self.root_rewards and not self.clip_rewards and "the roots of rewards",
             self.mode is not None and f"mode {self.mode}",
             self.difficulty is not None and f"difficulty {self.difficulty}",
         ]

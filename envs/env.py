@@ -21,6 +21,8 @@ class Rules:
 
     max_episode_steps: int
     clip_rewards: bool = False
+    root_rewards: bool = False
+    max_idle_steps: int | None = None  # a game is cut short after this many with no reward
     life_loss_terminal: bool = False
     random_start_steps: int = 0
     fire_action: int | None = None
@@ -49,6 +51,8 @@ class Env:
         )
         self.scores = np.zeros(num_envs)
         self._lengths = np.zeros(num_envs, np.int64)
+        self._idle_steps = np.zeros(num_envs, np.int64)
+        self._reward_unit = np.full(1, np.inf)  # the smallest reward so far
         self._lives = np.zeros(num_envs, np.int64)
         self._random_steps_left = np.zeros(num_envs, np.int64)
         self._must_fire = np.zeros(num_envs, np.int64)  # for this many more steps
@@ -89,13 +93,16 @@ class Env:
         self.scores += outcome.rewards
         self._lengths += 1
         capped = outcome.truncated | (self._lengths >= self.rules.max_episode_steps)
+        if self.rules.max_idle_steps:
+            self._idle_steps = np.where(outcome.rewards == 0, self._idle_steps + 1, 0)
+            capped |= self._idle_steps >= self.rules.max_idle_steps
         game_over = outcome.terminated | capped
         lost_life = outcome.lives < self._lives
         terminated = outcome.terminated | (lost_life & self.rules.life_loss_terminal)
         self._lives = outcome.lives.astype(np.int64)
         self._must_fire[lost_life] = self.rules.fire_steps
         self.observation = successor = self.observation.then(self._filtered(outcome.frames), outcome.mask)
-        rewards = (np.clip(outcome.rewards, -1, 1) if self.rules.clip_rewards else outcome.rewards).astype(np.float32)
+        rewards = self._shaped(outcome.rewards).astype(np.float32)
         ended = np.flatnonzero(game_over)
         episodes = [
             Episode(
@@ -123,7 +130,7 @@ class Env:
             self._sent = None
         self.simulator.close()
 
-    _ARRAYS = ("scores", "_lengths", "_lives", "_random_steps_left", "_must_fire")
+    _ARRAYS = ("scores", "_lengths", "_lives", "_random_steps_left", "_must_fire", "_idle_steps", "_reward_unit")
 
     def state(self) -> State:
         stacks = self.observation.array.reshape(self.num_envs, self.spec.history, *self.spec.frame_shape)
@@ -138,7 +145,7 @@ class Env:
         """Plays each env's log again, and starts a new game in each env that then differs from what was saved."""
         self._random.bit_generator.state = state["random"]
         self._log.restore(state)
-        for name in self._ARRAYS:
+        for name in state.keys() & self._ARRAYS:
             setattr(self, name, state[name].astype(getattr(self, name).dtype))
         self.observation = saved = Stacked.split(self.spec, Observation(state["_stacks"], state["_mask"]))
         try:
@@ -174,10 +181,20 @@ class Env:
         self._log.restart(seeds, outcome)
         masks = None if outcome.mask is None else outcome.mask[envs]
         self.observation = self.observation.restarted(envs, self._filtered(outcome.frames[envs]), masks)
-        self.scores[envs] = self._lengths[envs] = 0
+        self.scores[envs] = self._lengths[envs] = self._idle_steps[envs] = 0
         self._lives[envs] = outcome.lives[envs]
         self._random_steps_left[envs] = self._random.integers(self.rules.random_start_steps + 1, size=len(envs))
         self._must_fire[envs] = self.rules.fire_steps
+
+    def _shaped(self, rewards: np.ndarray) -> np.ndarray:
+        """The rewards as the learner sees them."""
+        if self.rules.clip_rewards:
+            return np.clip(rewards, -1, 1)
+        if not self.rules.root_rewards or not rewards.any():
+            return rewards
+        sizes = np.abs(rewards)
+        self._reward_unit = np.minimum(self._reward_unit, sizes[sizes > 0].min())
+        return np.asarray(np.sign(rewards) * np.sqrt(sizes / self._reward_unit))
 
     def _filtered(self, frames: np.ndarray) -> np.ndarray:
         if self.rules.frame_filter is None:

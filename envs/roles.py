@@ -6,6 +6,6 @@ TRAINING_FIELDS = frozenset(
 )
 # These also shape what the learner sees and chooses from, and leave the task alone.
 LEARNER_FIELDS = TRAINING_FIELDS | {
-    *("frame_shape", "grayscale", "history", "layout", "revision"),
-    *("joint_actions", "life_loss_terminal", "clip_rewards", "fire"),
+    *("frame_shape", "grayscale", "colour", "history", "layout", "revision"),
+    *("joint_actions", "life_loss_terminal", "clip_rewards", "root_rewards", "fire"),
 }

@@ -98,6 +98,9 @@ class QAgent(QActor):
         if self.reset_if_due(step):
             self.targets.copy()
         self.targets.copy_if_due(step)
+        augmentation = self.config.get(Augmentation)
+        if augmentation and augmentation.fades:
+            return self.update(batch, self.learning_rate(step), shift_share=self.at(augmentation.shift_share, step))
         return self.update(batch, self.learning_rate(step))
 
     def loss(self, batch: Batch) -> Loss:
@@ -110,9 +113,9 @@ class QAgent(QActor):
         taken = select(present(), batch.actions)
         return self.head.loss(taken, ops.stop_gradient(rewards), batch.discounts, ops.stop_gradient(following))
 
-    def _varied_loss(self, batch: Batch) -> Loss:
+    def _varied_loss(self, batch: Batch, shift_share: Tensor | None = None) -> Loss:
         """What the update follows. Each does nothing unless its setting is on."""
-        with noise_on(self.network, self.target_network), augmented(*self._models()):
+        with noise_on(self.network, self.target_network), augmented(*self._models(), shift_share=shift_share):
             return self.loss(batch)
 
 

@@ -9,6 +9,7 @@ from keras import ops
 
 from agents.experience import Tensor
 from agents.networks.nesting import leaves
+from agents.parts.schedules import Schedule
 from envs.settings import InputError, Settings, setting
 
 
@@ -17,9 +18,14 @@ class Augmentation(Settings):
     shift_pixels: int = setting(
         4, "the furthest shift each way; edges repeat", low=0, high=64, when=lambda s: s.enabled
     )
+    shift_share: Schedule = setting(1.0, "of shift_pixels, to fade shifts out", low=0, high=1, when=lambda s: s.enabled)
     intensity: float = setting(
         0.05, "spread of a factor around 1, cut at two spreads", low=0, high=0.49, when=lambda s: s.enabled
     )
+
+    @property
+    def fades(self) -> bool:
+        return set(self.shift_share.levels) != {1}
 
 
 class Augment(keras.Layer):
@@ -28,6 +34,7 @@ class Augment(keras.Layer):
     def __init__(self, settings: Augmentation, **options: Any) -> None:
         super().__init__(**options)
         self.settings, self.is_on, self.was_on = settings, False, False
+        self.shift_share: Tensor | None = None
         self.seeds = keras.random.SeedGenerator()
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -37,6 +44,10 @@ class Augment(keras.Layer):
         """Shifts as `[down or across, stack]`, and a factor for each stack. The native kernel applies them itself."""
         reach = self.settings.shift_pixels
         shifts = keras.random.randint((2, count), -reach, reach + 1, seed=self.seeds)
+        if self.shift_share is not None:
+            shifts = ops.cast(ops.round(ops.cast(shifts, "float32") * self.shift_share), shifts.dtype)
+        elif self.settings.fades:
+            raise InputError("Augmentation.shift_share has no effect: the agent must give it to `qcade.augmented`.")
         draws = keras.random.normal((count,), dtype=self.compute_dtype, seed=self.seeds)
         return shifts, 1 + self.settings.intensity * ops.clip(draws, -2, 2)
 
@@ -52,16 +63,17 @@ class Augment(keras.Layer):
 
 
 @contextlib.contextmanager
-def augmented(*models: keras.Model) -> Iterator[None]:
+def augmented(*models: keras.Model, shift_share: Tensor | None = None) -> Iterator[None]:
     """Inside, these models vary each stack. It is not `training` that decides, since targets are varied too."""
     layers = [layer for model in models for layer in leaves(model) if isinstance(layer, Augment)]
     for layer in layers:
         layer.is_on = layer.was_on = True
+        layer.shift_share = shift_share
     try:
         yield
     finally:
         for layer in layers:
-            layer.is_on = False
+            layer.is_on, layer.shift_share = False, None
 
 
 def refuse_if_never_on(models: Iterable[keras.Model]) -> None:

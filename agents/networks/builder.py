@@ -1,6 +1,7 @@
 """The layers that every agent's networks are made of."""
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -9,6 +10,7 @@ from keras import layers, ops
 
 from agents.experience import Tensor
 from agents.networks.augmentation import Augment, Augmentation
+from agents.networks.differences import DifferenceConv2D
 from agents.networks.inputs import torso_inputs
 from agents.networks.nesting import STATE_LAYER, weighted_layers
 from agents.networks.noisy import NoisyDense
@@ -21,6 +23,7 @@ from envs.settings import InputError, Settings, setting
 
 HEAD = "head_"  # starts the name of every output layer
 _INITIALIZERS = ("glorot_uniform", "glorot_normal", "he_uniform", "he_normal", "lecun_normal", "orthogonal")
+_POOLED_BRANCH_SIDE = 9  # it strides over a larger map, to cost about the same
 _POOLS = {"max": ops.max, "average": ops.mean}
 
 
@@ -51,6 +54,10 @@ class Network(Settings):
     dropout: float = setting(0.0, "rate after each dense layer, while learning", low=0, high=0.99)
     max_pool: bool = setting(False, "halve each even stride, and max-pool by 2 instead")
     center_inputs: bool = setting(False, "standardise inputs by random play; otherwise bytes are divided by 255")
+    frame_differences: bool = setting(False, "the first convolution sees what moved, beside the newest frame")
+    pooled_filters: int = setting(
+        0, "of a branch after the second convolution, each pooled over the whole picture", low=0, high=4096
+    )
     dueling: bool | None = setting(None, "value plus advantages; None: as the agent's recipe says")
     separate_value: bool = setting(False, "the state value gets hidden layers of its own")
     shared_bias: bool = setting(False, "one output bias for all actions, as in Double DQN")
@@ -104,15 +111,28 @@ class Builder:
         x, numbers = torso_inputs(inputs, self.spec, self.scaling, self.dtype, self.export, sees_pictures)
         if sees_pictures and self.augmentation and self.augmentation.enabled and not self.export:
             x = Augment(self.augmentation, dtype=self.dtype)(x)
+        pooled = None
         for number, convolution in enumerate(torso.convolutions, 1):
             x = self._convolve(x, number, *convolution)
-        x = self.rescale_features(torso.build(x, self))
+            if number == 2 and self.settings.pooled_filters:
+                x = layers.Identity(dtype=self.dtype)(x)  # or the native kernel would work it out for each branch
+                pooled = self._pooled_branch(x)
+        x = torso.build(x, self)
+        if pooled is not None:
+            x = layers.Concatenate(dtype=self.dtype)([x, pooled])
+        x = self.rescale_features(x)
         self._features[inputs] = x if numbers is None else layers.Concatenate(dtype=self.dtype)([x, numbers])
         if not self.settings.state_size:
             return inputs, self._features[inputs]
         state = keras.Input((self.settings.state_size,), name="state")
         self._features[inputs] = self._with_memory(self._features[inputs], state)
         return [inputs, state] if self.export else inputs, self._features[inputs]
+
+    def _pooled_branch(self, x: Tensor) -> Tensor:
+        """`[batch, filter]`: whether each pattern is anywhere in the picture, which no shift changes."""
+        stride = max(1, min(x.shape[1:3]) // _POOLED_BRANCH_SIDE)
+        x = self.convolution(self.settings.pooled_filters, 3, "pooled_branch", strides=stride)(x)
+        return layers.GlobalMaxPooling2D(dtype=self.dtype)(self.activate(x, "pooled_branch", convolution=True))
 
     def _with_memory(self, x: Tensor, state: Tensor) -> Tensor:
         """The features go on beside what is remembered, so what needs no memory is learned as fast as without."""
@@ -156,6 +176,8 @@ class Builder:
 
     def convolution(self, filters: int, size: int, name: str, residual: bool = False, **options: Any) -> keras.Layer:
         kind = SpectralConv2D if residual and self.settings.spectral_norm and not self.export else layers.Conv2D
+        if name == "conv1" and self.settings.frame_differences and not self.export:
+            kind = functools.partial(DifferenceConv2D, history=self.spec.history)
         return kind(filters, size, kernel_initializer=self._initializer(), dtype=self.dtype, name=name, **options)
 
     def flatten(self, x: Tensor) -> Tensor:

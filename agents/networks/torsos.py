@@ -59,10 +59,21 @@ def impala(x: Tensor, builder: LayerMaker) -> Tensor:
     return flat(builder.activate(x, "stages", convolution=True), builder)
 
 
+def deep(x: Tensor, builder: LayerMaker) -> Tensor:
+    """Pools, adds one residual block, and halves the map again."""
+    x = branch = layers.MaxPooling2D(2, dtype=builder.dtype)(x)
+    for name in ("block1", "block2"):
+        branch = builder.convolution(builder.filters(32), 3, name, padding="same")(branch)
+        branch = builder.activate(branch, name, convolution=True)
+    x = builder.convolution(builder.filters(32), 3, "last", strides=2)(x + branch)
+    return flat(builder.activate(x, "last", convolution=True), builder)
+
+
 TORSOS = {
     "nature": Torso("Mnih et al. 2015", flat, (512,), ((32, 8, 4), (64, 4, 2), (64, 3, 1)), True),
     # With a last kernel of 3, the bottom and right 8 pixels would be out of sight, and Breakout's paddle with them.
     "small": Torso("a seventh of Nature's arithmetic", flat, (256,), ((16, 4, 4), (32, 3, 2), (32, 4, 2)), True),
+    "deep": Torso("overlap, pooling and a residual block", deep, (256,), ((16, 8, 4), (32, 3, 1)), True),
     "data_efficient": Torso("van Hasselt et al. 2019", flat, (256,), ((32, 5, 5), (64, 5, 5)), True),
     "board": Torso("Young and Tian 2019; stands in on small pictures", flat, (128,), ((16, 3, 1),), True),
     "impala": Torso("the IMPALA ResNet", impala, (256,), needs_images=True),

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 
 from agents.networks.builder import HEAD
+from agents.networks.differences import DifferenceConv2D
 from agents.networks.inputs import SCALING_LAYER, STATISTICS_LAYER
 from agents.networks.nesting import copy_weights, weighted_layers
 from agents.networks.scaling import Scaling
@@ -38,6 +39,8 @@ def freeze(model: keras.Model, count: int) -> None:
 
 def load_matching(source: keras.Model, model: keras.Model, settings: Transfer, num_actions: int) -> str:
     """Copies each layer whose name and shapes match, and says which."""
+    if any(isinstance(layer, DifferenceConv2D) for layer in weighted_layers(model)):
+        raise InputError("Transfer.policy cannot start a network with Network.frame_differences.")
     saved = collections.defaultdict(list)  # nested models may repeat a name, so those are matched in order
     for layer in weighted_layers(source):
         saved[layer.name].append(layer)

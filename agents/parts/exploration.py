@@ -1,5 +1,7 @@
 """From a network's outputs to actions. NumPy only, so that the choice is the same on every backend."""
 
+import functools
+
 import numpy as np
 
 from agents.parts.schedules import Schedule
@@ -8,16 +10,16 @@ from envs.settings import Settings, setting
 
 
 def epsilon_greedy(
-    q_values: np.ndarray, mask: np.ndarray | None, epsilon: float, random: np.random.Generator
+    q_values: np.ndarray, mask: np.ndarray | None, epsilon: float | np.ndarray, random: np.random.Generator
 ) -> np.ndarray:
-    explore = random.random((len(q_values), 1)) < epsilon
-    return best_actions(np.where(explore, random.random(q_values.shape), q_values), mask)
+    explore = random.random(len(q_values)) < epsilon
+    return best_actions(np.where(explore[:, None], random.random(q_values.shape), q_values), mask)
 
 
 def held_epsilon_greedy(
     q_values: np.ndarray,
     mask: np.ndarray | None,
-    epsilon: float,
+    epsilon: float | np.ndarray,
     longest: int,
     holds: State,
     random: np.random.Generator,
@@ -40,6 +42,12 @@ def sample_softmax(logits: np.ndarray, mask: np.ndarray | None, random: np.rando
     return best_actions(logits + random.gumbel(size=logits.shape), mask)
 
 
+@functools.cache
+def _least_epsilons(num_envs: int, explorer_share: float) -> np.ndarray:
+    explorers = int(num_envs * explorer_share)
+    return np.concatenate([np.zeros(num_envs - explorers), np.geomspace(0.01, 0.1, explorers)])
+
+
 class Exploration(Settings):
     strategy: str = setting("epsilon_greedy", "how a Q agent explores", choices=("epsilon_greedy", "boltzmann"))
     epsilon: Schedule = setting(
@@ -47,6 +55,13 @@ class Exploration(Settings):
     )
     max_hold_steps: int = setting(
         1, "a random action is held for up to this long", low=1, high=10_000, when=lambda s: s.strategy != "boltzmann"
+    )
+    explorer_share: float = setting(
+        0.0,
+        "of the envs, the last ones, whose epsilon stays on a ladder from 0.01 up to 0.1",
+        low=0,
+        high=1,
+        when=lambda s: s.strategy != "boltzmann",
     )
     temperature: Schedule = setting(
         ((0, 1.0), ("10%", 0.01)), "of the softmax over Q-values", low=1e-9, when=lambda s: s.strategy == "boltzmann"
@@ -68,9 +83,10 @@ class Exploration(Settings):
         """Random actions are held only if there is somewhere to keep them: `holds`, which checkpoints must save."""
         if self.strategy == "boltzmann":
             return sample_softmax(q_values / level, mask, random)
+        epsilons = np.maximum(level, _least_epsilons(len(q_values), self.explorer_share))
         if self.max_hold_steps > 1 and holds is not None:
-            return held_epsilon_greedy(q_values, mask, level, self.max_hold_steps, holds, random)
-        return epsilon_greedy(q_values, mask, level, random)
+            return held_epsilon_greedy(q_values, mask, epsilons, self.max_hold_steps, holds, random)
+        return epsilon_greedy(q_values, mask, epsilons, random)
 
 
 class OrnsteinUhlenbeck(Settings):

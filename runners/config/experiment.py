@@ -16,6 +16,7 @@ class Experiment(Settings):
     max_episodes: int | None = setting(None, "finish after this many training games", low=1, neutral=True)
     target_score: float | None = setting(None, "finish when the last 20 training games average this", neutral=True)
     max_minutes: float | None = setting(None, "save and stop after this long in one launch", low=0, neutral=True)
+    max_idle_steps: int | None = setting(None, "a training game is cut after this many steps with no reward", low=1)
     test_states: int = setting(30, "states held out from random play, for mean Q", low=1, high=4096)
     log_period_steps: int = setting(2000, "steps between rows of metrics", low=1, neutral=True)
     eval_period_steps: int = setting(250_000, "steps between evaluations", low=1, neutral=True)

@@ -148,7 +148,7 @@ def _check_protocol(theirs: dict[str, Any], config: Config, origin: str) -> None
         raise ValueError("its protocol names no game")
     if played != game.game:
         raise InputError(f"{origin} is a game of {played}, and this run plays {game.game}.")
-    theirs = {"Gym.revision": 1} | theirs
+    theirs = {"Gym.revision": 1, "Atari.root_rewards": False} | theirs
     if not game.reads_otherwise_at(theirs["Gym.revision"]):
         del theirs["Gym.revision"]
     # A setting that only one side has is newer than the recording, or follows from another that differs.

@@ -1,6 +1,7 @@
 """Builds a run's parts from its config. It writes nothing."""
 
 import contextlib
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -45,7 +46,10 @@ class Survey(NamedTuple):
 
 def build_env(config: Config, num_envs: int, threads: int, training: bool, game: Game | None = None) -> Env:
     filters = config.get(Filters)
-    return (game or config[Game]).build(num_envs, filters.chain(training) if filters else (), threads)
+    env = (game or config[Game]).build(num_envs, filters.chain(training) if filters else (), threads)
+    if training:
+        env.rules = dataclasses.replace(env.rules, max_idle_steps=config[Experiment].max_idle_steps)
+    return env
 
 
 def take_survey(config: Config, threads: int, source: Policy | None = None) -> Survey:

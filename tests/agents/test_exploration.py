@@ -50,3 +50,9 @@ def test_random_actions_are_held_for_a_zipf_number_of_steps_while_they_are_allow
     shares = [exploration.choose(q_values, None, 0, random, holds)[first].mean() for _ in range(3)]
     assert shares == pytest.approx([1 - 6 / np.pi**2, 1 - 7.5 / np.pi**2, 0], abs=0.02)
     assert not exploration.choose(q_values, q_values > 0, 0, random, saved).any()
+
+
+def test_only_the_last_envs_are_explorers():
+    exploration, random = Exploration(explorer_share=0.5), np.random.default_rng(0)
+    actions = [exploration.choose(np.tile([1.0, 0.0], (4, 1)), None, 0, random) for _ in range(10_000)]
+    assert np.mean(actions, axis=0) == pytest.approx([0, 0, 0.01 / 2, 0.1 / 2], rel=0.3)

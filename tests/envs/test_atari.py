@@ -177,3 +177,31 @@ def test_closing_frees_the_native_emulators_at_once():
     env.close()
     env.close()
     assert [emulator() for emulator in emulators] == [None, None]
+
+
+def test_colour_frames_are_the_grey_ones_in_colour():
+    grey, colour = (random_steps(started(game="qbert", colour=flag), 30)[-1].successor.array for flag in (False, True))
+    assert colour.shape == (1, 4, 84, 84, 3) and np.ptp(colour, axis=-1).any()
+    assert np.abs(colour @ [0.299, 0.587, 0.114] - grey).mean() < 1
+    with pytest.raises(InputError, match="cannot go with Filters"):
+        started(colour=True, filters=Filters(both=["resize"]).chain(True))
+
+
+def test_root_rewards_are_in_units_of_the_smallest():
+    raw, roots = (
+        np.concatenate([step.rewards for step in random_steps(started(game="space_invaders", **options), 600)])
+        for options in ({"clip_rewards": False}, {"clip_rewards": False, "root_rewards": True})
+    )
+    assert raw[raw > 0][0] == 5 and raw.max() > 5
+    np.testing.assert_allclose(roots, np.sqrt(raw / 5), rtol=1e-6)
+
+
+def test_a_game_is_cut_after_so_many_steps_with_no_reward():
+    env = started(game="breakout", fire=True)
+    env.rules = dataclasses.replace(env.rules, max_idle_steps=60)
+    steps = random_steps(env, 600)
+    marks = [-1, *(number for number, step in enumerate(steps) if step.rewards[0] or step.game_over[0])]
+    gaps = dict(zip(marks[1:], np.diff(marks).tolist(), strict=True))
+    cuts = [number for number, step in enumerate(steps) if step.truncated[0]]
+    assert cuts and any(step.rewards[0] for step in steps)
+    assert {gaps[number] for number in cuts} == {60} == {max(gaps.values())}

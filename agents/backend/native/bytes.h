@@ -49,6 +49,19 @@ INLINE void shift(uint8_t *to, int stride, const uint8_t *from, int height, int 
     }
 }
 
+// As `shift`, for rows whose pixels each have several `colours`. `width` and `across` count bytes.
+INLINE void shift_colours(uint8_t *to, const uint8_t *from, int height, int width, int down, int across, int colours) {
+    const int left = within(-across, 0, width), right = within(across, 0, width);
+    for (int y = 0; y < height; y++, to += width) {
+        const uint8_t *row = from + within(y + down, 0, height - 1) * width;
+        memcpy(to + left, row + right, width - left - right);
+        for (int c = 0; c < colours; c++) {
+            for (int x = c; x < left; x += colours) to[x] = row[c];
+            for (int x = width - right + c; x < width; x += colours) to[x] = row[width - colours + c];
+        }
+    }
+}
+
 // Whether each column may differ from the mean, in any of these rows and planes.
 INLINE void mark_columns(uint8_t *differs, const uint8_t *bytes, const uint8_t *mean, int planes, int area, int rows,
                          int width) {

@@ -7,7 +7,7 @@
 enum { TILE = 8, MOST_LAYERS = 8, AHEAD_BYTES = 512 };
 enum { FLOATS, BYTES, VARIED_BYTES };  // how `raw` the inputs are
 
-typedef struct { float scale, down, across; } View;
+typedef struct { float scale, down, across, colours; } View;
 
 typedef struct {
     int height, width, channels;  // of the input
@@ -80,9 +80,11 @@ static Visits decode(const Stack *s, int sample) {
         uint8_t *moved = room(scratch + 4, pieces(l.in_size + area, 4));
         uint8_t *corner = moved + (l.height - s->height) / 2 * l.width + (l.width - s->width) / 2;
         if (area > given) memset(moved, 0, l.in_size + area);
-        for (int c = 0; c <= l.channels; c++)  // the mean moves too, so that the background still cancels
-            shift(corner + c * area, l.width, c < l.channels ? bytes + c * given : mean, s->height, s->width, view.down,
-                  view.across);
+        for (int c = 0; c <= l.channels; c++) {  // the mean moves too, so that the background still cancels
+            const uint8_t *plane = c < l.channels ? bytes + c * given : mean;
+            if (view.colours == 1) shift(corner + c * area, l.width, plane, s->height, s->width, view.down, view.across);
+            else shift_colours(corner + c * area, plane, s->height, s->width, view.down, view.across, view.colours);
+        }
         bytes = moved, mean = moved + l.in_size;
     }
     float *values = room(scratch, l.in_size);

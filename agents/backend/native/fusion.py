@@ -18,6 +18,8 @@ from agents.backend.native import ops
 from agents.backend.native.library import Kernels
 from agents.backend.stock import LayerPath, Models
 from agents.networks.augmentation import Augment
+from agents.networks.differences import DifferenceConv2D
+from agents.networks.nesting import Reparametrized
 from agents.networks.noisy import NoisyDense
 from agents.networks.spectral import SpectralConv2D
 
@@ -38,7 +40,7 @@ class _Chain:
     def __call__(self, kernels: Kernels, x: Any, training: bool) -> Any:
         stack = []
         for layer, relu in self.steps:
-            kernel, bias = layer.plain_weights() if type(layer) is SpectralConv2D else (layer.kernel, layer.bias)
+            kernel, bias = layer.plain_weights() if isinstance(layer, Reparametrized) else (layer.kernel, layer.bias)
             stack.append(ops.Convolution(kernel, bias, layer.strides, relu))
         decoding = self.decoding
         if decoding and self.augment and self.augment.is_on:
@@ -83,8 +85,10 @@ class Fusion:
             return output
         (x,), chain = tensors, None
         is_fixed = x.dtype == "uint8" or id(x) in self._fixed
-        if x.dtype == "uint8" and len(x.shape) == 4 and _moves_history_last(operation):
+        if x.dtype == "uint8" and len(x.shape) in (4, 5) and _moves_history_last(operation):
             self._stacks[id(output)] = x
+        elif id(x) in self._stacks and _joins_colours(operation, x.shape, output.shape):
+            self._stacks[id(output)] = self._stacks[id(x)]
         elif _is_large_dense(operation, x):
             self.covered.add(operation.name)
             output = NativeStep(functools.partial(_dense, self._kernels, operation), output)(x)
@@ -100,12 +104,13 @@ class Fusion:
 
     def _extended(self, operation: Any, x: Any, is_fixed: bool) -> _Chain | None:
         chain = self._chains.get(id(x))
-        if id(x) in self._stacks and (decoding := _decoding(operation, x.shape)):
+        if id(x) in self._stacks and (decoding := _decoding(operation, x.shape, self._stacks[id(x)].shape[2:])):
             return _Chain(self._stacks[id(x)], decoding)
         if type(operation) is Augment and chain and not (chain.steps or chain.augment):
             return dataclasses.replace(chain, augment=operation)
         if _is_plain_convolution(operation, x):
-            if chain is None or (chain.steps and operation.padding == "same") or len(chain.steps) == ops.MOST_LAYERS:
+            can_pad = chain and not chain.steps and len(chain.source.shape) == 4  # only grey bytes are padded in C
+            if chain is None or (operation.padding == "same" and not can_pad) or len(chain.steps) == ops.MOST_LAYERS:
                 chain = _Chain(x, input_gradient=not is_fixed)
             step = (operation, operation.activation is keras.activations.relu)
             return dataclasses.replace(chain, steps=(*chain.steps, step))
@@ -121,7 +126,12 @@ def _moves_history_last(operation: Any) -> bool:
     return keras.tree.flatten([operation.source, operation.destination]) == [1, 3]
 
 
-def _decoding(layer: Any, shape: tuple[int, ...]) -> ops.Decoding | None:
+def _joins_colours(operation: Any, before: tuple[int, ...], after: tuple[int, ...]) -> bool:
+    """Whether `[batch, y, x, frame, colour]` becomes `[batch, y, x, channel]`."""
+    return type(operation).__name__ == "Reshape" and after[1:] == (*before[1:3], math.prod(before[3:]))
+
+
+def _decoding(layer: Any, shape: tuple[int, ...], frame_shape: tuple[int, ...]) -> ops.Decoding | None:
     """A scaling layer as one scale and one whole-numbered mean frame, if that is what it is."""
     if type(layer) is layers.Rescaling and np.isscalar(layer.scale) and np.all(layer.offset == 0):
         mean, scale = np.zeros(1), np.asarray(layer.scale)
@@ -129,10 +139,10 @@ def _decoding(layer: Any, shape: tuple[int, ...]) -> ops.Decoding | None:
         mean, scale = np.asarray(layer.mean), 1 / np.maximum(np.sqrt(layer.variance), keras.config.epsilon())
     else:
         return None
-    mean = np.broadcast_to(mean, (1, *shape[1:]))[0]
-    frame = np.clip(mean[..., 0], 0, 255).astype(np.uint8)
-    fits = (mean == frame[..., None]).all() and np.ptp(scale) == 0 and layer.compute_dtype == "float32"
-    return ops.Decoding(frame, float(scale.flat[0])) if fits else None
+    mean = np.broadcast_to(mean, (1, *shape[1:])).reshape(*frame_shape[:2], -1, math.prod(frame_shape[2:]))
+    frame = np.clip(mean[:, :, :1], 0, 255).astype(np.uint8)
+    fits = (mean == frame).all() and np.ptp(scale) == 0 and layer.compute_dtype == "float32"
+    return ops.Decoding(frame.reshape(frame_shape), float(scale.flat[0])) if fits else None
 
 
 def _is_float32(layer: keras.Layer, x: Any) -> bool:
@@ -140,7 +150,9 @@ def _is_float32(layer: keras.Layer, x: Any) -> bool:
 
 
 def _is_plain_convolution(layer: Any, x: Any) -> bool:
-    if type(layer) not in (layers.Conv2D, SpectralConv2D) or not _is_float32(layer, x) or None in x.shape[1:]:
+    if type(layer) not in (layers.Conv2D, SpectralConv2D, DifferenceConv2D):
+        return False
+    if not _is_float32(layer, x) or None in x.shape[1:]:
         return False
     is_plain = layer.use_bias and (layer.data_format, layer.dilation_rate, layer.groups) == ("channels_last", (1, 1), 1)
     fits = math.prod(x.shape[1:3]) * max(x.shape[3], layer.filters) < _MOST_TILE_VALUES

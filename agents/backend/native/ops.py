@@ -40,18 +40,30 @@ class Convolution(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Decoding:
-    """Turns `[batch, channel, y, x]` bytes into `(byte - mean) * scale`."""
+    """Turns `[batch, frame, y, x]` bytes, or those with a last axis of colours, into `(byte - mean) * scale`."""
 
-    mean: np.ndarray  # [y, x] bytes
+    mean: np.ndarray  # one frame of bytes
     scale: float
     variation: tuple[Any, Any] | None = None  # as `Augment.draw` gives it
 
     def views(self) -> Any:
-        """Rows of (scale, shift down, shift across): one for each sample, or one for all."""
+        """Rows of (scale, rows down, bytes across, colours): one for each sample, or one for all."""
+        colours = math.prod(self.mean.shape[2:])
         if self.variation is None:
-            return np.array([self.scale, 0, 0], np.float32)
+            return np.array([self.scale, 0, 0, colours], np.float32)
         shifts, factors = self.variation
-        return tf.stack([self.scale * factors, *tf.unstack(tf.cast(shifts, tf.float32))], axis=1)
+        down, across = tf.unstack(tf.cast(shifts, tf.float32))
+        return tf.stack([self.scale * factors, down, colours * across, colours * tf.ones_like(down)], axis=1)
+
+
+def _as_wide_grey(inputs: Any, layer: Convolution) -> tuple[Any, Convolution]:
+    """Colour stacks, read in place as grey ones with a column for each colour, and the same convolution of those."""
+    batch, frames, height, width, colours = _shape(inputs)
+    tall, wide, _, filters = layer.kernel.shape
+    kernel = tf.transpose(tf.reshape(layer.kernel, (tall, wide, frames, colours, filters)), (0, 1, 3, 2, 4))
+    kernel = tf.reshape(kernel, (tall, wide * colours, frames, filters))
+    strides = (layer.strides[0], layer.strides[1] * colours)
+    return tf.reshape(inputs, (batch, frames, height, width * colours)), layer._replace(kernel=kernel, strides=strides)
 
 
 def convolutions(
@@ -67,6 +79,9 @@ def convolutions(
 
     Without `keep`, what the layers pass on stays in cache, and a gradient has to work it out again.
     """
+    if len(inputs.shape) == 5:
+        inputs, widened = _as_wide_grey(inputs, layers[0])
+        layers = [widened, *layers[1:]]
     extra = [0, 0]
     if padding == "same":
         first, picture = layers[0], inputs.shape[2:] if decoding else inputs.shape[1:3]

@@ -129,6 +129,10 @@ def test_adam_steps_as_stock_adam_does_and_spares_a_copy(kernels, options):
         ((110, 84), {"torso": "nature"}, 4),
         ((45, 39), {"torso": "nature", "padding": "same"}, 4),
         ((41, 40, 3), {"torso": "data_efficient", "max_pool": True, "activation": "elu"}, 2),
+        ((41, 40, 3), {"torso": "small", "center_inputs": True}, 3),
+        ((37, 40, 3), {"torso": "small", "padding": "same"}, 4),
+        ((60, 64), {"torso": "deep", "frame_differences": True, "pooled_filters": 8}, 7),
+        ((60, 64, 3), {"torso": "deep", "frame_differences": True}, 6),
         ((13, 18), {"torso": "impala"}, 16),
         ((13, 18), {"torso": "impala", "spectral_norm": True}, 16),
     ],
@@ -158,7 +162,14 @@ def test_a_fused_network_gives_the_outputs_and_gradients_of_its_stock_layers(sha
 
 
 @pytest.mark.parametrize(
-    ("sides", "reach", "padding"), [((84, 84), 4, "valid"), ((23, 37), 64, "same"), ((30, 21), 0, "valid")]
+    ("sides", "reach", "padding"),
+    [
+        ((84, 84), 4, "valid"),
+        ((23, 37), 64, "same"),
+        ((30, 21), 0, "valid"),
+        ((30, 21, 3), 4, "valid"),
+        ((12, 9, 3), 20, "valid"),
+    ],
 )
 def test_the_kernel_augments_raw_bytes_as_the_stock_layer_does_floats(kernels, sides, reach, padding):
     random, spec = np.random.default_rng(reach), Spec(sides, "uint8", 3, True, tuple("abc"))

@@ -75,3 +75,12 @@ def test_on_vectors_a_recipe_drops_it_and_a_request_is_refused():
     assert resolve(bindings)[Augmentation].enabled is False
     with pytest.raises(InputError, match=r"Augmentation\.enabled needs pictures"):
         resolve([*bindings, Binding("Augmentation.enabled", True)])
+
+
+def test_shifts_fade_by_their_share():
+    layer = Augment(Augmentation(enabled=True, shift_pixels=4, shift_share=[(0, 1.0), (100, 0.0)]))
+    for share, reach in ((1.0, 4), (0.5, 2), (0.0, 0)):
+        with augmented(layer, shift_share=share):
+            assert set(np.ravel(layer.draw(500)[0])) == set(range(-reach, reach + 1))
+    with pytest.raises(InputError, match="shift_share has no effect"), augmented(layer):
+        layer.draw(1)

@@ -75,3 +75,11 @@ def test_dormant_units_are_those_far_below_their_layers_mean(make_agent):
         agent.network.get_layer("hidden1").set_weights([np.zeros((3, 4)), np.array(biases)])
         assert agent.diagnostics(states) == {"dormant_share": share}
     assert make_agent("dqn", {"Network.hidden_units": ()}).diagnostics(states) == {}
+
+
+def test_frame_differences_are_folded_into_the_first_kernel():
+    layer = built(frame_differences=True)[1].get_layer("conv1")
+    older, newer = np.random.default_rng(0).random((2, 3, 44, 44), np.float32)
+    planes = np.stack([8 * (newer - older), 2 * newer], axis=-1)
+    expected = keras.ops.conv(planes, layer.kernel, strides=4)
+    np.testing.assert_allclose(layer(np.stack([older, newer], axis=-1)), expected, atol=1e-4)
