@@ -1,4 +1,5 @@
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.14  # the newest that TensorFlow has wheels for
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # uv installs in a fifth of pip's time, but cannot follow a mirror that is set in pip's configuration.
@@ -7,7 +8,7 @@ UV := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constrai
 unexport PYTHONDONTWRITEBYTECODE
 BUILD := pyproject.toml setup.py $(wildcard agents/backend/native/*.[ch])
 
-.PHONY: train test test-oldest bench bench-gpu
+.PHONY: train test test-oldest test-newest bench bench-gpu
 
 train: .venv/.installed
 	$(BIN)/python -m runners.train --gin_file=gin/pong_ddqn.gin $(ARGS)
@@ -22,6 +23,17 @@ test: .venv/.installed-dev
 
 test-oldest: .venv-oldest/.installed
 	.venv-oldest/bin/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
+
+# As a user installs it: the wheel, with whatever versions pip picks, run from another folder.
+test-newest:
+	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; \
+	mkdir $$work/source; git ls-files -z | xargs -0 tar cf - | tar xf - -C $$work/source; \
+	$(NEWEST_PYTHON) -m venv $$work/venv; \
+	$$work/venv/bin/python -m pip install --quiet --no-compile $$work/source; \
+	rm -r $$work/source; cd $$work; \
+	venv/bin/python -m runners.train --gin_file=gin/pong_ddqn.gin --steps=6000 --gin_param=Experiment.eval_episodes=1; \
+	venv/bin/qcade --gin_file=gin/pong_ddqn.gin --eval --episodes=1 --video_minutes=0.1; \
+	test -s runs/pong_ddqn/videos/*.mp4
 
 bench: .venv/.installed .venv-peer/.installed
 	$(BIN)/python -m benchmarks.compare --peer_python=.venv-peer/bin/python $(ARGS)

@@ -3,6 +3,9 @@ import platform
 import shutil
 import subprocess
 import sys
+import tomllib
+
+from packaging.requirements import Requirement
 
 
 def test_an_installed_wheel_works_from_another_folder(root, tmp_path):
@@ -28,3 +31,17 @@ def test_an_installed_wheel_works_from_another_folder(root, tmp_path):
     )
     assert result.returncode == 0, result.stderr
     assert str(site) in result.stdout and "Human-normalised" in result.stdout and list(work.glob("videos/*.mp4"))
+
+
+def test_a_backend_that_fails_to_load_gets_one_message(spawn, root, tmp_path):
+    (tmp_path / "site/keras").mkdir(parents=True)
+    (tmp_path / "site/keras/__init__.py").write_text("raise AttributeError('no _tf_api_names\\nand more')")
+    run = spawn("--gin_file=pong_ddqn", env={"PYTHONPATH": os.pathsep.join([str(root), str(tmp_path / "site")])})
+    (message,) = run.communicate()[1].splitlines()
+    assert run.returncode == 1 and "fails to load (AttributeError: no _tf_api_names)" in message
+
+
+def test_no_extra_asks_for_stable_retro_on_windows(root):
+    extras = tomllib.loads((root / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    (requirement,) = (Requirement(text) for texts in extras.values() for text in texts if "stable-retro" in text)
+    assert [requirement.marker.evaluate({"sys_platform": name}) for name in ("win32", "linux")] == [False, True]

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 from agents import backend
+from envs.errors import Failure
 from envs.settings import InputError, choose
 from runners.system import hardware, importing
 
@@ -67,6 +68,12 @@ def start_backend(name: str | None, threads: int, gpu: int | None = None, own_pr
     except ModuleNotFoundError as error:
         advice = install_command("jax" if name == "jax" else None)
         raise InputError(f"--backend={name} needs {error.name}. {advice}") from None
+    except Exception as error:  # a library that does not suit another can raise anything as it loads
+        cause = f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0][:300].rstrip(".")
+        raise Failure(
+            f"{name} is installed, but fails to load ({cause}). It may not suit another package or this machine. Make "
+            f"a new virtual environment. {install_command('jax' if name == 'jax' else None)}"
+        ) from error
     if gpu is not None and gpu >= 0 and not found:
         hint = gpu_hint(name)
         raise InputError(f"--gpu={gpu}: {name} finds no such GPU. {hint or 'Leave the flag out to use what there is.'}")
