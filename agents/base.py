@@ -46,6 +46,10 @@ class Blueprint:
     source: keras.Model | None = None  # the policy that a new run starts from
     eager: bool = False
 
+    def seed_generator(self) -> keras.random.SeedGenerator:
+        """For random numbers inside a compiled function. The backends take seeds of 32 bits."""
+        return keras.random.SeedGenerator(self.seed % 2**31)
+
 
 def choose_path(model: keras.Model, settings: Network, eager: bool = False) -> LayerPath:
     if eager or settings.kernels == "stock":

@@ -23,9 +23,18 @@ from runners.system import hardware
 PAPERS = {
     "btr": Workload("btr", ("Replay.warmup_steps=2048", "Replay.capacity=200_000"), 0, settled_steps=8192),
     "pqn": Workload("pqn", (), 0, settled_steps=12_288),
+    # These two keep their own replay, which is past the 2 GB where 32-bit offsets end.
+    "strong": Workload("strong", ("Replay.warmup_steps=2048",), 0, settled_steps=8192),
+    "r2d2": Workload("r2d2", ("Replay.warmup_steps=12_288",), 0, settled_steps=16_384),
 }
 TINY = ("Atari.num_envs=2", "Network.torso=small", "Network.width=0.25", "Experiment.log_period_steps=64")
-TINY_MEMORIES = {"btr": ("Replay.warmup_steps=64", "Replay.batch_size=4"), "pqn": ("Rollout.minibatches=2",)}
+TINY_REPLAY = ("Replay.warmup_steps=64", "Replay.batch_size=4", "Replay.capacity=2000")
+TINY_CHANGES = {
+    "btr": (*TINY_REPLAY, "Network.pooled_side=1"),
+    "pqn": ("Rollout.minibatches=2",),
+    "strong": TINY_REPLAY,
+    "r2d2": (*TINY_REPLAY, "Replay.steps_per_update=64", "Network.recurrent_units=16"),
+}
 
 
 def emulator_rate(num_envs: int, seconds: float) -> float:
@@ -73,12 +82,11 @@ def rows(arguments: argparse.Namespace) -> Iterator[Sequence[str]]:
     for name, work in PAPERS.items():
         bindings = ["Atari.game=qbert", "Experiment.log_period_steps=4096", *work.bindings]
         if arguments.tiny:
-            bindings, work = [*bindings, *TINY, *TINY_MEMORIES[name]], work._replace(settled_steps=256)
-            bindings += ["Network.pooled_side=1"] * (name == "btr")
+            bindings, work = [*bindings, *TINY, *TINY_CHANGES[name]], work._replace(settled_steps=256)
         for store in ("host", "device"):
             for precision in ("float32", "mixed_bfloat16"):
                 choices = [
-                    f"{'Replay' if name == 'btr' else 'Rollout'}.store={store}",
+                    f"{'Rollout' if name == 'pqn' else 'Replay'}.store={store}",
                     f"Network.precision={precision}",
                 ]
                 speed, busy = timed(work._replace(bindings=[*bindings, *choices]), arguments)

@@ -62,6 +62,7 @@ class Spec:
     picture: Picture | None = None
     action_parts: tuple[int, ...] = ()  # choices in each part of a multi-discrete action, which is a vector of them all
     normalized: bool = False  # the network standardises observations by running statistics
+    byte_spans: tuple[tuple[int, int, float], ...] = ()  # (start, stop, upper bound) of bytes among a frame's numbers
 
     @property
     def observation_shape(self) -> tuple[int, ...]:
@@ -76,6 +77,11 @@ class Spec:
     @property
     def continuous(self) -> bool:
         return self.action_low is not None
+
+    @property
+    def free_components(self) -> np.ndarray:
+        """For each component of a continuous action: 1, or 0 where equal bounds leave no choice."""
+        return np.not_equal(np.array(self.action_low), np.array(self.action_high)).astype(np.float32)
 
     @property
     def action_kind(self) -> str:

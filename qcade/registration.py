@@ -10,8 +10,8 @@ from agents.algorithms.q_learning import QActor, QAgent
 from agents.algorithms.spr import SPRAgent
 from agents.base import Agent
 from agents.networks.torsos import TORSOS, Torso
-from agents.parts.heads import Head
-from agents.parts.targets import Target
+from agents.parts.heads import Head, QuantileHead
+from agents.parts.targets import Munchausen, Target
 from agents.registry import AGENTS, Recipe
 from envs.games import parse_game
 from envs.settings import InputError, Settings
@@ -31,6 +31,7 @@ def register_agent(name: str, recipe: Recipe) -> None:
     for kind, needed in ((Head, issubclass(recipe.agent, QActor)), (Target, needs_target)):
         if needed and not any(_is_class(part, kind) for part in recipe.uses):
             raise InputError(f"The recipe of {name!r} needs {kind.__name__.lower()}=, a subclass of {kind.__name__}.")
+    _check_soft_target(name, recipe)
     known = known_parts()
     for part in (*recipe.uses, *Agent.uses):
         if not _is_class(part, Settings):
@@ -62,6 +63,18 @@ def register_env(name: str, make: Callable[..., gymnasium.Env], **options: Any) 
         gymnasium.register(name, make, **options)
     except (gymnasium.error.Error, TypeError) as error:
         raise InputError(f"The env {name!r} cannot be registered: {error}") from None
+
+
+def _check_soft_target(name: str, recipe: Recipe) -> None:
+    """A head with its own `q_values` may give logits or roots, which the usual blend would take for returns."""
+    head = recipe.head
+    if head and _is_class(head, Head) and _is_class(recipe.target, Munchausen):
+        gives_returns = head.q_values is Head.q_values or issubclass(head, QuantileHead)
+        if not gives_returns and head.soft_outputs is Head.soft_outputs:
+            raise InputError(
+                f"The recipe of {name!r} has Munchausen targets, so its head {head.__name__}, which has its own "
+                "`q_values`, must also define `soft_outputs`."
+            )
 
 
 def _is_class(value: Any, kind: type) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import keras
 import numpy as np
 
+from agents.algorithms.td3 import TD3
 from agents.base import Agent
 from agents.config import Config
 from agents.memory.replay import Batch, Replay, ReplayMemory
@@ -15,8 +16,6 @@ from agents.parts.exploration import Exploration, OrnsteinUhlenbeck
 from agents.parts.schedules import Schedule
 from envs.protocol import Spec
 from envs.settings import Settings, setting
-
-_BATCH_ARRAYS = ("observations", "actions", "rewards", "discounts", "next_observations", "masks", "next_masks")
 
 
 class Apex(Settings):
@@ -52,7 +51,7 @@ def _scaled(level: float, share: float, lowest: float) -> float:
 
 def on_rung(part: Settings, share: float) -> Settings:
     """`part` with its exploration scaled by `share`, if it has any: epsilon, a temperature or the noise's spread."""
-    if not isinstance(part, (Exploration, OrnsteinUhlenbeck)):
+    if not isinstance(part, (Exploration, OrnsteinUhlenbeck, TD3)):
         return part
     scaled: dict[str, Any] = {
         name: schedule.mapped(functools.partial(_scaled, share=share, lowest=rule.low))
@@ -71,11 +70,9 @@ def published_variables(agent: Agent) -> list[keras.Variable]:
 
 def compile_errors(agent: Any) -> Callable[[Batch], np.ndarray]:
     """The errors that the agent's own `loss` reports, so that first priorities have the scale of later ones."""
-    names = _BATCH_ARRAYS if agent.spec.masked else _BATCH_ARRAYS[:-2]
 
-    def errors(*arrays: Any) -> Any:
-        loss = agent.loss(Batch(*arrays))
+    def errors(batch: Batch) -> Any:
+        loss = agent.loss(batch)
         return loss.per_sample if loss.errors is None else loss.errors
 
-    forward = agent.compile_forward(errors)
-    return lambda batch: forward(*(getattr(batch, name) for name in names))
+    return agent.compile_forward(errors)

@@ -26,7 +26,9 @@ def actor_network(builder: Builder) -> keras.Model:
 def critic_network(builder: Builder) -> keras.Model:
     inputs, features = builder.features()
     actions = keras.Input((builder.spec.num_actions,))
-    hidden = builder.hidden(layers.Concatenate(dtype=builder.dtype)([features, actions]))
+    # Replay shows one value of a pinned component, and the actor would climb the critic's guesses about any other.
+    choices = actions * builder.spec.free_components
+    hidden = builder.hidden(layers.Concatenate(dtype=builder.dtype)([features, choices]))
     return keras.Model([inputs, actions], builder.output(hidden, 1, "q")[:, 0])
 
 

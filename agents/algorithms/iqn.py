@@ -1,6 +1,7 @@
 """Implicit quantile networks (Dabney et al. 2018). With Munchausen targets and more, it is BTR (Clark et al. 2025)."""
 
 import dataclasses
+import functools
 
 import keras
 import numpy as np
@@ -12,7 +13,7 @@ from agents.memory.replay import Batch
 from agents.networks.builder import Builder
 from agents.parts.heads import Head
 from agents.parts.losses import huber, select
-from agents.parts.targets import Outputs, Target
+from agents.parts.targets import Outputs, Target, sharing_pass
 from envs.settings import setting
 
 _QUANTILES = "quantiles"
@@ -66,17 +67,18 @@ class IQNAgent(QAgent):
     def add_parts(self) -> None:
         self.encoder = self.builder.encoder(self.network)
         self.target_encoder = self.builder.encoder(self.target_network)
-        self.seeds = keras.random.SeedGenerator(self.blueprint.seed)
+        self.seeds = self.blueprint.seed_generator()
         self.variables["fraction_seeds"] = [self.seeds.state]
 
     def loss(self, batch: Batch) -> Loss:
         fractions = self.draw_fractions(batch, self.head.fractions)
         target_fractions = self.draw_fractions(batch, self.head.target_fractions)
         target = quantiles_at(target_fractions, self.target_encoder, self.target_network)
-        rewards, following = self.config[Target](batch, self.head, self.network, target)
-        outputs = quantiles_at(fractions, self.encoder, self.network, training=True)(batch.observations)
+        learning = quantiles_at(fractions, self.encoder, self.network, training=True)
+        present = functools.cache(lambda: learning(batch.observations))
+        rewards, following = self.config[Target](batch, self.head, sharing_pass(batch, present, self.network), target)
         targets = ops.stop_gradient(rewards[:, None] + batch.discounts[:, None] * following)
-        return self.head.loss_at(fractions, select(outputs, batch.actions), targets)
+        return self.head.loss_at(fractions, select(present(), batch.actions), targets)
 
     def draw_fractions(self, batch: Batch, count: int) -> Tensor:
         return keras.random.uniform((ops.shape(batch.actions)[0], count), seed=self.seeds)

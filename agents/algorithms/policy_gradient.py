@@ -36,7 +36,7 @@ class PolicyGradientAgent(Agent):
         super().__init__(blueprint)
         self.settings = self.config[PolicyGradient]
         self.discount = self.settings.discount
-        self.distribution: Any = Gaussian if self.spec.continuous else Categorical
+        self.distribution: Any = Gaussian(self.spec.free_components) if self.spec.continuous else Categorical
         if self.spec.action_parts:
             self.distribution = MultiCategorical(self.spec.action_parts)
         self.output_kind = "actions" if self.spec.continuous else "logits"

@@ -19,7 +19,7 @@ from agents.parts.exploration import Exploration
 from agents.parts.heads import Head
 from agents.parts.losses import select
 from agents.parts.target_networks import TargetNetworks
-from agents.parts.targets import Target
+from agents.parts.targets import Target, sharing_pass
 from envs.protocol import Observation
 from envs.settings import Settings
 
@@ -104,11 +104,8 @@ class QAgent(QActor):
         return self.update(batch, self.learning_rate(step))
 
     def loss(self, batch: Batch) -> Loss:
-        present = functools.cache(lambda: self.network(batch.observations, training=True))  # a target may read it too
-
-        def online(observations: Tensor) -> Tensor:
-            return present() if observations is batch.observations else self.network(observations)
-
+        present = functools.cache(lambda: self.network(batch.observations, training=True))
+        online = sharing_pass(batch, present, self.network)
         rewards, following = self.config[Target](batch, self.head, online, self.target_network)
         taken = select(present(), batch.actions)
         return self.head.loss(taken, ops.stop_gradient(rewards), batch.discounts, ops.stop_gradient(following))

@@ -33,7 +33,7 @@ class SACAgent(TwinCriticsAgent):
 
     def add_parts(self) -> list[tuple[keras.Model, keras.Model]]:
         self.log_temperature = keras.Variable(np.float32(math.log(self.config[SAC].first_temperature)))
-        self.seeds = keras.random.SeedGenerator(self.blueprint.seed % 2**31)
+        self.seeds = self.blueprint.seed_generator()
         self.variables |= {"temperature": [self.log_temperature], "seeds": [self.seeds.state]}
         return []
 
@@ -51,11 +51,11 @@ class SACAgent(TwinCriticsAgent):
     def draw(self, observations: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
         """Actions, and their log-densities."""
         mean, log_spread = self.network(observations, training=training)
-        noise = keras.random.normal(mean.shape, seed=self.seeds)
+        noise = keras.random.normal(ops.shape(mean), seed=self.seeds)
         draws = mean + ops.exp(log_spread) * noise
         log_slopes = 2 * (math.log(2) - draws - ops.softplus(-2 * draws))  # of tanh; finite where it is flat
         densities = -0.5 * ops.square(noise) - log_spread - 0.5 * math.log(2 * math.pi) - log_slopes
-        return ops.tanh(draws), ops.sum(densities, axis=1)
+        return ops.tanh(draws), ops.sum(densities * self.spec.free_components, axis=1)
 
     def next_values(self, next_observations: Tensor) -> Tensor:
         actions, log_densities = self.draw(next_observations)
@@ -64,6 +64,7 @@ class SACAgent(TwinCriticsAgent):
     def actor_loss(self, observations: Tensor) -> Loss:
         actions, log_densities = self.draw(observations, training=True)
         temperature = ops.stop_gradient(ops.exp(self.log_temperature))
-        surplus = ops.stop_gradient(-log_densities - self.config[SAC].target_entropy * self.spec.num_actions)
+        target_entropy = self.config[SAC].target_entropy * float(self.spec.free_components.sum())
+        surplus = ops.stop_gradient(-log_densities - target_entropy)
         losses = temperature * log_densities - self.lower_value(observations, actions) + self.log_temperature * surplus
         return Loss(losses, metrics={"temperature": temperature, "entropy": -log_densities})

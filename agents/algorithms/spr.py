@@ -1,5 +1,7 @@
 """Self-predictive representations (Schwarzer et al. 2021). With resets and a wide encoder, it is BBF (2023)."""
 
+import functools
+
 import keras
 from keras import layers, ops
 
@@ -8,7 +10,7 @@ from agents.experience import Loss, Tensor
 from agents.memory.replay import Batch, Window, Windows
 from agents.networks.builder import Builder, first_hidden_layers
 from agents.parts.losses import select
-from agents.parts.targets import Target
+from agents.parts.targets import Target, sharing_pass
 from envs.settings import setting
 
 
@@ -48,11 +50,13 @@ class SPRAgent(QAgent):
         return keras.Model(projections, layers.Dense(units)(projections))
 
     def loss(self, batch: Batch) -> Loss:
-        rewards, following = self.config[Target](batch, self.head, self.network, self.target_network)
-        features = self.encoder(batch.observations, training=True)
-        taken = select(self.heads(features, training=True), batch.actions)
+        features = functools.cache(lambda: self.encoder(batch.observations, training=True))
+        present = functools.cache(lambda: self.heads(features(), training=True))
+        online = sharing_pass(batch, present, self.network)
+        rewards, following = self.config[Target](batch, self.head, online, self.target_network)
+        taken = select(present(), batch.actions)
         q_loss = self.head.loss(taken, ops.stop_gradient(rewards), batch.discounts, ops.stop_gradient(following))
-        return q_loss.plus("spr_loss", self.prediction_loss(features, batch.window), self.config[SPR].weight)
+        return q_loss.plus("spr_loss", self.prediction_loss(features(), batch.window), self.config[SPR].weight)
 
     def prediction_loss(self, features: Tensor, window: Window) -> Tensor:
         """The squared distance of unit vectors, as a mean over the window. Steps past an episode's end count 0."""

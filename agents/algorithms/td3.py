@@ -30,7 +30,7 @@ class TD3Agent(TwinCriticsAgent):
 
     def add_parts(self) -> list[tuple[keras.Model, keras.Model]]:
         self.target_network = self.build_network(self.builder)
-        self.seeds = keras.random.SeedGenerator(self.blueprint.seed % 2**31)
+        self.seeds = self.blueprint.seed_generator()
         self.variables["seeds"] = [self.seeds.state]
         return [(self.network, self.target_network)]
 
@@ -41,7 +41,7 @@ class TD3Agent(TwinCriticsAgent):
 
     def next_values(self, next_observations: Tensor) -> Tensor:
         actions, settings = self.target_network(next_observations), self.config[TD3]
-        noise = keras.random.normal(actions.shape, stddev=settings.target_noise, seed=self.seeds)
+        noise = keras.random.normal(ops.shape(actions), stddev=settings.target_noise, seed=self.seeds)
         noise = ops.clip(noise, -settings.target_noise_limit, settings.target_noise_limit)
         return self.lower_value(next_observations, ops.clip(actions + noise, -1, 1), of_targets=True)
 

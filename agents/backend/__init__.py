@@ -3,6 +3,7 @@
 `compile_forward(function, variables, eager)` compiles `function(*arrays)`, which may read and write `variables`.
 `compile_update(loss, trained, optimizer, others, after, eager, path)` compiles gradient steps: see `Update`.
 Both gather any `Stacks` among their arrays from its `Buffer`.
+`scan(step, state, inputs)` stacks each `state = step(state, now)`, along the first axis of `inputs`.
 `Adam`, `best_path(model)` and `gpus()` say what is fastest there, and on what device.
 `is_out_of_memory(error)` knows that device's complaint.
 """

@@ -24,6 +24,10 @@ def _taken(buffer: Any, rows: Any) -> Any:
     return buffer[rows]
 
 
+def scan(step: Callable[[Any, Any], Any], state: Any, inputs: Any) -> Any:
+    return jax.lax.scan(lambda state, now: (step(state, now),) * 2, state, inputs)[1]
+
+
 class Buffer:
     def __init__(self, shape: tuple[int, ...], dtype: str) -> None:
         self.frames = jax.numpy.zeros(shape, dtype)

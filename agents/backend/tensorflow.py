@@ -49,18 +49,25 @@ class Adam(keras.optimizers.Adam):
         )
 
 
+def scan(step: Callable[[Any, Any], Any], state: Any, inputs: Any) -> Any:
+    """Keras's scan gives its loop no bound, and XLA cannot compile the gradient of such a loop."""
+    return tf.scan(step, inputs, state)
+
+
 class Buffer:
+    """Its rows are int64: on a GPU, TensorFlow works out offsets in their type, and int32 wraps at 2 GB."""
+
     def __init__(self, shape: tuple[int, ...], dtype: str) -> None:
         self.frames = tf.Variable(lambda: tf.zeros(shape, dtype), trainable=False)
 
     def write(self, rows: np.ndarray, frames: Any) -> None:
-        tf.raw_ops.ResourceScatterUpdate(resource=self.frames.handle, indices=rows, updates=frames)
+        tf.raw_ops.ResourceScatterUpdate(resource=self.frames.handle, indices=rows.astype(np.int64), updates=frames)
 
     def copy(self, rows: np.ndarray, source_rows: np.ndarray) -> None:
-        self.write(rows, self.frames.sparse_read(source_rows))
+        self.write(rows, self.frames.sparse_read(source_rows.astype(np.int64)))
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        return np.asarray(self.frames.sparse_read(rows))
+        return np.asarray(self.frames.sparse_read(rows.astype(np.int64)))
 
 
 def is_out_of_memory(error: Exception) -> bool:
@@ -144,7 +151,8 @@ def _gathered(leaf: Any, sent: Any) -> Any:
     if not (isinstance(leaf, Stacks) and isinstance(leaf.buffer, Buffer)):
         return sent
     leading = [-1 if size is None else size for size in sent.shape[:-1]]
-    return tf.reshape(leaf.buffer.frames.sparse_read(sent), (*leading, *leaf.spec.observation_shape))
+    stacks = leaf.buffer.frames.sparse_read(tf.cast(sent, tf.int64))
+    return tf.reshape(stacks, (*leading, *leaf.spec.observation_shape))
 
 
 def _prefers_pairs(graph: tf.Graph) -> bool:

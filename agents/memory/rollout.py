@@ -76,7 +76,10 @@ class RolloutMemory:
                 f"Rollout.minibatches = {settings.minibatches} does not divide the {samples:,} steps in a block "
                 f"(Rollout.length_steps = {settings.length_steps}, for {num_envs} envs)."
             )
-        return 3 * samples * spec.history * spec.frame_bytes  # the block, its shuffled copy and the backend's
+        stacks = 3 * samples * spec.history * spec.frame_bytes  # the block, its shuffled copy and the backend's
+        # A float32 state before each step and after it, held twice while the steps are joined into a block.
+        state_size = getattr(config.parts.get("Network"), "state_size", 0)
+        return stacks + 2 * 2 * 4 * samples * state_size
 
     def use_device(self, make_buffer: MakeBuffer) -> DeviceFrames:
         self._device = DeviceFrames(make_buffer, self._spec, self._num_envs, moments=self._length)

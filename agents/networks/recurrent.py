@@ -12,6 +12,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from agents import backend
 from agents.experience import Tensor
 from agents.networks.nesting import leaves
 
@@ -72,22 +73,22 @@ class Recurrent(keras.Layer):
         size, kernel = state_size(self.kind, self.units), ops.convert_to_tensor(self.kernel)
         sequences = self.sequences or Sequences(ops.zeros_like(terms[:, :size]))
 
-        def step(state: Tensor, now: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
-            state = next_state(self.kind, now[0], state * now[1] if now[1:] else state, lambda h: ops.matmul(h, kernel))
-            return state, state
+        def step(state: Tensor, now: tuple[Tensor, ...]) -> Tensor:
+            return next_state(self.kind, now[0], state * now[1] if now[1:] else state, lambda h: ops.matmul(h, kernel))
 
         count = sequences.state.shape[0]
         if count == terms.shape[0]:  # one step each, as in acting, where the count may be unknown
-            sequences.last_state = step(sequences.state, (terms,))[0]
+            sequences.last_state = step(sequences.state, (terms,))
             return sequences.last_state[:, : self.units]
         kept = [] if sequences.starts is None else [1 - ops.cast(sequences.starts, "float32")[:, None]]
         by_time = tuple(ops.transpose(ops.reshape(x, (count, -1, x.shape[1])), (1, 0, 2)) for x in (terms, *kept))
         if by_time[0].shape[0] > _MOST_UNROLLED_STEPS:
-            sequences.last_state, states = ops.scan(step, sequences.state, by_time)
+            states = backend.current().scan(step, sequences.state, by_time)
+            sequences.last_state = states[-1]
         else:
             each = [sequences.state]
             for now in zip(*map(ops.unstack, by_time), strict=True):
-                each.append(step(each[-1], now)[0])
+                each.append(step(each[-1], now))
             sequences.last_state, states = each[-1], ops.stack(each[1:])
         return ops.reshape(ops.transpose(states[..., : self.units], (1, 0, 2)), (-1, self.units))
 

@@ -69,22 +69,28 @@ class MultiCategorical:
 
 
 class Gaussian:
-    """The parameters are each component's mean and log spread, where the action range is [-1, 1]."""
+    """The parameters are each component's mean and log spread, where the action range is [-1, 1].
+
+    `counted` is 1 for each component that is a choice. The entropy of any other could grow without end, at no cost.
+    """
 
     _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
-    @classmethod
+    def __init__(self, counted: np.ndarray) -> None:
+        self._counted = counted
+
     def sample(
-        cls, parameters: np.ndarray, mask: np.ndarray | None, random: np.random.Generator
+        self, parameters: np.ndarray, mask: np.ndarray | None, random: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         mean, log_std = parameters[..., 0], parameters[..., 1]
         noise = random.standard_normal(mean.shape, np.float32)
-        return mean + np.exp(log_std) * noise, (-0.5 * noise**2 - log_std - cls._LOG_ROOT_TWO_PI).sum(axis=-1)
+        densities = -0.5 * noise**2 - log_std - self._LOG_ROOT_TWO_PI
+        return mean + np.exp(log_std) * noise, (densities * self._counted).sum(axis=-1)
 
-    @classmethod
     def log_probability_and_entropy(
-        cls, parameters: Tensor, mask: Tensor | None, draws: Tensor
+        self, parameters: Tensor, mask: Tensor | None, draws: Tensor
     ) -> tuple[Tensor, Tensor]:
         mean, log_std = parameters[..., 0], parameters[..., 1]
-        densities = -0.5 * ops.square((draws - mean) * ops.exp(-log_std)) - log_std - cls._LOG_ROOT_TWO_PI
-        return ops.sum(densities, axis=-1), ops.sum(log_std + 0.5 + cls._LOG_ROOT_TWO_PI, axis=-1)
+        densities = -0.5 * ops.square((draws - mean) * ops.exp(-log_std)) - log_std - self._LOG_ROOT_TWO_PI
+        entropies = log_std + 0.5 + self._LOG_ROOT_TWO_PI
+        return ops.sum(densities * self._counted, axis=-1), ops.sum(entropies * self._counted, axis=-1)

@@ -18,6 +18,16 @@ class Head(Settings):
         """`[batch, action, width]` to `[batch, action]`."""
         return ops.mean(outputs, axis=-1)
 
+    def soft_outputs(self, outputs: Tensor, policy: Tensor, soft_value: Tensor) -> Tensor:
+        """`[batch, width]` outputs that blend all actions' by `policy`, and whose Q-value is `[batch, 1]` `soft_value`.
+
+        Munchausen targets bootstrap from these. This version is for outputs that are returns, such as quantiles.
+        """
+        if outputs.shape[-1] == 1:
+            return soft_value
+        deviations = outputs - ops.mean(outputs, axis=-1, keepdims=True)
+        return soft_value + ops.sum(policy[:, :, None] * deviations, axis=1)
+
     def loss(self, taken: Tensor, rewards: Tensor, discounts: Tensor, following: Tensor) -> Loss:
         """`taken` and `following` are the `[batch, width]` outputs for this action and for the next."""
         raise NotImplementedError
@@ -73,11 +83,21 @@ class CategoricalHead(Head):
     def q_values(self, outputs: Tensor) -> Tensor:
         return ops.sum(ops.softmax(outputs) * self._support, axis=-1)
 
-    def loss(self, taken: Tensor, rewards: Tensor, discounts: Tensor, following: Tensor) -> Loss:
+    def soft_outputs(self, outputs: Tensor, policy: Tensor, soft_value: Tensor) -> Tensor:
+        """The logits of the policy's mixture of distributions, moved up by its entropy bonus."""
+        mixture = ops.sum(policy[:, :, None] * ops.softmax(outputs), axis=1)
+        bonus = soft_value - ops.sum(mixture * self._support, axis=-1, keepdims=True)
+        return ops.log(ops.maximum(self._projected(self._support + bonus, mixture), 1e-30))
+
+    def _projected(self, returns: Tensor, probabilities: Tensor) -> Tensor:
+        """Shares each of the `[batch, atom]` probabilities between the two atoms next to its return."""
         spacing = (self.max_value - self.min_value) / (self.atoms - 1)
-        moved = ops.clip(rewards[:, None] + discounts[:, None] * self._support, self.min_value, self.max_value)
-        shares = ops.relu(1 - ops.abs(moved[:, None, :] - self._support[:, None]) / spacing)  # [batch, to, from]
-        target = ops.sum(shares * ops.softmax(following)[:, None, :], axis=-1)
+        returns = ops.clip(returns, self.min_value, self.max_value)
+        shares = ops.relu(1 - ops.abs(returns[:, None, :] - self._support[:, None]) / spacing)  # [batch, to, from]
+        return ops.sum(shares * probabilities[:, None, :], axis=-1)
+
+    def loss(self, taken: Tensor, rewards: Tensor, discounts: Tensor, following: Tensor) -> Loss:
+        target = self._projected(rewards[:, None] + discounts[:, None] * self._support, ops.softmax(following))
         cross_entropy = -ops.sum(target * ops.log_softmax(taken), axis=-1)
         entropy = -ops.sum(target * ops.log(ops.maximum(target, 1e-12)), axis=-1)
         return Loss(cross_entropy, errors=cross_entropy - entropy)  # Rainbow prioritizes by the KL divergence

@@ -13,6 +13,11 @@ from envs.settings import Settings, setting
 Outputs = Callable[[Tensor], Tensor]  # observations to [batch, action, width]
 
 
+def sharing_pass(batch: Batch, learning_pass: Callable[[], Tensor], online: Outputs) -> Outputs:
+    """`online` for a Target. Where that asks about `batch.observations`, the pass that learns answers."""
+    return lambda observations: learning_pass() if observations is batch.observations else online(observations)
+
+
 class Target(Settings):
     @property
     def passes(self) -> int:
@@ -58,11 +63,9 @@ class Munchausen(Target):
         outputs = target(batch.next_observations)
         next_q = masked(head.q_values(outputs), batch.next_masks)
         soft_value = self.temperature * ops.logsumexp(next_q / self.temperature, axis=-1, keepdims=True)
-        if outputs.shape[-1] > 1:  # quantiles keep their spread, blended by the policy
-            spread = outputs - ops.mean(outputs, axis=-1, keepdims=True)
-            soft_value += ops.sum(ops.softmax(next_q / self.temperature)[:, :, None] * spread, axis=1)
+        following = head.soft_outputs(outputs, ops.softmax(next_q / self.temperature), soft_value)
         if not self.alpha:
-            return batch.rewards, soft_value
+            return batch.rewards, following
         q = masked(head.q_values((online if self.online_policy else target)(batch.observations)), batch.masks)
         log_policy = self.temperature * select(ops.log_softmax(q / self.temperature), batch.actions)
-        return batch.rewards + self.alpha * ops.maximum(log_policy, self.log_policy_floor), soft_value
+        return batch.rewards + self.alpha * ops.maximum(log_policy, self.log_policy_floor), following

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-import random
+from typing import NamedTuple
 
 import keras
 
@@ -14,12 +14,22 @@ from agents.networks.builder import Builder, Network
 from agents.networks.recurrent import GATES
 from agents.networks.torsos import TORSOS
 from agents.parts.heads import Head
+from agents.parts.resets import seeded_initializers
 from envs.game import Game
 
 # Float32 copies of each weight: online, target, two moments, gradients and the policy, and a checkpoint of four.
 _WEIGHT_BYTES = 4 * 10
 _UNIT_BYTES = 4 * 6  # for each sample of a batch: before and after its activation, twice forward and once back
-_torsos: dict[str, tuple[int, int]] = {}
+_TORSO_VALUE_BYTES = 6  # each is kept as a float32 for the way back, when half of them have a gradient at once
+
+
+class _TorsoSize(NamedTuple):
+    parameters: int
+    features: int
+    values: int  # that its layers give for one sample
+
+
+_torsos: dict[str, _TorsoSize] = {}
 
 
 def batch_size(config: Config) -> int:
@@ -34,9 +44,7 @@ def network_bytes(config: Config, samples: int) -> tuple[int, int]:
     """An estimate, and the number of parameters behind it."""
     network, spec, head = config[Network], config[Game].spec(), config.get(Head)
     torso = TORSOS[network.torso_for(spec)]
-    if (key := repr((network, spec, torso))) not in _torsos:  # a sweep asks for each of its runs
-        _torsos[key] = _measure_torso(Builder(network, spec, export=True))
-    parameters, features = _torsos[key]
+    parameters, features, _ = _torso_size(config)
     hidden = torso.hidden_units if network.hidden_units is None else network.hidden_units
     if network.state_size:
         parameters += (features + network.recurrent_units) * GATES[str(network.recurrent)] * network.recurrent_units
@@ -47,11 +55,18 @@ def network_bytes(config: Config, samples: int) -> tuple[int, int]:
     return parameters * _WEIGHT_BYTES + samples * sum(widths[1:]) * _UNIT_BYTES, parameters
 
 
-def _measure_torso(builder: Builder) -> tuple[int, int]:
-    """Its parameters and its features. Keras seeds initializers from Python's generator, which is put back."""
-    before = random.getstate()
-    try:
-        inputs, features = builder.features()
-    finally:
-        random.setstate(before)
-    return keras.Model(inputs, features).count_params(), features.shape[-1]
+def torso_pass_bytes(config: Config, samples: int) -> int:
+    """What the torso, with any recurrent layer, holds while it learns from a batch."""
+    return samples * _torso_size(config).values * _TORSO_VALUE_BYTES
+
+
+def _torso_size(config: Config) -> _TorsoSize:
+    network, spec = config[Network], config[Game].spec()
+    key = repr((network, spec, TORSOS[network.torso_for(spec)]))
+    if key not in _torsos:  # a sweep asks for each of its runs
+        with seeded_initializers(0):  # which leaves Python's generator as it was
+            model = keras.Model(*Builder(network, spec, export=True).features())
+        outputs = keras.tree.flatten([operation.output for operation in model.operations])
+        values = sum(math.prod(side or 1 for side in output.shape[1:]) for output in outputs)
+        _torsos[key] = _TorsoSize(model.count_params(), model.output.shape[-1], values)
+    return _torsos[key]

@@ -31,7 +31,7 @@ from runners.system.startup import gpu_hint
 from runners.training.assembly import Survey
 from runners.training.duration import run_seconds, show_seconds
 from runners.training.gpu_memory import uses_device_store
-from runners.training.network_size import batch_size, network_bytes
+from runners.training.network_size import batch_size, network_bytes, torso_pass_bytes
 from runners.training.trainer import Trainer
 
 _LIBRARY_BYTES = 700e6  # Python, the backend and its compiled functions
@@ -53,7 +53,8 @@ def memory_bytes(config: Config) -> int:
     )
     workers = game.workers(game.num_envs) + game.workers(envs_for(config[Experiment].eval_episodes, game))
     fixed = _LIBRARY_BYTES + game.num_envs * _ENV_BYTES + workers * _WORKER_BYTES + network_bytes(config, batch)[0]
-    return int(experience_bytes(config) + fixed + stacks_bytes * _FLOAT_COPIES)
+    update_bytes = max(stacks_bytes * _FLOAT_COPIES, torso_pass_bytes(config, batch))
+    return int(experience_bytes(config) + fixed + update_bytes)
 
 
 def check_memory(config: Config) -> None:

@@ -138,3 +138,14 @@ def test_importance_weights_apply_per_sample(linear_agent):
     lesson = linear_agent("dqn", {}).learn(batch, 0)
     assert_close(lesson.metrics["loss"], [(0.5 + 0.1 * 2.5) / 2])
     assert_close(lesson.errors, [[1, 3]])
+
+
+def test_munchausen_mixes_categorical_distributions_and_adds_the_entropy_bonus():
+    head = CategoricalHead(atoms=5, min_value=-1, max_value=3)
+    logits = tensor(np.log([[[1e-20, 1, 1e-20, 1e-20, 1e-20], [1e-20, 1e-20, 1, 1e-20, 1e-20]]]))  # Q is 0 and 1
+    batch = Batch(None, None, tensor([0]), None, None)
+    _, following = Munchausen(temperature=1, alpha=0)(batch, head, None, lambda _: logits)
+    low, high = 1 / (1 + math.e), math.e / (1 + math.e)  # the policy
+    bonus = math.log(1 + math.e) - high
+    assert_close(head.q_values(following), [1.3132617])
+    assert_close(ops.softmax(following), [[0, low * (1 - bonus), low * bonus + high * (1 - bonus), high * bonus, 0]])

@@ -1,11 +1,15 @@
+import dataclasses
+
+import keras
 import numpy as np
 import pytest
 from keras import ops
 
 from agents.algorithms.iqn import IQN, quantiles_at
-from agents.memory.replay import Batch
+from agents.memory.replay import Batch, Window
 from agents.networks.noisy import noise_on
 from agents.parts.targets import Munchausen
+from agents.registry import AGENTS
 from envs.protocol import Observation
 
 STATES = np.random.default_rng(0).normal(size=(4, 3)).astype(np.float32)
@@ -47,3 +51,30 @@ def test_it_learns_the_quantiles_of_a_random_reward(make_agent):
         rewards = random.uniform(0, 8, zeros.shape).astype(np.float32)
         agent.update(Batch(states, zeros.astype(np.int32), rewards, zeros, states), rate)
     assert np.asarray(agent.network(states[0, :1]))[0, 0] == pytest.approx([1, 3, 5, 7], abs=0.4)
+
+
+@pytest.mark.parametrize("name", ["munchausen", "btr", "spr"])
+def test_munchausens_online_policy_saves_a_pass(name, make_agent, monkeypatch):
+    monkeypatch.setitem(AGENTS, name, dataclasses.replace(AGENTS[name], target=Munchausen))
+    window = Window(
+        np.stack([STATES] * 5, 1), np.zeros((4, 5), np.int32), None, *np.zeros((2, 4, 5), bool), np.ones((4, 5), bool)
+    )
+    ones = np.ones(4, np.float32)
+    batch = Batch(STATES, np.zeros(4, np.int32), ones, ones, STATES + 1, extras={"window": window})
+    flatten, passes = keras.layers.Flatten.call, []
+    for online_policy in (False, True):
+        agent, calls = make_agent(name, {"Munchausen.online_policy": online_policy}), []
+        with monkeypatch.context() as patch:  # each pass through the torso ends in one
+            patch.setattr(
+                keras.layers.Flatten,
+                "call",
+                lambda layer, x, calls=calls: (calls.append(x.shape), flatten(layer, x))[1],
+            )
+            agent.loss(keras.tree.map_structure(ops.array, batch, none_is_leaf=False))
+        passes.append(len(calls))
+    assert passes[0] - passes[1] == 1
+
+
+def test_any_seed_fits_the_backends_generators(make_agent):
+    agent = make_agent("iqn", {"Experiment.seed": 2**40 + 5})
+    assert np.asarray(agent.seeds.state).tolist() == [5, 0]

@@ -11,6 +11,7 @@ import pytest
 
 import qcade
 from agents.algorithms.r2d2 import RescaledHead, n_step_returns
+from agents.memory.replay import Batch, Window
 from agents.networks.recurrent import GATES, Recurrent, remembering, state_size
 from envs.probes import Recall
 from runners.export.__main__ import main as export
@@ -174,3 +175,28 @@ def test_the_state_goes_wherever_the_policy_does(cli):
 )
 def test_what_cannot_take_a_state_is_refused(flags, message, cli):
     assert message in cli(f"--gin_file={flags[0]}", f"--gin_param={flags[1]}", status=2).err
+
+
+def test_r2d2s_double_targets_priorities_and_loss(make_agent, monkeypatch):
+    agent = make_agent("r2d2", {"R2D2.window_steps": 3, "R2D2.burn_in_steps": 1, "Replay.n_step": 1})
+
+    def rescaled(values):
+        return np.sign(values) * (np.sqrt(np.abs(values) + 1) - 1) + 1e-3 * np.asarray(values)
+
+    # By time and action. The target network's own best action is a decoy at both later times.
+    online = np.float32([[9, 9], [1, 0], [0, 2], [5, 4]])
+    target = np.float32(rescaled([[0, 0], [0, 0], [99, 4], [8, 99]]))
+    outputs = {id(agent.network): online, id(agent.target_network): target}
+    monkeypatch.setattr(agent, "_unrolled", lambda network, *_: keras.ops.array(outputs[id(network)][None, ..., None]))
+    no = keras.ops.zeros((1, 3), "bool")
+    window = Window(None, keras.ops.array([[0, 0, 1]]), keras.ops.array([[50.0, 5, 29]]), no, no, ~no)
+    loss = agent.loss(Batch(*[None] * 5, extras={"window": window, "is_first": np.array([False])}))
+    # After the burn-in, the returns are 5 + 0.75 * 4 and 29 + 0.75 * 8. Rescaled, they miss by 1.008 and 3.035.
+    np.testing.assert_allclose(loss.errors, [0.9 * 3.035 + 0.1 * (1.008 + 3.035) / 2], atol=1e-4)
+    np.testing.assert_allclose(loss.per_sample, [0.5 * (1.008**2 + 3.035**2) / 2], atol=1e-4)
+
+
+def test_r2d2s_epsilon_suits_a_loss_that_is_a_mean():
+    parts = {type(part): part for part in qcade.settings("r2d2")}
+    learned_steps = parts[qcade.R2D2].window_steps - parts[qcade.R2D2].burn_in_steps
+    assert parts[qcade.Optimizer].epsilon * learned_steps == pytest.approx(1e-3)

@@ -9,12 +9,16 @@ import pytest
 from agents import backend
 from agents.backend.stock import LayerPath
 from agents.memory.device import Stacks
+from runners.config.gin_files import read_gin_files
+from runners.config.resolve import resolve
 from runners.launching.checks import probe_config, trained
 from runners.launching.launch import Options, launch
 from runners.requests.continuation import settled
 from runners.requests.request import Request
 from runners.storage.checkpoints import Checkpoints
 from runners.training import gpu_memory
+from runners.training.network_size import torso_pass_bytes
+from runners.training.plan import experience_bytes
 
 PONG = {
     "Atari.game": "pong",
@@ -120,3 +124,41 @@ def test_auto_takes_a_gpu_that_has_room(free_gigabytes, chosen, monkeypatch):
     assert not gpu_memory.uses_device_store(config)
     monkeypatch.setattr(backend.current(), "gpus", lambda: ["a GPU"])
     assert gpu_memory.uses_device_store(config) == chosen
+
+
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="XLA works out its own offsets")
+def test_tensorflow_indexes_the_store_with_64_bits(monkeypatch):
+    """On a GPU its kernels multiply a row by the row's size in that type. No CPU kernel shows the fault."""
+    import tensorflow as tf
+
+    types, scatter, gather = set(), tf.raw_ops.ResourceScatterUpdate, type(tf.Variable(0)).sparse_read
+
+    def spied_scatter(**arguments):
+        types.add(("scatter", tf.as_dtype(arguments["indices"].dtype)))
+        return scatter(**arguments)
+
+    def spied_gather(variable, rows):
+        types.add(("gather", tf.as_dtype(rows.dtype)))
+        return gather(variable, rows)
+
+    monkeypatch.setattr(tf.raw_ops, "ResourceScatterUpdate", spied_scatter)
+    monkeypatch.setattr(type(tf.Variable(0)), "sparse_read", spied_gather)
+    with contextlib.closing(trained(config_for("dqn", "device", Experiment_steps=40))) as loop:
+        np.asarray(loop.memory.sample((2,)).observations)
+    assert types == {("scatter", tf.int64), ("gather", tf.int64)}
+
+
+def test_a_gpu_is_charged_for_the_torso_that_runs_and_for_the_stores_peak():
+    r2d2, btr, strong = (resolve(read_gin_files([name]).bindings) for name in ("r2d2", "btr", "strong"))
+    assert gpu_memory.frames_gpu_bytes(r2d2, 40 * 10**9) == 2 * 2**33  # its 7 GB of frames, rounded up, twice
+    assert not gpu_memory.frames_gpu_bytes(r2d2, 16 * 10**9)
+    by_sample = [torso_pass_bytes(config, 1) for config in (strong, r2d2, btr)]
+    assert by_sample == sorted(by_sample) and by_sample[2] > 5 * by_sample[1] > 5 * 4 * 4 * 84 * 84
+
+
+def test_a_rollouts_recurrent_states_are_planned_for():
+    config = probe_config("ppo", "qcade/Delay-v0", {"Network.recurrent": "lstm", "Experiment.steps": 32})
+    with contextlib.closing(trained(config)) as loop:
+        rows = loop.memory.state()["rows"]
+    states = sum(row.nbytes for name in ("extra_states", "extra_next_states") for row in rows[name])
+    assert 2 * states < experience_bytes(config) < 2.2 * states

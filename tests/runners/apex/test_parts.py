@@ -10,6 +10,7 @@ from agents.algorithms.apex import Apex, on_rung, published_variables
 from agents.memory.intake import Intake
 from agents.memory.replay import ReplayMemory
 from agents.parts.exploration import Exploration, OrnsteinUhlenbeck
+from agents.registry import AGENTS
 from runners.apex import assembly
 from runners.apex.roles import Actor, weights_of
 from runners.apex.worker import Briefing
@@ -164,3 +165,13 @@ def test_bad_input_is_refused_before_anything_starts(cli, tmp_path, monkeypatch,
 def test_without_ray_training_gives_the_install_command(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     assert 'pip install ".[ray]"' in cli("--gin_file=cartpole_ddqn", "--agent=apex", status=2).err
+
+
+@pytest.mark.parametrize("name", ["sac", "td3", "spr", "btr"])
+def test_any_replay_recipe_takes_actors(name, monkeypatch):
+    monkeypatch.setitem(AGENTS, "with_actors", AGENTS[name].with_actors("A trial"))
+    game = "Pendulum-v1" if name in ("sac", "td3") else "CartPole-v1"
+    config, learner, memory, intake = parts("with_actors", game)
+    deliver(Actor(config, BRIEFING, 1, seed=1), intake, 3, weights_of(learner))
+    assert len(set(memory.state()["priorities"].tolist())) > 10
+    assert np.isfinite(learner.learn(memory.sample((1, 8)), 0).metrics["loss"]).all()
