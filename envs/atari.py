@@ -78,13 +78,13 @@ class Atari(Game):
         """The consoles load their ROMs one after another, and then again in threads, to be seeded."""
         return self.num_envs * cartridge(self.game).load_seconds * (1 + 1 / threads)
 
-    def _fire_action(self) -> int | None:
+    def fire_action(self) -> int | None:
         """FIRE, or else a move with it. None where the game or the action set has no button."""
         names = self.spec().action_names
         with_button = sorted((name for name in names if "FIRE" in name), key=len)
         return names.index(with_button[0]) if self.fire and with_button else None
 
-    def _fire_steps(self) -> int:
+    def fire_steps(self) -> int:
         """Sticky actions may swallow any frame of a press, so it is held until one has all but surely got through."""
         if not 0 < self.sticky_probability < 1:
             return 1
@@ -109,8 +109,8 @@ class Atari(Game):
             root_rewards=self.root_rewards,
             life_loss_terminal=self.life_loss_terminal,
             random_start_steps=self.random_start_steps,
-            fire_action=self._fire_action(),
-            fire_steps=self._fire_steps(),
+            fire_action=self.fire_action(),
+            fire_steps=self.fire_steps(),
             reseed_after_steps=self.reseed_after_steps,
             frame_filter=Pipeline(filters, self.frame_shape) if spec.is_image and (filters or not native) else None,
         )
@@ -127,7 +127,7 @@ class Atari(Game):
             f"cap {self.max_episode_frames:,} frames",
             self.noop_max and "no-op starts",
             self.random_start_steps and f"up to {self.random_start_steps} random first actions",
-            self.fire and ("FIRE to serve" if self._fire_action() is not None else "no FIRE among the actions"),
+            self.fire and ("FIRE to serve" if self.fire_action() is not None else "no FIRE among the actions"),
             self.life_loss_terminal and "a lost life ends the return",
             self.clip_rewards and "clipped rewards",
             self.root_rewards and not self.clip_rewards and "the roots of rewards",

@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import functools
 import importlib
+import math
 import pickle
 import re
 from collections.abc import Sequence
@@ -48,6 +49,7 @@ class _Sample(NamedTuple):
     has_mask: bool
     can_render: bool
     is_stacked: bool
+    time_limits: list[int]
 
 
 class Gym(Game):
@@ -74,6 +76,11 @@ class Gym(Game):
     )
     max_episode_steps: int = setting(27_000, "cuts a game short if its own limit has not", low=1, high=10**9)
     clip_rewards: bool = setting(False, "the learner sees rewards clipped to [-1, 1]")
+    scale_bytes: bool = setting(
+        True,
+        "the network divides bytes that are no picture by their upper bound",
+        when=lambda s: s.scale_bytes or s.has_byte_numbers,  # a saved config that lacks it is an older one
+    )
     normalize_observations: bool = setting(False, "by their running mean and spread, inside the network")
     normalize_rewards: bool = setting(False, "the learner sees rewards over the running spread of returns")
     revision: int = setting(REVISION, "of reading and scaling; a run keeps the one it began with", low=1, high=REVISION)
@@ -104,7 +111,8 @@ class Gym(Game):
                     f"The game {self.game!r} is neither an Atari game nor a Gymnasium id.{nearest(self.game, known)}"
                 )
             options: dict[str, Any] = {"render_mode": "rgb_array"} if render else {}
-            return gymnasium.make(self.game, disable_env_checker=True, **(self.kwargs or {}) | options)
+            kwargs = copy.deepcopy(self.kwargs or {})  # an env that changes them must not change the run's config
+            return gymnasium.make(self.game, disable_env_checker=True, **kwargs | options)
         except (gymnasium.error.Error, ImportError, TypeError) as error:
             if "pygame" in str(error) or (isinstance(error, TypeError) and not _BAD_CALL.search(str(error))):
                 raise
@@ -120,7 +128,10 @@ class Gym(Game):
             _, info = contract.from_reset(env.reset(seed=0))
             can_render = "rgb_array" in env.metadata.get("render_modes", ())
             is_stacked = any(isinstance(wrapper, gymnasium.wrappers.FrameStackObservation) for wrapper in layers(env))
-            return _Sample(env.observation_space, env.action_space, "action_mask" in info, can_render, is_stacked)
+            specs = [wrapper.spec for wrapper in layers(env) if isinstance(wrapper, gymnasium.wrappers.TimeLimit)]
+            limits = [spec.max_episode_steps for spec in specs if spec and spec.max_episode_steps]
+            has_mask = "action_mask" in info
+            return _Sample(env.observation_space, env.action_space, has_mask, can_render, is_stacked, limits)
 
     @functools.cached_property
     def _reader(self) -> Reader:
@@ -147,6 +158,16 @@ class Gym(Game):
         return any(len(part.space.shape) > 1 for part in self._reader.parts)
 
     @property
+    def has_byte_numbers(self) -> bool:
+        return bool(self._reader.byte_spans())
+
+    @property
+    def cap_steps(self) -> int:
+        """At which a game is cut short: `max_episode_steps`, or the env's own time limit if that comes first."""
+        own = (math.ceil(limit / self.frame_skip) for limit in self._sample.time_limits)
+        return min([self.max_episode_steps, *own])
+
+    @property
     def has_action_parts(self) -> bool:
         return has_parts(self._sample.actions)
 
@@ -167,6 +188,7 @@ class Gym(Game):
             picture=reader.picture,
             action_parts=actions.parts,
             normalized=self.normalize_observations,
+            byte_spans=reader.byte_spans() if self.scale_bytes else (),
         )
 
     def check(self) -> None:
@@ -226,8 +248,13 @@ class Gym(Game):
         return self._assemble(WorkerSimulator(self.game, in_worker, num_envs, processes), num_envs, filters)
 
     def workers(self, num_envs: int) -> int:
-        """stable-retro allows one console in a process."""
-        return num_envs if self.game.startswith(retro.PREFIX) else min(self.processes, num_envs)
+        """No worker holds more envs than one in training does: many simulators allow only one in a process."""
+        if self.game.startswith(retro.PREFIX):
+            return num_envs
+        if not self.processes:
+            return 0
+        envs_in_a_worker = math.ceil(self.num_envs / self.processes)
+        return min(num_envs, max(self.processes, math.ceil(num_envs / envs_in_a_worker)))
 
     def _share(self, envs: range, film: bool, filtered: bool) -> Simulator:
         return self._simulator([self.make(render=film and env == 0) for env in envs], filtered)
@@ -264,6 +291,7 @@ class Gym(Game):
             self.pictorial and f"{'grey' if self.grayscale else 'colour'} screens",
             spec.history > 1 and f"{spec.history} frames stacked",
             actions,
+            f"cap {self.cap_steps:,} steps",
             self.workers(self.num_envs) and f"in {self.workers(self.num_envs)} worker processes",
             self.normalize_observations and "normalised observations",
             self.normalize_rewards and "normalised rewards",

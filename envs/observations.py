@@ -20,6 +20,7 @@ REVISION = 2
 _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 _SMALLEST_SCREEN_SIDE = 32  # anything smaller is a board, which resizing would ruin
 _SMALLEST_BOARD_SIDE = 5
+_LARGEST_FLOAT32 = np.finfo(np.float32).max
 _ARRAYS = (spaces.Box, spaces.MultiBinary)
 
 
@@ -62,8 +63,9 @@ class Part:
             if theirs != ours and theirs != [math.prod(shape)]:
                 raise BrokenContract(f"{self.name} has the shape {value.shape}, and observation_space says {shape}")
             value = value.reshape(shape)
-        if value.dtype.kind == "f" and not np.isfinite(value).all():
-            raise BrokenContract(f"{self.name} holds {'NaN' if np.isnan(value).any() else 'an infinity'}")
+        if value.dtype.kind == "f" and not (np.abs(value) <= _LARGEST_FLOAT32).all():
+            problem = "NaN" if np.isnan(value).any() else "an infinity, or a number past float32"
+            raise BrokenContract(f"{self.name} holds {problem}")
         if not isinstance(self.space, _ARRAYS):
             if (whole := value.astype(self.space.dtype)) not in self.space or (whole != value).any():
                 raise BrokenContract(f"{self.name} is {value.tolist()}, which is not in {self.space}")
@@ -118,6 +120,7 @@ class Reader:
         self.is_screen = len(self.parts) == 1 and first.is_screen
         self.picture: Picture | None = None
         self.shape: tuple[int, ...]
+        self._starts = {first.keys: 0}  # of each part that counts as numbers
         if self.is_screen:
             height, width, channels = self._sides(first)
             self.shape, self.dtype = (height, width) if channels == 1 else (height, width, channels), "uint8"
@@ -138,6 +141,16 @@ class Reader:
         rest = [array.ravel() for array, part in zip(arrays, self.parts, strict=True) if part.keys not in self._largest]
         return np.concatenate([*([np.concatenate(planes, -1).ravel()] if planes else []), *rest])
 
+    def byte_spans(self) -> tuple[tuple[int, int, float], ...]:
+        """Where the parts lie that are bytes and no picture, each with its upper bound."""
+        spans = []
+        for part in self.parts:
+            if isinstance(part.space, spaces.Box) and part.space.dtype == np.uint8 and not part.picture:
+                start, top = self._starts[part.keys], _range(part.space)[1]
+                if top > 1:
+                    spans.append((start, start + _size(part), top))
+        return tuple(spans)
+
     def describe(self) -> str:
         texts = [part.describe() for part in self.parts]
         return "; ".join(texts + [f"{'.'.join(map(str, keys))}: text, left out" for keys in self.left_out])
@@ -153,7 +166,9 @@ class Reader:
         size, small = math.prod(shape), []
         for part in (part for part in self.parts if part.keys not in self._largest):
             start, size = size, size + (math.prod(sides[part.keys]) if part.picture else _size(part))
-            small += [(start, size)] * bool(part.picture)
+            self._starts[part.keys] = start
+            if part.picture:
+                small.append((start, size))
         self.shape, self.picture = (size,), Picture(shape, small_pictures=tuple(small)) if sides else None
 
     def _sides(self, part: Part) -> tuple[int, int, int]:

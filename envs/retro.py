@@ -1,6 +1,7 @@
 """stable-retro's games as `retro/NAME`: a few combinations of buttons, random starts, and levels."""
 
 import importlib.util
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,13 +12,38 @@ from gymnasium import spaces
 from envs.settings import InputError, choose
 
 PREFIX = "retro/"
-PROTOCOL = {"frame_skip": 4, "clip_rewards": True}  # of Gym, unless a config says otherwise
+_MARIO = "SuperMarioBros-Nes-v0"
 _NO_BUTTON = "NOOP"
 _MOVES = (_NO_BUTTON, "LEFT", "RIGHT", "UP", "DOWN")
 _BUTTONS_BY_GAME = {
     "Airstriker-Genesis-v0": (_NO_BUTTON, "LEFT", "RIGHT", "B", "LEFT+B", "RIGHT+B"),
-    "SuperMarioBros-Nes-v0": (_NO_BUTTON, "RIGHT", "RIGHT+A", "RIGHT+B", "RIGHT+A+B", "A", "LEFT", "DOWN"),
+    _MARIO: (_NO_BUTTON, "RIGHT", "RIGHT+A", "RIGHT+B", "RIGHT+A+B", "A", "LEFT", "DOWN"),
 }
+
+
+def protocol(game: str) -> dict[str, Any]:
+    """The fields of Gym that `game` has unless a config says otherwise. Empty if it is not stable-retro's."""
+    if game == PREFIX + _MARIO:  # it pays the pixels scrolled, so with clipping, creeping would pay more than running
+        return {"frame_skip": 4, "normalize_rewards": True}
+    return {"frame_skip": 4, "clip_rewards": True} if game.startswith(PREFIX) else {}
+
+
+class OneAttempt(gymnasium.Wrapper):
+    """Ends a game of Mario at its first lost life or at the end of its level.
+
+    The console plays on after both. A death would then cost nothing, and training would reach the unseen levels.
+    """
+
+    def reset(self, **options: Any) -> Any:
+        self._last: dict[str, Any] | None = None  # a reset gives no info
+        return self.env.reset(**options)
+
+    def step(self, action: Any) -> Any:
+        screen, reward, terminated, truncated, info = self.env.step(action)
+        last, self._last = self._last or info, dict(info)
+        has_died = info["lives"] < last["lives"]
+        has_left = any(info[name] != last[name] for name in ("levelHi", "levelLo"))
+        return screen, reward, terminated or has_died or has_left, truncated, info
 
 
 class Buttons(spaces.Discrete):
@@ -43,11 +69,14 @@ class RetroGame(gymnasium.Env):
     ) -> None:
         import stable_retro
 
-        self._levels, self._noop_max, self.render_mode = (
-            [levels] if isinstance(levels, str) else levels,
-            noop_max,
-            render_mode,
-        )
+        self._levels, buttons = _names("levels", levels), _names("buttons", buttons)
+        if (
+            isinstance(noop_max, bool)
+            or not isinstance(noop_max, (int, float))
+            or not (0 <= noop_max <= 10_000 and noop_max % 1 == 0)
+        ):
+            raise InputError(f"Gym.kwargs: noop_max = {noop_max!r}: expected a whole number from 0 to 10,000.")
+        self._noop_max, self.render_mode = int(noop_max), render_mode
         for level in self._levels:
             choose(f"A level of {game}", level, stable_retro.data.list_states(game))
         try:
@@ -57,6 +86,7 @@ class RetroGame(gymnasium.Env):
                 f"{game} needs its ROM, which does not come with Qcade. Put your own copy in a folder, and run: "
                 "python -m stable_retro.import FOLDER"
             ) from None
+        self._game = OneAttempt(self._console) if game == _MARIO else self._console
         known = [button for button in self._console.buttons if button]
         usual = [f"{move}+{fire}".removeprefix(f"{_NO_BUTTON}+") for fire in "BA" if fire in known for move in _MOVES]
         names = buttons or _BUTTONS_BY_GAME.get(game) or (*_MOVES, *usual)
@@ -72,13 +102,13 @@ class RetroGame(gymnasium.Env):
         super().reset(seed=seed)
         if self._levels:
             self._console.load_state(str(self.np_random.choice(self._levels)))
-        screen, info = self._console.reset()
+        screen, info = self._game.reset()
         for _ in range(self.np_random.integers(max(1, self._noop_max))):
-            screen = self._console.step(0 * self._presses[0])[0]
+            screen = self._game.step(0 * self._presses[0])[0]
         return screen, info
 
     def step(self, action: Any) -> Any:
-        return self._console.step(self._presses[action])
+        return self._game.step(self._presses[action])
 
     def render(self) -> Any:
         return self._console.img
@@ -87,7 +117,17 @@ class RetroGame(gymnasium.Env):
         self._console.close()
 
 
+def _names(argument: str, value: Any) -> list[str]:
+    names = [value] if isinstance(value, str) else value
+    if not (isinstance(names, (list, tuple)) and all(isinstance(name, str) for name in names)):
+        example = "['NOOP', 'RIGHT+B']" if argument == "buttons" else "['Level1']"
+        raise InputError(f"Gym.kwargs: {argument} = {value!r}: expected a list of names, such as {example}.")
+    return list(names)
+
+
 def register_envs() -> None:
+    if sys.platform == "win32" and importlib.util.find_spec("stable_retro") is None:
+        raise InputError("That game needs stable-retro, which has no wheel for Windows. Run Qcade inside WSL2.")
     if importlib.util.find_spec("stable_retro") is None:
         raise InputError('That game needs stable-retro. In Qcade\'s folder, run: pip install ".[retro]"')
     import stable_retro

@@ -2,7 +2,8 @@
 
 # Only training reads these. They change no step of a game.
 TRAINING_FIELDS = frozenset(
-    {"num_envs", "reseed_after_steps", "normalize_observations", "normalize_rewards", "logged_info", "processes"}
+    {"num_envs", "reseed_after_steps", "logged_info", "processes"}
+    | {"normalize_observations", "normalize_rewards", "scale_bytes"}
 )
 # These also shape what the learner sees and chooses from, and leave the task alone.
 LEARNER_FIELDS = TRAINING_FIELDS | {

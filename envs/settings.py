@@ -10,7 +10,9 @@ import re
 import types
 import typing
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any, dataclass_transform
+from typing import Any, Self, dataclass_transform
+
+from envs.literals import plain
 
 _KIND_NAMES = {int: "a whole number", float: "a number", bool: "True or False", str: "text", type(None): "None"}
 
@@ -75,6 +77,15 @@ class Settings:
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
 
+    def __new__(cls, **fields: Any) -> Self:
+        settings = super().__new__(cls)
+        vars(settings)["_given"] = frozenset(fields)
+        return settings
+
+    def was_given(self, field: str) -> bool:
+        """Whether the constructor got it, even at its default."""
+        return field in vars(self)["_given"]
+
     def __post_init__(self) -> None:
         for name in self.rules():
             object.__setattr__(self, name, self.clean(name, getattr(self, name)))
@@ -99,7 +110,7 @@ class Settings:
             hint = number_hint(value) if isinstance(value, str) else ""
             raise InputError(f"{binding} = {value!r:.200}: expected {_describe(kind)}.{hint}") from None
         except ValueError as error:
-            raise InputError(f"{binding} = {value!r}: {error}.") from None
+            raise InputError(f"{binding} = {value!r:.200}: {error}.") from None
         if rule.choices is not None and isinstance(cleaned, str):
             choose(binding, cleaned, rule.choices)
         if not all(rule.low <= number <= rule.high for number in _numbers(cleaned)):
@@ -132,7 +143,7 @@ def _convert(value: Any, kind: Any) -> Any:
                 return tuple(map(_convert, value, kinds))
     elif origin is dict:
         if isinstance(value, dict) and all(isinstance(key, str) for key in value):
-            return dict(value)
+            return plain(value)
     elif kind in (int, float):
         is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
         if is_number and -1e300 < value < 1e300 and (kind is float or int(value) == value):

@@ -12,6 +12,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -24,7 +25,8 @@ from envs.errors import EnvError
 from envs.protocol import Outcome, Simulator
 from envs.settings import InputError
 
-_CLOSING_SECONDS = 5
+_CLOSING_SECONDS = 120  # an env may have a video or a trace to write
+_CLOSE_FAILED = 3  # a worker's exit status
 # The workers share the cores already, and a pool of threads in each would spin against all the others.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _START = "import sys; sys.path.insert(0, sys.argv[1]); from envs.workers import serve; serve()"
@@ -39,16 +41,13 @@ class WorkerSimulator:
         """`make` runs in each worker, for the envs that it holds."""
         edges = np.linspace(0, num_envs, min(processes, num_envs) + 1).astype(int).tolist()
         self._name, self._shares = name, [range(*pair) for pair in itertools.pairwise(edges)]
-        command = [sys.executable, "-c", _START, str(Path(__file__).parents[1])]
-        self._workers = [
-            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | _ONE_THREAD)
-            for _ in self._shares
-        ]
+        self._workers = [_start_worker() for _ in self._shares]
         try:
             self._tell((sys.path, cloudpickle.dumps(make), share) for share in self._shares)
             self.pictures_per_second: float = self._answers()[0]
         except BaseException:
-            self.close()
+            with contextlib.suppress(EnvError):  # the first error is the one to show
+                self.close()
             raise
 
     def reset(self, seeds: dict[int, int | None]) -> Outcome:
@@ -71,13 +70,20 @@ class WorkerSimulator:
 
     def close(self) -> None:
         self._tell([("close",)] * len(self._workers))
-        while self._workers:
-            worker = self._workers.pop()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                worker.wait(_CLOSING_SECONDS)
-            worker.kill()
-            with contextlib.suppress(OSError):
-                worker.communicate()
+        workers, self._workers = self._workers, []
+        deadline = time.monotonic() + _CLOSING_SECONDS
+        try:
+            for worker in workers:
+                assert worker.stdout
+                worker.stdout.close()  # or an answer that nobody reads any more would hold it up
+            statuses = [worker.wait(max(0, deadline - time.monotonic())) for worker in workers]
+        except subprocess.TimeoutExpired:
+            raise EnvError(f"The env {self._name} did not close in {_CLOSING_SECONDS} s, so it was killed.") from None
+        finally:
+            for worker in workers:
+                _end_worker(worker)
+        if _CLOSE_FAILED in statuses:
+            raise EnvError(f"The env {self._name} failed to close, with the error above.")
 
     def _tell(self, messages: Iterable[Any]) -> None:
         for worker, message in zip(self._workers, messages, strict=False):
@@ -99,6 +105,65 @@ class WorkerSimulator:
         return [result for result, _, _ in answers]
 
 
+def _start_worker() -> subprocess.Popen[bytes]:
+    """In a process group of its own, which a terminal's Ctrl-C does not reach, and which holds whatever it starts."""
+    return subprocess.Popen(
+        [
+            sys.executable,
+            "-P",
+            "-c",
+            _START,
+            str(Path(__file__).parents[1]),
+        ],  # -P: no import from the working directory
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=os.environ | _ONE_THREAD,
+        start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+    )
+
+
+def _end_worker(worker: subprocess.Popen[bytes]) -> None:
+    _kill_group(worker.pid)
+    worker.kill()
+    worker.wait()
+    assert worker.stdin
+    with contextlib.suppress(OSError):
+        worker.stdin.close()
+
+
+def _kill_group(leader: int) -> None:
+    """Whatever an env started and left behind. Windows has no such call."""
+    if hasattr(os, "killpg"):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(leader, signal.SIGKILL)
+
+
+def _outlast_stop_signals(pipes: Sequence[int]) -> None:
+    """Slurm signals every process, and the run needs its workers to finish a step and save.
+
+    The env's own children must heed those signals, and must not hold the `pipes` that tell of this worker's death.
+    A handler that does nothing is not passed on to another program, as SIG_IGN would be. A fork gets the old ones back.
+    """
+    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP") if hasattr(signal, name)]
+    before = {number: signal.signal(number, lambda *_: None) for number in numbers}
+
+    def in_fork() -> None:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        for pipe in pipes:
+            os.dup2(nowhere, pipe, inheritable=False)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(  # a signal that comes before the fork has its handlers back must wait for them
+            before=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, numbers),
+            after_in_parent=lambda: signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers),
+            after_in_child=in_fork,
+        )
+
+
 def _write(pipe: IO[bytes] | None, message: Any) -> None:
     assert pipe
     pipe.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
@@ -107,11 +172,8 @@ def _write(pipe: IO[bytes] | None, message: Any) -> None:
 
 def serve() -> None:
     """A worker's whole life."""
-    # A terminal or Slurm sends these to every process, and the run needs its workers to finish a step and save.
-    for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP"):
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), signal.SIG_IGN)
     orders, answers, inbox = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"), queue.SimpleQueue[Any]()
+    _outlast_stop_signals([orders.fileno(), answers.fileno()])
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # what an env prints must not land among the answers
 
@@ -121,6 +183,7 @@ def serve() -> None:
             while True:
                 inbox.put(pickle.load(orders))
         finally:
+            _kill_group(os.getpid())
             os._exit(0)
 
     threading.Thread(target=listen, daemon=True).start()
@@ -139,7 +202,7 @@ def serve() -> None:
 
     own: dict[str, Callable[..., Any]] = {"start": start, "step": step}
     name, arguments = "start", list[Any]()
-    while True:
+    while name != "close":
         try:
             answer: Any = (own.get(name) or getattr(simulator, name))(*arguments), None, ""
         except InputError as error:
@@ -148,7 +211,20 @@ def serve() -> None:
             cause = error.__cause__ if isinstance(error, EnvError) and error.__cause__ else error
             answer = None, EnvError(str(error)), "".join(traceback.format_exception(cause))
         sys.stdout.flush()
-        if name == "close":
-            os._exit(0)
-        _write(answers, answer)
+        with contextlib.suppress(OSError):  # the run has stopped listening, and its order to close comes next
+            _write(answers, answer)
         name, *arguments = inbox.get()
+    os._exit(_close(simulator))
+
+
+def _close(simulator: Simulator | None) -> int:
+    """Returns the worker's exit status."""
+    try:
+        if simulator:
+            simulator.close()
+    except Exception as error:
+        traceback.print_exception(error.__cause__ or error)
+        return _CLOSE_FAILED
+    finally:
+        sys.stdout.flush()
+    return 0

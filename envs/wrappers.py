@@ -1,5 +1,6 @@
 """Gym.wrappers: Gymnasium wrappers by name, innermost first."""
 
+import copy
 import importlib
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
@@ -44,7 +45,7 @@ def wrap(env: gymnasium.Env, wrappers: Wrappers) -> gymnasium.Env:
             inspect.signature(kind).bind(env, **options)
         except TypeError as error:
             raise InputError(f"Gym.wrappers: {module}.{name} cannot take {options}: {error}.") from None
-        env = kind(env, **{key: _with_tuples(value) for key, value in options.items()})
+        env = kind(env, **{key: _with_tuples(value) for key, value in copy.deepcopy(options).items()})
     return env
 
 
@@ -90,5 +91,5 @@ def _find(module: str, name: str) -> type[gymnasium.Wrapper]:
 
 
 def _with_tuples(value: Any) -> Any:
-    """Wrappers insist on tuples for shapes, and a policy's JSON holds only lists."""
+    """Wrappers insist on tuples for shapes, and people write lists."""
     return tuple(map(_with_tuples, value)) if isinstance(value, (list, tuple)) else value

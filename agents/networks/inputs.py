@@ -11,6 +11,7 @@ from envs.protocol import Spec
 
 SCALING_LAYER = "centre"
 STATISTICS_LAYER = "inputs_norm"
+BYTES_LAYER = "scaled_bytes"
 _MOST_SPREADS = 10.0  # normalised observations are clipped here, as in Stable-Baselines3
 
 
@@ -38,6 +39,11 @@ def _normalized(x: Tensor, spec: Spec) -> Tensor:
 
 
 def _rescaled(x: Tensor, spec: Spec, dtype: str) -> Tensor:
+    if spec.byte_spans:
+        scales = np.ones(math.prod(spec.frame_shape))
+        for start, stop, top in spec.byte_spans:
+            scales[start:stop] = 1 / top
+        return layers.Rescaling(scales.reshape(spec.frame_shape).tolist(), name=BYTES_LAYER, dtype=dtype)(x)
     top = spec.picture.top if spec.picture else 255 if spec.dtype == "uint8" else 1
     return x if top == 1 and spec.dtype != "uint8" else layers.Rescaling(1 / top, dtype=dtype)(x)
 

@@ -25,6 +25,8 @@ def measure_scaling(spec: Spec, frames: np.ndarray) -> Scaling:
         variance = shared_by_pixels(spec, variance)
     elif spec.dtype == "uint8":  # RAM bytes that random play leaves alone may later take any value
         variance = np.maximum(variance, 32**2)
+    for start, stop, top in spec.byte_spans:  # as for RAM
+        variance.flat[start:stop] = np.maximum(variance.flat[start:stop], (top / 8) ** 2)
     return Scaling(mean.astype(np.float32), np.where(variance > 1e-8, variance, 1).astype(np.float32))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from agents.networks.builder import HEAD
 from agents.networks.differences import DifferenceConv2D
-from agents.networks.inputs import SCALING_LAYER, STATISTICS_LAYER
+from agents.networks.inputs import BYTES_LAYER, SCALING_LAYER, STATISTICS_LAYER
 from agents.networks.nesting import copy_weights, weighted_layers
 from agents.networks.scaling import Scaling
 from envs.protocol import Spec
@@ -69,13 +69,18 @@ def load_matching(source: keras.Model, model: keras.Model, settings: Transfer, n
 
 
 def check_input_scaling(policy: keras.Model, spec: Spec, settings: Transfer) -> None:
-    """A new run takes over a policy's centring, but running statistics have to be asked for on both sides."""
-    normalized = any(layer.name == STATISTICS_LAYER for layer in policy.layers)
-    if normalized != spec.normalized:
-        raise InputError(
-            f"Transfer.policy = {settings.policy!r} was trained with Gym.normalize_observations = {normalized}, and "
-            "its weights mean nothing on inputs that are scaled otherwise. Give this run the same setting."
-        )
+    """A new run takes over a policy's centring, but any other scaling has to be asked for on both sides."""
+    names = {layer.name for layer in policy.layers}
+    if (STATISTICS_LAYER in names) != spec.normalized:
+        theirs = f"Gym.normalize_observations = {not spec.normalized}"
+    elif not names & {STATISTICS_LAYER, SCALING_LAYER} and (BYTES_LAYER in names) != bool(spec.byte_spans):
+        theirs = f"Gym.scale_bytes = {not spec.byte_spans}"
+    else:
+        return
+    raise InputError(
+        f"Transfer.policy = {settings.policy!r} was trained with {theirs}, and its weights mean nothing on inputs that "
+        "are scaled otherwise. Give this run the same setting."
+    )
 
 
 def scaling_of(policy: keras.Model, spec: Spec) -> Scaling | None:

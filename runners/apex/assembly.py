@@ -19,6 +19,7 @@ from runners.requests.request import Request
 from runners.storage.policies import Policy
 from runners.system import cluster
 from runners.system.hardware import available_memory_bytes, show_bytes
+from runners.system.paths import start_folder
 from runners.training.assembly import Survey, build_memory, place_frames, prepare
 from runners.training.demonstrations import fill_replay
 from runners.training.evaluator import Evaluator
@@ -64,6 +65,7 @@ def brief(request: Request, survey: Survey, expert: Policy | None = None) -> Bri
         request.config[Apex].actor_cpus,
         tuple(survey.scaling) if survey.scaling else None,
         expert.path.read_bytes() if expert else None,
+        str(start_folder()),
     )
 
 

@@ -15,3 +15,4 @@ class Briefing:
     threads: int
     scaling: tuple[np.ndarray, ...] | None
     warmup_policy: bytes | None
+    start_folder: str = "."  # the learner's, which another node may lack

@@ -1,5 +1,6 @@
 """What runs in each Ray process. It imports no Keras until it has chosen the backend."""
 
+import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -23,6 +24,8 @@ class Worker:
 
     def _build(self) -> Callable[..., Any]:
         briefing = self._briefing
+        if os.path.isdir(briefing.start_folder):  # where the config's relative paths lead
+            os.chdir(briefing.start_folder)
         startup.start_backend(briefing.backend, briefing.threads, gpu=-1)
         from runners.apex import roles
         from runners.config.gin_files import read_gin_files

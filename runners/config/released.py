@@ -4,7 +4,12 @@ from collections.abc import Sequence
 
 from runners.config.gin_files import Binding
 
-_OLD_BEHAVIOUR = {"Gym.layout": "byte_screens", "Gym.revision": 1, "PolicyGradient.policy_as_acted": False}
+_OLD_BEHAVIOUR = {
+    "Gym.layout": "byte_screens",
+    "Gym.revision": 1,
+    "Gym.scale_bytes": False,
+    "PolicyGradient.policy_as_acted": False,
+}
 # A config.gin or a policy's card spells out all of a part's settings, as nobody does by hand.
 _ALWAYS_SAVED = {
     "Gym": ("game", "kwargs", "num_envs", "frame_skip", "history", "max_episode_steps", "clip_rewards"),

@@ -8,6 +8,7 @@ from agents.config import Config
 from agents.networks.torsos import TORSOS
 from agents.registry import AGENTS
 from envs.games import all_games
+from envs.literals import literal
 from runners.config import shipped
 from runners.config.resolve import known_parts
 
@@ -15,7 +16,7 @@ from runners.config.resolve import known_parts
 def config_text(config: Config, imports: Sequence[str] = ()) -> str:
     blocks = ["\n".join(f"import {module}" for module in imports)] if imports else []
     for _, group in itertools.groupby(config.bindings().items(), lambda item: item[0].partition(".")[0]):
-        blocks.append("\n".join(f"{name} = {value!r}" for name, value in group))
+        blocks.append("\n".join(f"{name} = {literal(value)}" for name, value in group))
     return "\n\n".join(blocks) + "\n"
 
 

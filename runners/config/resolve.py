@@ -9,6 +9,7 @@ from agents.config import Config
 from agents.memory.rollout import Rollout, check_sequences
 from agents.networks.augmentation import Augmentation
 from agents.networks.builder import Network
+from agents.networks.unread import unread_fields
 from agents.parts.schedules import Schedule
 from agents.registry import AGENTS, SWITCHES
 from envs import retro
@@ -56,8 +57,7 @@ def layered(files: Sequence[Binding], overrides: Sequence[Binding]) -> dict[str,
     if game.name == "Atari.game" and (parsed := parse_game(cleaned(game))):
         implied += [Binding(f"Atari.{field}", value, game.origin) for field, value in parsed.protocol.items()]
         game = game._replace(value=parsed.rom)
-    is_retro = game.name == "Gym.game" and str(game.value).startswith(retro.PREFIX)
-    usual = [Binding(f"Gym.{field}", value, inherited=True) for field, value in retro.PROTOCOL.items() if is_retro]
+    usual = [Binding(f"Gym.{field}", value, inherited=True) for field, value in retro.protocol(str(game.value)).items()]
     chosen = {b.name: b for b in (*usual, *files, *implied, *overrides) if b.name not in GAME_BINDINGS}
     for name, rival in _DISPLACES.items():
         if name in chosen and rival in chosen and chosen[rival].inherited and not chosen[name].inherited:
@@ -124,13 +124,17 @@ def resolve(files: Sequence[Binding], overrides: Sequence[Binding] = ()) -> Conf
 
 
 def bindings_of(parts: Iterable[Settings]) -> list[Binding]:
-    """Settings that were made in Python. A field at its default counts as not given."""
-    bindings = []
+    """Settings that were made in Python. A field at its default is left out, unless another default would win."""
+    changed, at_default = [], []
     for part in parts:
-        defaults = {field.name: type(part).clean(field.name, field.default) for field in dataclasses.fields(part)}
-        changed = [name for name in defaults if getattr(part, name) != defaults[name] or name == "game"]
-        bindings += [Binding(f"{type(part).__name__}.{name}", getattr(part, name)) for name in changed]
-    return bindings
+        for field in dataclasses.fields(part):
+            binding = Binding(f"{type(part).__name__}.{field.name}", getattr(part, field.name))
+            if field.name == "game" or binding.value != type(part).clean(field.name, field.default):
+                changed.append(binding)
+            elif part.was_given(field.name):
+                at_default.append(binding)
+    implied = layered(changed, ())
+    return changed + [binding for binding in at_default if binding.name in implied]
 
 
 def refuse_unused(bindings: Iterable[Binding], config: Config, user: str) -> None:
@@ -183,6 +187,7 @@ def _check_together(config: Config, bindings: dict[str, Binding]) -> None:
             lack = f"pictures, and {game.game} gives none" if torso == "mlp" else f"larger pictures than {game.game}'s"
             raise InputError(f"Network.torso = {network.torso!r} needs {lack}. Use {torso!r}.")
         config.parts["Network"] = dataclasses.replace(network, torso=torso)
+    _drop_unread_torso_settings(config, bindings)
     if network and not network.sees_pictures(game.spec()):
         lack = f"needs pictures, and the {torso!r} torso gets none from {game.game}"
         if AGENTS[experiment.agent].agent.needs_pictures:
@@ -198,6 +203,20 @@ def _check_together(config: Config, bindings: dict[str, Binding]) -> None:
                     f"Gym.{name} needs an agent that trains in one process, and {experiment.agent} has actors. "
                     "Network.center_inputs and Gym.clip_rewards work with them."
                 )
+
+
+def _drop_unread_torso_settings(config: Config, bindings: dict[str, Binding]) -> None:
+    """Refuses those of the user's, and puts those of a shipped config back to their defaults."""
+    network, game = config[Network], config[Game]
+    for field in unread_fields(network, game.spec()):
+        binding = bindings[f"Network.{field}"]
+        if not binding.inherited:
+            where = f"{binding.origin}: " if binding.origin else ""
+            raise InputError(
+                f"{where}{binding.name} = {binding.value!r} would have no effect: on {game.game}, the torso "
+                f"{network.torso!r} is the same without it."
+            )
+        config.parts["Network"] = dataclasses.replace(config[Network], **{field: getattr(Network, field)})
 
 
 def _check_memory_of_network(config: Config, bindings: dict[str, Binding]) -> None:

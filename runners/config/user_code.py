@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import importlib
+import importlib.util
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
@@ -28,7 +29,8 @@ class UserCode:
         """Imports `module` from one of `folders`, or from wherever Python finds it, or from the working directory."""
         _refuse_taken_name(module.partition(".")[0], folders, origin)
         sys.path[:0] = [str(folder) for folder in folders if str(folder) not in sys.path]
-        search_working_directory()
+        if module not in sys.modules:
+            search_working_directory()
         # No __pycache__: a refused command must change no file, and a stale one could hide an edit.
         wrote_no_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
         try:
@@ -64,7 +66,9 @@ def folders_beside(gin_file: Path) -> list[Path]:
 
 
 def is_in_working_directory(module: str) -> bool:
-    return _holds(start_folder(), module)
+    """And nowhere else. A file named like an installed module must not put the whole folder on Python's path."""
+    top = module.partition(".")[0]
+    return _holds(start_folder(), module) and top not in sys.modules and importlib.util.find_spec(top) is None
 
 
 def search_working_directory() -> None:

@@ -16,6 +16,7 @@ from agents.parts.exploration import epsilon_greedy, sample_softmax
 from envs.env import Env
 from envs.game import Game
 from envs.protocol import Episode, Observation, Transition, mean_info
+from runners.storage.logs import info_columns
 from runners.storage.policies import Card, Policy
 from runners.storage.recordings import Recorder
 
@@ -112,7 +113,7 @@ class Scores:
 
     def row(self) -> dict[str, float | None]:
         names = ("episodes", "mean_score", "std_score", "predicted_q", "discounted_return", "capped")
-        return {name: getattr(self, name) for name in names} | self.info
+        return {name: getattr(self, name) for name in names} | info_columns(self.info)
 
 
 def level_name(level: dict[str, Any]) -> str:

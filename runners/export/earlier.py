@@ -11,7 +11,7 @@ from typing import Any
 
 from envs.settings import InputError
 from runners.export import files
-from runners.export.local_paths import LocalPaths
+from runners.storage.local_paths import LocalPaths
 
 _SEAL = re.compile(rb"^<!-- qcade export: (\{.*\}) -->\n?", re.MULTILINE)
 

@@ -6,23 +6,25 @@ import os
 import shutil
 import sys
 import tempfile
+import zipfile
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from envs.errors import Failure
+from envs.literals import literal
 from envs.settings import InputError
 from runners.evaluation.scoring import summary
 from runners.evaluation.tryout import Tryout
 from runners.export import files
 from runners.export.curve import draw_curve
 from runners.export.earlier import Earlier
-from runners.export.local_paths import LocalPaths
 from runners.export.model_card import MARK, Facts, model_card
 from runners.export.onnx_copy import real_observations, write_onnx
 from runners.storage import hub
 from runners.storage.atomic import write_bytes
 from runners.storage.folder import RunFolder
-from runners.storage.policies import Policy, find_policy, import_parts, is_run, load_policy
+from runners.storage.local_paths import LocalPaths
+from runners.storage.policies import CARD, Card, Policy, find_policy, import_parts, is_run, load_policy
 from runners.system.paths import fixed, shown
 
 _PROTOCOL_ONLY = "# The game and its protocol. A policy file does not hold the settings that trained it.\n"
@@ -74,8 +76,10 @@ def _make(
     print(
         f"Policy: {shown(policy.path)} ({card.agent}, step {card.step:,})\nGame:   {tryout.game.describe()}", flush=True
     )
-    local.policy(draft / files.POLICY, card)
-    shared, check = dataclasses.replace(policy, card=local.card(card)), None
+    shared = dataclasses.replace(policy, card=dataclasses.replace(card, bindings=local.bindings(card.bindings)))
+    if shared.card != card:
+        _replace_card(draft / files.POLICY, shared.card)
+    check = None
     if not arguments.no_onnx:
         check = write_onnx(shared, real_observations(tryout), draft / files.ONNX)
         print(f"ONNX:   {check}", flush=True)
@@ -84,10 +88,20 @@ def _make(
     print(f"Score:  {summary(scores)}", flush=True)
     config, run = _history(policy, draft, earlier)
     (draft / files.CONFIG).write_bytes(local.config(config or _protocol_text(tryout)).encode())
+    if run and isinstance(run.get("name"), str):
+        run["name"] = local.run_name(run["name"])
     has_curve = (draft / files.CURVE).exists()
     facts = Facts(tryout, shared, scores, run, check, tryout.filmed, has_curve, arguments.push, local)
     (draft / files.CARD).write_bytes(model_card(facts).encode())
     return {name: (draft / name).read_bytes() for name in files.ALL if (draft / name).exists()}, run
+
+
+def _replace_card(path: Path, card: Card) -> None:
+    with zipfile.ZipFile(path) as archive:
+        members = [(member, archive.read(member)) for member in archive.infolist()]
+    with zipfile.ZipFile(path, "w") as archive:
+        for member, content in members:
+            archive.writestr(member, card.text() if member.filename == CARD else content)
 
 
 def _history(policy: Policy, draft: Path, earlier: Earlier) -> tuple[str | None, dict[str, Any] | None]:
@@ -129,5 +143,5 @@ def _snapshot(arguments: argparse.Namespace, copy: Path) -> Policy:
 def _protocol_text(tryout: Tryout) -> str:
     """From checked settings, never from the file's own text: a line of gin can import."""
     carried = tryout.player.card.bindings
-    lines = [f"{name} = {value!r}\n" for name, value in tryout.config.bindings().items() if name in carried]
+    lines = [f"{name} = {literal(value)}\n" for name, value in tryout.config.bindings().items() if name in carried]
     return _PROTOCOL_ONLY + "".join(lines)

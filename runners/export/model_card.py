@@ -7,14 +7,16 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from envs.atari import Atari
+from envs.gym import Gym
 from envs.scores import human_normalised
 from runners.evaluation.play import Scores
 from runners.evaluation.scoring import summary
 from runners.evaluation.tryout import Tryout, game_risks
 from runners.export import files
-from runners.export.local_paths import LocalPaths
-from runners.export.snippet import onnx_call, playing_code
+from runners.export.snippet import keras_runtime, onnx_runtime, qcade_code, stock_code
 from runners.storage.hub import SCHEME
+from runners.storage.local_paths import LocalPaths
 from runners.storage.policies import Policy
 
 MARK = 'library_name: "qcade"'
@@ -56,11 +58,18 @@ def model_card(facts: Facts) -> str:
     return "\n\n".join([_front_matter(facts), *_result(facts), *_use(facts), *_protocol(facts)]) + "\n\n"
 
 
+def _dataset_id(game: str) -> str:
+    """The hub takes only ASCII letters, digits, dots and dashes here, with at most one slash."""
+    if re.fullmatch(r"[\w-]+/[\w.-]+", game, re.ASCII):
+        return game
+    return re.sub(r"[^\w.-]+", "-", game, flags=re.ASCII)
+
+
 def _front_matter(facts: Facts) -> str:
     """Each value is JSON, which is YAML too."""
     task, game, scores = "reinforcement-learning", facts.tryout.game.game, facts.scores
     metric = {"type": "mean_reward", "value": f"{scores.mean_score:.2f} +/- {scores.std_score:.2f}", "verified": False}
-    result = {"task": {"type": task}, "dataset": {"name": game, "type": game}, "metrics": [metric]}
+    result = {"task": {"type": task}, "dataset": {"name": game, "type": _dataset_id(game)}, "metrics": [metric]}
     fields = {
         "pipeline_tag": task,
         "tags": [task, "deep-reinforcement-learning", "keras", *["onnx"] * bool(facts.onnx_check)],
@@ -81,12 +90,20 @@ def _result(facts: Facts) -> Iterator[str]:
     yield (
         f"These are raw scores of whole games, with their standard deviation, from one training run. The export played "
         f"them on seeds that training never used. Actions are {acting.get(card.output_kind, 'taken without noise')}. "
-        f"The game is {_text(facts.local_paths.text(game.describe()))}."
+        f"The game is {_text(_described(facts))}."
     )
     if facts.has_video:
         yield f"[The first game]({files.VIDEO})"
     if facts.has_curve:
         yield f"![Score against steps]({files.CURVE})"
+
+
+def _described(facts: Facts) -> str:
+    """The game, with its arguments as they are shared."""
+    game = facts.tryout.game
+    if isinstance(game, Gym) and game.kwargs:
+        return game.describe().replace(str(game.kwargs), str(facts.policy.card.bindings["Gym.kwargs"]))
+    return game.describe()
 
 
 def _use(facts: Facts) -> Iterator[str]:
@@ -102,20 +119,31 @@ def _use(facts: Facts) -> Iterator[str]:
         f"{', oldest frame first' * (spec.history > 1)}, and gives {_OUTPUTS[card.output_kind]}. In order, they are "
         f"{_text(', '.join(card.actions[:50]))}{', ...' * (len(card.actions) > 50)}. Without Qcade:"
     )
-    model, size = f'keras.saving.load_model("{files.POLICY}")', facts.policy.state_size
-    call = f"outputs, state = {model}([observations, state])" if size else f"outputs = {model}(observations)"
-    yield f"```python\nimport keras\n\n{call}\n```"
+    size = facts.policy.state_size
+    runtime = keras_runtime(bool(size))
+    yield f"```python\n{runtime.example}\n```"
     if size:
         yield f"It is recurrent. `state` is float32 of shape `[batch, {size}]`: zeros at each game's start."
+    if spec.action_parts:
+        yield "They are the probabilities of each part's choices, side by side. Take the likeliest in each part."
+    if spec.masked:
+        yield (
+            'Choose only among the actions that the env\'s `info["action_mask"]` allows. The network takes no mask, '
+            "and its outputs for the other actions were never trained."
+        )
     if facts.onnx_check:
-        session = f'session = onnxruntime.InferenceSession("{files.ONNX}")'
-        yield f"```python\nimport onnxruntime\n\n{session}\n{onnx_call('observations', size)}\n```"
+        runtime = onnx_runtime(bool(size))
+        yield f"```python\n{runtime.example}\n```"
         yield f"At the export, {facts.onnx_check}."
-        if code := playing_code(facts.tryout.config, card, size):
-            needs = " It needs OpenCV, whose resizing differs a little from training's." * ("ale_py" in code)
-            yield f"This plays one game with stock Gymnasium.{needs}\n\n```python\n{code}\n```"
-        else:
-            yield "Stock Gymnasium wrappers do not give these observations. `qcade.load(...).make_env()` does."
+    code = stock_code(facts.tryout.config, card, runtime, size)
+    if code is None:
+        yield "Stock Gymnasium wrappers do not give these observations, so this plays one game with Qcade."
+        code = qcade_code(bool(game_risks(facts.policy)), bool(size))
+    elif isinstance(facts.tryout.game, Atari):
+        yield "This plays one game with stock Gymnasium and OpenCV, whose resizing differs a little from training's."
+    else:
+        yield "This plays one game with stock Gymnasium."
+    yield f"```python\n{code}\n```"
     yield "## Repeat it"
     if names := sorted(set(facts.local_paths.found.values())):
         yield f"Its settings name files of its author's, which are not here: {_text(', '.join(names))}."
@@ -131,6 +159,10 @@ def _use(facts: Facts) -> Iterator[str]:
 
 
 def _protocol(facts: Facts) -> Iterator[str]:
-    bindings = facts.policy.card.bindings.items()
-    rows = "".join(f"\n| {_text(name)} | {_text(repr(value))} |" for name, value in bindings if value not in (None, []))
+    bindings, game = facts.policy.card.bindings, facts.tryout.game
+    if isinstance(game, Gym):  # the env's own limit may come first
+        bindings = bindings | {"Gym.max_episode_steps": game.cap_steps}
+    rows = "".join(
+        f"\n| {_text(name)} | {_text(repr(value))} |" for name, value in bindings.items() if value not in (None, [])
+    )
     yield f"## Protocol\n\n| Binding | Value |\n|---|---|{rows}"

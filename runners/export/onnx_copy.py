@@ -1,8 +1,6 @@
 """A policy as ONNX, kept only if onnxruntime gives the policy's outputs."""
 
 import contextlib
-import dataclasses
-import json
 import logging
 from pathlib import Path
 from typing import Any
@@ -77,7 +75,7 @@ def _converted(policy: Policy) -> bytes:
         for names in (names for node in model.graph.node for names in (node.input, node.output)):
             names[:] = [name if old == end.name else old for old in names]
         end.name, end.type.tensor_type.shape.dim[0].dim_param = name, "batch"
-    onnx.helper.set_model_props(model, {"qcade.json": json.dumps(dataclasses.asdict(policy.card))})
+    onnx.helper.set_model_props(model, {"qcade.json": policy.card.text()})
     return bytes(model.SerializeToString())
 
 

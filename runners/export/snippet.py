@@ -1,4 +1,7 @@
-"""The few lines that play an ONNX copy with stock Gymnasium wrappers, where those can give its observations."""
+"""The card's lines that play one game: with stock Gymnasium where that can give the observations, else with Qcade."""
+
+import textwrap
+from typing import NamedTuple
 
 import gymnasium
 from ale_py.registration import rom_id_to_name
@@ -9,72 +12,136 @@ from envs.atari import Atari
 from envs.filters import Filters
 from envs.game import Game
 from envs.gym import Gym
+from envs.literals import literal
 from runners.export import files
 from runners.export.onnx_copy import INPUT, STATE
 from runners.storage.policies import Card
 
-_CHOICES = {
-    "q_values": "outputs[0].argmax()",
-    "logits": "(outputs[0] + np.random.gumbel(size=outputs[0].shape)).argmax()",
-    "actions": "outputs[0]",
-}
+
+class Runtime(NamedTuple):
+    """The code that runs the network without Qcade."""
+
+    module: str
+    loading: str
+    call: str  # from `observations`, and any `state`, to `outputs` and the next state
+
+    @property
+    def example(self) -> str:
+        return f"import {self.module}\n\n{self.loading}\n{self.call}"
 
 
-def playing_code(config: Config, card: Card, state_size: int = 0) -> str | None:
+def keras_runtime(is_recurrent: bool) -> Runtime:
+    # A plain call would give the state back as a tensor, which Keras refuses beside NumPy observations.
+    call = "outputs = policy.predict_on_batch(observations)"
+    if is_recurrent:
+        call = "outputs, state = policy.predict_on_batch([observations, state])"
+    return Runtime("keras", f'policy = keras.saving.load_model("{files.POLICY}")', call)
+
+
+def onnx_runtime(is_recurrent: bool) -> Runtime:
+    call = f'(outputs,) = session.run(None, {{"{INPUT}": observations}})'
+    if is_recurrent:
+        call = f'outputs, state = session.run(None, {{"{INPUT}": observations, "{STATE}": state}})'
+    return Runtime("onnxruntime", f'session = onnxruntime.InferenceSession("{files.ONNX}")', call)
+
+
+def stock_code(config: Config, card: Card, runtime: Runtime, state_size: int) -> str | None:
+    """None where stock wrappers do not give the policy's observations."""
     game, filters = config[Game], config.get(Filters)
-    making = _atari(game) if isinstance(game, Atari) else _gym(game) if isinstance(game, Gym) else None
+    making = _atari(game) if isinstance(game, Atari) else _gym(game, card) if isinstance(game, Gym) else None
     if making is None or (filters and filters.chain(training=False)):
         return None
-    serves = isinstance(game, Atari) and game.fire and "FIRE" in card.actions
-    serving = [
-        '    if lives != (lives := info["lives"]):  # serve',
-        f"        action = {card.actions.index('FIRE') if serves else 0}",
+    modules = ["gymnasium as gym", "numpy as np", runtime.module]
+    before = [*making, runtime.loading]
+    choosing = [f'observations = observation[None].astype("{game.spec().dtype}")', runtime.call]
+    choosing += _choice(card, game.spec().masked)
+    if state_size:
+        before.append(f'state = np.zeros((1, {state_size}), "float32")')
+    if isinstance(game, Atari):
+        modules.append("ale_py")
+        if game.fire_action() is not None:
+            before.append("lives = None")
+            choosing += _serving(game)
+    return _program(modules, before, choosing)
+
+
+def qcade_code(needs_imports: bool, is_recurrent: bool) -> str:
+    options = ", allow_imports=True" if needs_imports else ""
+    before = [f'policy = qcade.load("{files.POLICY}"{options})', "env = policy.make_env()"]
+    choosing = 'action = policy.act(observation, info.get("action_mask"))'
+    if is_recurrent:
+        before.append("state = policy.initial_state()")
+        choosing = 'action, state = policy.act(observation, info.get("action_mask"), state=state)'
+    return _program(["qcade"], before, [choosing])
+
+
+def _program(modules: list[str], before: list[str], choosing: list[str]) -> str:
+    step = [
+        *choosing,
+        "observation, reward, terminated, truncated, info = env.step(action)",
+        "score, done = score + reward, terminated or truncated",
     ]
     lines = [
-        *["import ale_py"] * isinstance(game, Atari),
-        "import gymnasium as gym\nimport numpy as np\nimport onnxruntime\n",
-        *making,
-        f'session = onnxruntime.InferenceSession("{files.ONNX}")',
+        *(f"import {module}" for module in sorted(modules)),
+        "",
+        *before,
         "(observation, info), score, done = env.reset(), 0, False",
-        *["lives = None"] * serves,
-        *[f'state = np.zeros((1, {state_size}), "float32")'] * bool(state_size),
         "while not done:",
-        "    " + onnx_call(f'observation[None].astype("{game.spec().dtype}")', state_size),
-        f"    action = {_CHOICES[card.output_kind]}",
-        *serving * serves,
-        "    observation, reward, terminated, truncated, info = env.step(action)",
-        "    score, done = score + reward, terminated or truncated",
+        textwrap.indent("\n".join(step), "    "),
+        "env.close()",
         "print(score)",
     ]
     return "\n".join(lines)
 
 
-def onnx_call(observations: str, state_size: int) -> str:
-    if state_size:
-        return f'outputs, state = session.run(None, {{"{INPUT}": {observations}, "{STATE}": state}})'
-    return f'(outputs,) = session.run(None, {{"{INPUT}": {observations}}})'
+def _choice(card: Card, masked: bool) -> list[str]:
+    """As an evaluation chooses."""
+    if card.output_kind == "actions":
+        return ["action = outputs[0]"]
+    lines = ["preferences = outputs[0]"]
+    if card.output_kind == "logits":
+        lines = ["preferences = outputs[0] + np.random.gumbel(size=outputs[0].shape)  # a draw from the softmax"]
+    elif card.epsilon:
+        lines += [f"if np.random.random() < {card.epsilon:g}:", "    preferences = np.random.random(len(preferences))"]
+    if masked:
+        lines.append('preferences = np.where(info["action_mask"], preferences, -np.inf)')
+    return [*lines, "action = int(preferences.argmax())"]
+
+
+def _serving(game: Atari) -> list[str]:
+    return [
+        'if lives != info["lives"]:',
+        f'    lives, serving_steps = info["lives"], {game.fire_steps()}',
+        "if serving_steps:",
+        f"    action, serving_steps = {game.fire_action()}, serving_steps - 1",
+    ]
 
 
 def _atari(game: Atari) -> list[str] | None:
-    if game.observation != "screen" or not isinstance(game.actions, str):
+    if game.observation != "screen" or not isinstance(game.actions, str) or game.random_start_steps:
         return None
     options: dict[str, object] = {"frameskip": 1, "repeat_action_probability": game.sticky_probability}
     options |= {"max_num_frames_per_episode": game.max_episode_frames, "full_action_space": game.actions == "full"}
     options |= {name: value for name in ("mode", "difficulty") if (value := getattr(game, name)) is not None}
     listed = ", ".join(f"{name}={value}" for name, value in options.items())
+    screens = f"{game.frame_shape[::-1]}, grayscale_obs=False" if game.colour else str(game.frame_shape[::-1])
     return [
         f'env = gym.make("ALE/{rom_id_to_name(game.game)}-v5", {listed})',
-        f"env = gym.wrappers.AtariPreprocessing(env, {game.noop_max}, {game.frame_skip}, {game.frame_shape[::-1]})",
+        f"env = gym.wrappers.AtariPreprocessing(env, {game.noop_max}, {game.frame_skip}, {screens})",
         f'env = gym.wrappers.FrameStackObservation(env, {game.history}, padding_type="zero")',
     ]
 
 
-def _gym(game: Gym) -> list[str] | None:
-    """Only Gymnasium's own tasks, as they come."""
-    entry, spec, space = gymnasium.registry.get(game.game), game.spec(), game.action_space()
-    is_stock = entry and str(entry.entry_point).startswith("gymnasium.") and not (game.kwargs or game.wrappers)
-    if not is_stock or (game.frame_skip, spec.history) != (1, 1) or not isinstance(space, spaces.Box | spaces.Discrete):
+def _gym(game: Gym, card: Card) -> list[str] | None:
+    """Only Gymnasium's own tasks, and only those that give numbers."""
+    entry, spec = gymnasium.registry.get(game.game), game.spec()
+    is_stock = entry and str(entry.entry_point).startswith("gymnasium.") and not game.wrappers
+    is_plain = (game.frame_skip, spec.history) == (1, 1) and not (spec.picture or spec.is_image)
+    if not (is_stock and is_plain and isinstance(game.action_space(), spaces.Box | spaces.Discrete)):
         return None
+    options = (card.bindings.get("Gym.kwargs") or {}) | {"max_episode_steps": game.cap_steps}
+    lines = [f'env = gym.make("{game.game}", **{literal(options)})']
     with game.make() as env:
-        is_vector = isinstance(env.observation_space, spaces.Box) and spec.picture is None and not spec.is_image
-    return [f'env = gym.make("{game.game}")'] if is_vector else None
+        if not isinstance(env.observation_space, spaces.Box):
+            lines.append("env = gym.wrappers.FlattenObservation(env)  # whole numbers become one-hot")
+    return lines

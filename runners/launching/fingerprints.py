@@ -29,8 +29,9 @@ _LIBRARIES = [*_QCADE, *(Path(sysconfig.get_path(name)) for name in ("stdlib", "
 
 @functools.cache
 def qcade_digest() -> str:
-    """An installed Qcade has no commit, and its version number seldom changes."""
+    """Of the code that decides what is learned. An installed Qcade has no commit, and its version seldom changes."""
     paths = sorted(path for name in ("agents", "envs") for path in (_ROOT / name).rglob("*.[pch]*"))
+    paths += [_ROOT / "runners/training/assembly.py", _ROOT / "runners/training/loop.py"]
     sources = (path.read_text(encoding="utf-8") for path in paths if path.suffix in (".py", ".c", ".h"))
     return hashlib.sha256("".join(sources).encode()).hexdigest()[:8]
 

@@ -24,6 +24,7 @@ from runners.storage import risks, trust
 from runners.storage.atomic import write_bytes
 from runners.storage.checkpoints import Checkpoints
 from runners.storage.folder import RunFolder
+from runners.storage.logs import check_tables
 from runners.system.paths import fixed, shown
 from runners.system.signals import stop_on_signals
 from runners.system.startup import require_extra
@@ -35,6 +36,7 @@ from runners.training.run import OnEvaluation, Run
 from runners.training.trainer import Trainer
 
 _LONG_SECONDS = 8
+_MANY_ENVS = 64  # a count and not a time, so that the same command always says the same things
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,6 +97,8 @@ class _Launch:
         saved = self._checkpoint(previous) if previous else None
         if previous and saved and is_past_budget(self.request.config, saved["loop"]["step"]) and not options.dry_run:
             return self._already_finished(previous | {"step": saved["loop"]["step"]})  # run.json was a save behind
+        if saved:
+            check_tables(folder.path)
         parent = None if saved else self._parent()
         if parent:
             saved = self._inherited(parent)
@@ -172,8 +176,9 @@ class _Launch:
         config, options = self.request.config, self.options
         if self.is_distributed:
             return distributed.assemble(self.request, options.threads, options.eager, saved, options.ray_address)
-        if not options.quiet and (seconds := config[Game].opening_seconds(options.threads)) > _LONG_SECONDS:
-            self._notice(f"Opening {config[Game].num_envs} envs takes about {show_seconds(seconds)}.")
+        game = config[Game]
+        if not options.quiet and game.num_envs >= _MANY_ENVS and (seconds := game.opening_seconds(options.threads)):
+            self._notice(f"Opening {game.num_envs} envs takes about {show_seconds(seconds)}.")
         return *assemble(config, options.threads, options.eager, saved), evaluator_for(config, options.threads)
 
     def _build(self, saved: State | None, previous: dict[str, Any] | None) -> Run:

@@ -11,6 +11,7 @@ import keras
 
 from agents import backend
 from envs.game import Game
+from envs.literals import loosened
 from runners.config import shipped
 from runners.config.experiment import Experiment
 from runners.launching.fingerprints import own_parts_digest, qcade_digest
@@ -39,7 +40,7 @@ def new_record(request: Request, threads: int, kernels: str = "stock") -> dict[s
         "agent": experiment.agent,
         "game": game.game,
         "seed": experiment.seed,
-        "protocol": {"env": type(game).__name__} | game.literals(),
+        "protocol": {"env": type(game).__name__} | loosened(game.literals()),
         "frames_per_step": game.frame_skip,
         "neutral_bindings": list(config.bindings(neutral=True)),
         "backend": name,
@@ -61,7 +62,7 @@ def new_record(request: Request, threads: int, kernels: str = "stock") -> dict[s
 
 
 def exactness_changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """Differences between two records that change how numbers round."""
+    """Differences between two records that change what is learned, if only by rounding."""
 
     def facts(record: dict[str, Any]) -> dict[str, Any]:
         hardware = {name: record["hardware"].get(name, "stock") for name in ("cpu", "threads", "gpu", "kernels")}
@@ -73,6 +74,8 @@ def exactness_changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
         return changes
     if not changes and before.get("own_parts") != now["own_parts"]:
         changes = ["your code has changed" if "own_parts" in before else "your code cannot be compared with the run's"]
+    if before["code"].get("digest") != now["code"]["digest"]:
+        changes.append("Qcade's own learning code has changed")
     old, new = facts(before), facts(now)
     return changes + [
         f"{name} was {old[name]} and is {new[name]}" for name in old if old[name] != new.get(name, old[name])

@@ -1,5 +1,6 @@
 """Everything a report says, worked out from the folders before anything is written."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -18,6 +19,8 @@ from runners.report.published import PublishedCurve, game_key, read_published
 from runners.report.runs import Run, read_runs
 from runners.report.suite_scores import SuiteScore, score_suite, score_suite_at_its_budget
 from runners.report.text import listing, number
+from runners.storage.local_paths import LocalPaths
+from runners.storage.record import read_bindings
 from runners.sweep.trials import History
 
 _RUNS_PER_WORKER = 200
@@ -81,10 +84,18 @@ def analyse(folders: Sequence[Path], options: Options) -> Analysis:
         games,
         compare(methods, options),
         suite_scores,
-        left_out | pooled.repeats,
+        {_shared_name(name, found): reason for name, reason in left_out.items()} | pooled.repeats,
         notices,
         found.searches,
     )
+
+
+def _shared_name(name: str, found: Found) -> str:
+    """Of a run that is left out. Its folder may be named after a path among its bindings."""
+    local = LocalPaths()
+    with contextlib.suppress(InputError):
+        local.bindings(read_bindings(found.runs[name]))
+    return local.run_name(name)
 
 
 def _game(

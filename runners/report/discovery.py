@@ -10,6 +10,7 @@ from envs.settings import InputError
 from runners.config.suites import SUITES
 from runners.report.text import printable
 from runners.storage.folder import MOVED_ASIDE, RUN_FILES, RUN_SUBFOLDERS
+from runners.storage.local_paths import LocalPaths
 from runners.sweep.job import JOBS_FOLDER, LOGS_FOLDER
 from runners.sweep.trials import SEARCH_FILE, History
 
@@ -69,13 +70,22 @@ def _note_search(folder: Path, name: str, found: Found) -> None:
     if not (folder / SEARCH_FILE).exists():
         return
     try:
-        found.searches[name] = History.read(folder / SEARCH_FILE)
+        found.searches[name] = _shared(History.read(folder / SEARCH_FILE))
     except InputError:
         found.problems.append(f"{name}/{SEARCH_FILE} cannot be read, so its trials are shown as plain runs.")
         return
     for trial in found.searches[name].trials:
         found.trials |= {folder / run: f"trial {trial.number}" for run in trial.runs}
         found.trials |= {folder / run: f"trial {trial.number}, fresh seeds" for run in trial.fresh_runs}
+
+
+def _shared(history: History) -> History:
+    """With no local path in what the report shows of it."""
+    local = LocalPaths()
+    for trial in history.trials:
+        trial.values, trial.reason = local.bindings(trial.values), local.text(trial.reason)
+    history.space = {name: local.text(offered) for name, offered in history.space.items()}
+    return history
 
 
 def _note_suite(folder: Path, name: str, found: Found) -> None:

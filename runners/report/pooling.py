@@ -100,15 +100,13 @@ def differing(settings: Sequence[Settings]) -> list[str]:
 
 def _split_settings(run: Run, neutral: set[str], options: Options) -> tuple[Settings, Settings]:
     """The run's protocol, and everything else that may affect what it learns."""
-    fields = dict(run.record["protocol"])
-    env = printable(str(fields.pop("env", "Atari")))
-    every = run.bindings | {printable(f"{env}.{name}"): spelled(value) for name, value in fields.items()}
+    env = printable(str(run.record["protocol"].get("env", "Atari")))
     protocol = {"env": env} | (
         {MINUTES: f"{options.at_minutes:g}"} if options.at_minutes else {BUDGET: str(run.budget_steps)}
     )
     replaced = _OTHER_BUDGETS if options.at_steps or options.at_minutes else ()
     settings = {"Experiment.agent": spelled(run.record["agent"]), "backend": printable(run.record["backend"])}
-    for name, value in every.items():
+    for name, value in run.bindings.items():
         part, _, field = name.partition(".")
         if name in _NOT_SETTINGS or name == BUDGET or name in replaced:
             continue

@@ -1,5 +1,6 @@
 """One run folder, read and checked."""
 
+import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from runners.report.logs import (
     read_training,
 )
 from runners.report.text import printable
+from runners.storage.local_paths import LocalPaths
 from runners.storage.record import DamagedRun, read_bindings, read_record
 
 ScoreKind = Literal["final", "training", "best"]
@@ -34,7 +36,7 @@ class Run:
     step: int
     budget_steps: int  # the steps that it really took, if it is past what its last launch asked for
     record: dict[str, Any]  # run.json, with an empty value for each optional key that it lacks
-    bindings: dict[str, str]  # config.gin, with each value spelled one way
+    bindings: dict[str, str]  # config.gin and the protocol, with each value spelled one way
     training: Training
     evaluations: Series
     metrics: dict[str, Series]  # those to draw, by tag
@@ -102,11 +104,22 @@ def spelled(value: object) -> str:
     return repr(value)
 
 
+def _shared(local: LocalPaths, binding: str, value: object) -> str:
+    """Spelled without local paths. A digest stands in for them, so that runs of different files stay apart."""
+    whole, shared = spelled(value), spelled(local.binding(binding, value))
+    return shared if shared == whole else f"{shared} #{hashlib.sha256(ascii(whole).encode()).hexdigest()[:4]}"
+
+
 def _read_run(name: str, folder: Path, window: int, series: Sequence[str]) -> Run:
     if not any(folder.iterdir()):
         raise DamagedRun("the folder is empty")
     record = read_record(folder)
-    bindings = {printable(binding): spelled(value) for binding, value in read_bindings(folder).items()}
+    local = LocalPaths()
+    bindings = {printable(key): _shared(local, key, value) for key, value in read_bindings(folder).items()}
+    env = record["protocol"].get("env", "Atari")
+    protocol = {printable(f"{env}.{field}"): value for field, value in record["protocol"].items() if field != "env"}
+    bindings |= {key: _shared(local, key, value) for key, value in protocol.items()}
+    record["name"] = local.run_name(record["name"])
     step, asked = record["step"], record["steps"]
     budget_steps = asked if step < asked or _is_at(step, asked, record) else step
     training = read_training(folder / "episodes.csv", window, budget_steps)
@@ -118,7 +131,7 @@ def _read_run(name: str, folder: Path, window: int, series: Sequence[str]) -> Ru
     metrics, tags = read_series(folder, [*USUAL_SERIES, *series], window)
     videos = [path for path in folder.glob("videos/*.mp4") if path.is_file() and not path.name.startswith(".")]
     return Run(
-        name=name,
+        name=local.run_name(name),
         folder=folder,
         game=printable(record["game"]),
         seed=record["seed"],

@@ -6,12 +6,12 @@ from typing import Any
 
 from agents.config import Config
 from agents.networks.transfer import Transfer
-from agents.parts.updates import Optimizer
 from envs.game import Game
+from envs.gym import Gym
 from envs.settings import InputError
 from runners.config.experiment import Experiment
 from runners.config.gin_files import Binding, read_gin_files
-from runners.config.resolve import resolve, schedule_steps, with_schedule_steps
+from runners.config.resolve import GAME_BINDINGS, resolve, schedule_steps, with_schedule_steps
 from runners.requests.request import Request
 from runners.storage import risks, trust
 from runners.storage.folder import RunFolder
@@ -24,8 +24,9 @@ _FREE_AFTER_A_CHECKPOINT = (
     *("TD3.", "SAC.target_entropy", "TwinCritics."),
     *(f"Optimizer.{name}" for name in ("learning_rate", "epsilon", "max_gradient_norm", "weight_decay", "adam_betas")),
     *("QLearning.discount", "Replay.batch_size", "Replay.priority_beta", "Rollout.epochs", "Rollout.minibatches"),
-    "Experiment.schedule_steps",
+    *("Experiment.schedule_steps", "Optimizer.decay_biases"),
 )
+_RATES = ("Optimizer.learning_rate", "PPO.clip_range")
 
 
 def settled(request: Request, fresh: bool = False, allow_changed_code: bool = False) -> Request:
@@ -53,12 +54,14 @@ def saved_config(folder: RunFolder, asked: Config) -> Config:
     return resolve(bindings)
 
 
-def differences(saved: Config, requested: Config, neutral: bool | None = False) -> list[str]:
-    """A line for each. By default, only those that affect learning."""
+def differences(
+    saved: Config, requested: Config, neutral: bool | None = False, free: tuple[str, ...] = ()
+) -> list[str]:
+    """A line for each binding whose name starts with none of `free`. By default, only those that affect learning."""
     old, new = saved.bindings(neutral), requested.bindings(neutral)
-    names = [name for name in old | new if old.get(name, ...) != new.get(name, ...)]
-    shared = [name for name in names if name in old and name in new]  # the rest follow from these
-    return [f"  {name} was {old.get(name, 'unused')!r}, now {new.get(name, 'unused')!r}\n" for name in shared or names]
+    names = [name for name in old | new if old.get(name, ...) != new.get(name, ...) and not name.startswith(free)]
+    causes = [name for name in names if (name in old and name in new) or name in GAME_BINDINGS]  # the rest follow
+    return [f"  {name} was {old.get(name, 'unused')!r}, now {new.get(name, 'unused')!r}\n" for name in causes or names]
 
 
 def is_past_budget(config: Config, step: int) -> bool:
@@ -96,14 +99,26 @@ def _continued(request: Request, folder: RunFolder, record: dict[str, Any], allo
             f"Your code has changed since {folder.path} was trained: {', '.join(changed)}. "
             f"Add --allow_changed_code to continue with it. {NEW_RUN}"
         )
-    steps, rate, span = request.config[Experiment].steps, request.config[Optimizer].learning_rate, schedule_steps(saved)
-    later = [record["step"], *(step for step in rate.steps(span) if step > record["step"])]
-    if steps > max(saved[Experiment].steps, record["step"]) and not any(rate.at(int(step), span) for step in later):
+    steps = request.config[Experiment].steps
+    if steps > max(saved[Experiment].steps, record["step"]) and (spent := _spent_rate(request.config, record["step"])):
         raise InputError(
-            f"Optimizer.learning_rate has reached 0 in {folder.path}, so Experiment.steps = {steps:,} would teach it "
-            f"nothing more. {NEW_RUN} Transfer.run can start it from this run's checkpoint."
+            f"{spent} has reached 0 in {folder.path}, so Experiment.steps = {steps:,} would teach it nothing more. "
+            f"{NEW_RUN} Transfer.run can start it from this run's checkpoint, and Experiment.schedule_steps = "
+            f"{steps:_} then stretches the schedules."
         )
     return request
+
+
+def _spent_rate(config: Config, step: int) -> str | None:
+    """The name of a schedule that learning needs, if it is 0 from `step` to the end of the run."""
+    span, end = schedule_steps(config), config[Experiment].steps
+    for name in _RATES:
+        part, _, field = name.partition(".")
+        if rate := getattr(config.parts.get(part), field, None):
+            corners = [step, *(int(corner) for corner in rate.steps(span) if step < corner < end), end]
+            if not any(rate.at(corner, span) for corner in corners):
+                return name
+    return None
 
 
 def _branched(request: Request, parent: RunFolder) -> Request:
@@ -113,14 +128,19 @@ def _branched(request: Request, parent: RunFolder) -> Request:
         raise InputError(f"{origin}: there is no trained run in that folder.")
     theirs = saved_config(parent, request.config)
     request = frozen(request, schedule_steps(theirs))
-    changes = [
-        line for line in differences(theirs, request.config) if not line[2:].startswith(_FREE_AFTER_A_CHECKPOINT)
-    ]
-    if changes:
+    free: tuple[str, ...] = _FREE_AFTER_A_CHECKPOINT
+    if (gym := theirs.get(Gym)) and not gym.has_byte_numbers:
+        free = (*free, "Gym.scale_bytes")
+    if changes := differences(theirs, request.config, free=free):
         raise InputError(
             f"{origin}: its checkpoint does not fit these changes:\n{''.join(changes)}"
             "Transfer.policy takes the weights alone."
         )
     if request.config[Experiment].steps <= record["step"]:
         raise InputError(f"{origin} is at step {record['step']:,} already. Give a larger Experiment.steps.")
+    if spent := _spent_rate(request.config, record["step"]):
+        raise InputError(
+            f"{origin}: {spent} is 0 from its step {record['step']:,} on, so this run would learn nothing. Give "
+            f"another, or Experiment.schedule_steps = {request.config[Experiment].steps:_} to stretch the schedules."
+        )
     return request

@@ -39,7 +39,9 @@ def read_source(
         files = RunFolder(run_dir).open_config(allow_imports, keep_loaded)
         inherited = dict(binding[:2] for binding in files.bindings if all(binding.name != b.name for b in overrides))
         trust.require(risks.in_training(inherited), shown(fixed(run_dir)), allow_imports)
-        return dataclasses.replace(files, names=[record["name"]])
+        # It may spell out a setting that has no effect, from a release that did not refuse that.
+        bindings = [binding._replace(inherited=True) for binding in files.bindings]
+        return dataclasses.replace(files, bindings=bindings, names=[record["name"]])
     flags = {binding.origin: binding.value for binding in overrides}
     if str(flags.get("--game")).startswith(retro.PREFIX) and flags.get("--agent") in (None, "ppo"):
         return read_gin_files(["retro"])
@@ -129,7 +131,7 @@ class _Command:
 def _misfits(request: Request) -> float:
     """How many settings keep `request` from continuing the run in its folder."""
     try:
-        lines = differences(saved_config(RunFolder(request.run_dir), request.config), request.config)
+        saved = saved_config(RunFolder(request.run_dir), request.config)
     except InputError:
         return float("inf")
-    return sum("Experiment.schedule_steps" not in line for line in lines)  # a launch takes that from the run
+    return len(differences(saved, request.config, free=("Experiment.schedule_steps",)))  # a launch takes the run's

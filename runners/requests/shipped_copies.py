@@ -58,7 +58,9 @@ def with_saved_bindings(files: GinFiles, bindings: list[Binding], origin: object
 
 
 def _risks(bindings: Sequence[Binding]) -> Iterator[trust.Risk]:
-    return risks.in_bindings({binding.name: binding.value for binding in bindings}, game="the env")
+    values = {binding.name: binding.value for binding in bindings}
+    yield from risks.in_bindings(values, game="the env")
+    yield from risks.in_training(values)
 
 
 @functools.cache

@@ -60,9 +60,19 @@ def upload(folder: Path, names: Sequence[str], replaced: Sequence[str], reposito
     """Only `names` go up, whatever else is in the folder, and the rest of `replaced` go. Returns the address."""
     import huggingface_hub as hub
 
-    with _explained(f"--push={repository} failed"):
-        api = hub.HfApi()
+    api = hub.HfApi()
+
+    def take_back() -> None:
+        """A repository that this push made, and put nothing in. The push's own error is the one to show."""
+        with contextlib.suppress(Exception):
+            if set(api.list_repo_files(repository)) <= {".gitattributes"}:
+                api.delete_repo(repository)
+
+    with _explained(f"--push={repository} failed"), contextlib.ExitStack() as on_failure:
+        is_new = not api.repo_exists(repository)
         address = api.create_repo(repository, private=private or None, exist_ok=True)
+        if is_new:
+            on_failure.callback(take_back)
         api.upload_folder(
             repo_id=repository,
             folder_path=folder,
@@ -70,6 +80,7 @@ def upload(folder: Path, names: Sequence[str], replaced: Sequence[str], reposito
             delete_patterns=list(replaced),
             commit_message="Export a Qcade policy",
         )
+        on_failure.pop_all()
         return str(address)
 
 

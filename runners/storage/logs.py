@@ -1,10 +1,12 @@
-"""A run's logs. They only grow, so a checkpoint needs just their lengths to wind them back."""
+"""A run's logs. They only grow, so a launch can wind them back to its checkpoint."""
 
+import codecs
 import contextlib
 import csv
 import io
 import json
 import os
+import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +15,7 @@ from typing import IO, Any
 import numpy as np
 
 from envs.settings import InputError
-from runners.storage.atomic import writing
+from runners.storage.atomic import write_bytes, writing
 from runners.storage.board import Board
 from runners.storage.weights_and_biases import Mirror
 
@@ -25,11 +27,59 @@ COLUMNS = {
     "levels.csv": (*_CLOCK, "level", "episodes", "mean_score", "std_score"),
 }
 _METRICS, _EVENTS = "metrics.jsonl", "tensorboard/events.out.tfevents."
+_LONGEST_HEADER = 100_000
+
+
+_OWN_NAMES = {"recent_score", "human_normalised", *(column for columns in COLUMNS.values() for column in columns)}
+_ROW_STEP = re.compile(rb'\s*(?:\{\s*"step":\s*)?"?(\d[\d.]*(?:[eE]\+?\d+)?)"?\s*,')
+
+
+def info_column(key: str) -> str:
+    """The name that a key of Gym.logged_info is logged under."""
+    return f"info_{key}" if key in _OWN_NAMES else key
+
+
+def info_columns(info: Mapping[str, float | None]) -> dict[str, float | None]:
+    return {info_column(key): value for key, value in info.items()}
 
 
 def check_info_names(keys: Sequence[str]) -> None:
-    if taken := {"recent_score", *(column for columns in COLUMNS.values() for column in columns)}.intersection(keys):
-        raise InputError(f"Gym.logged_info: the logs have a column {min(taken)!r}. Rename that key in a wrapper.")
+    for key in keys:
+        if key in _OWN_NAMES and info_column(key) in keys:
+            raise InputError(f"Gym.logged_info: {key!r} is logged as {info_column(key)!r}, which is there too.")
+
+
+def check_tables(folder: Path) -> None:
+    """Refuses a table that was saved again in a form that rows cannot be added to."""
+    for name in COLUMNS:
+        header = _header(folder / name)
+        if len(header) > 1 and header[0] == "step":
+            continue
+        if header and not "step".startswith(header[0]):  # else a kill tore it as it began
+            raise InputError(
+                f"{folder / name} no longer begins with step and a comma, so the run cannot add to it. Save it again "
+                "as CSV in UTF-8, with commas and its own columns, or move it away."
+            )
+
+
+def _header(path: Path) -> tuple[str, ...]:
+    """Empty if the file is, or is missing."""
+    with contextlib.suppress(FileNotFoundError), path.open(encoding="utf-8-sig", errors="replace") as file:
+        return tuple(next(csv.reader([file.readline(_LONGEST_HEADER).replace("\0", "")]), ()))
+    return ()
+
+
+def _cut_table(path: Path, last_step: int) -> None:
+    """Drops what follows the last row up to `last_step`. It counts no bytes, which a spreadsheet or git changes."""
+    content = path.read_bytes()
+    lines = content.removeprefix(codecs.BOM_UTF8).splitlines()
+    while lines and not ((step := _ROW_STEP.match(lines[-1])) and float(step[1]) <= last_step):
+        lines.pop()
+    kept = b"\n".join([*lines, b""])
+    if content.startswith(kept):
+        os.truncate(path, len(kept))
+    else:
+        write_bytes(path, kept)
 
 
 def csv_line(values: Iterable[Any]) -> bytes:
@@ -44,22 +94,31 @@ class Logs:
         self,
         folder: Path,
         lengths: Mapping[str, int],
-        first_step: int = 0,
+        last_steps: Mapping[str, int],
         info: Sequence[str] = (),
         mirror: Mirror | None = None,
     ) -> None:
-        """Cuts every log back to `lengths`, which hold the steps before `first_step`, then opens them for appending."""
+        """Winds every log back to a checkpoint, then opens them for appending.
+
+        `lengths` are the event files' at that checkpoint, and `last_steps` the step of each table's last row. Both are
+        empty for a run with no logs yet.
+        """
         self._folder, self._mirror = folder, mirror
         (folder / "tensorboard").mkdir(exist_ok=True)
         for path in self._paths():
-            if (length := lengths.get(path.relative_to(folder).as_posix(), 0)) < path.stat().st_size:
+            length = lengths.get(path.relative_to(folder).as_posix(), 0)
+            if path.name in (*COLUMNS, _METRICS):
+                _cut_table(path, last_steps.get(path.name, -1))
+            elif length < path.stat().st_size:
                 os.truncate(path, length)
         self._files: dict[str, IO[bytes]] = {}
-        self._columns = {name: self._header(name, (*columns, *info)) for name, columns in COLUMNS.items()}
+        self._columns = {  # a file that has rows keeps the columns that it began with
+            name: _header(folder / name) or (*columns, *map(info_column, info)) for name, columns in COLUMNS.items()
+        }
         for name in ("episodes.csv", "evaluations.csv", _METRICS):
             self._file(name)
         # A new file for each launch: a TensorBoard that is open has already read past the cut in the old one.
-        self._board = Board(self._file(f"{_EVENTS}{time.time():.6f}"), first_step)
+        self._board = Board(self._file(f"{_EVENTS}{time.time():.6f}"), last_steps.get("episodes.csv", -1) + 1)
 
     @writing()
     def row(self, name: str, row: Mapping[str, Any]) -> None:
@@ -104,16 +163,8 @@ class Logs:
 
     @writing()
     def close(self) -> None:
-        if self._mirror:
-            self._mirror.close()
         for file in self._files.values():
             file.close()
-
-    def _header(self, name: str, columns: tuple[str, ...]) -> tuple[str, ...]:
-        """A file that has begun keeps the columns that it began with."""
-        with contextlib.suppress(FileNotFoundError), (self._folder / name).open(encoding="utf-8-sig") as file:
-            return tuple(next(csv.reader(file), columns))
-        return columns
 
     def _paths(self) -> list[Path]:
         return [path for pattern in (*COLUMNS, _METRICS, f"{_EVENTS}*") for path in self._folder.glob(pattern)]

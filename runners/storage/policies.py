@@ -13,6 +13,7 @@ import keras
 from agents.base import Agent
 from agents.parts.exploration import Exploration
 from envs.game import Game
+from envs.literals import from_json, to_json
 from envs.settings import InputError
 from runners.config import shipped
 from runners.config.experiment import Experiment
@@ -58,10 +59,11 @@ class Card:
         are_numbers = isinstance(card.step, int) and isinstance(card.discount, (int, float))
         if not (are_words and are_numbers and isinstance(card.bindings, dict) and card.output_kind in _OUTPUT_KINDS):
             raise ValueError(f"{CARD} has a value of the wrong type")
-        return card
+        return dataclasses.replace(card, bindings={name: from_json(value) for name, value in card.bindings.items()})
 
     def text(self) -> str:
-        return json.dumps({"format": FORMAT} | dataclasses.asdict(self), indent=2)
+        bindings = {name: to_json(value) for name, value in self.bindings.items()}
+        return json.dumps({"format": FORMAT} | dataclasses.asdict(self) | {"bindings": bindings}, indent=2)
 
     @classmethod
     def of(cls, agent: Agent, step: int) -> "Card":

@@ -16,6 +16,7 @@ from agents.experience import Decision
 from agents.memory.streams import Rows, closing_rows, to_rows
 from envs.filters import Filters
 from envs.game import Game
+from envs.literals import loosened
 from envs.protocol import Observation, Spec, Transition
 from envs.roles import TRAINING_FIELDS
 from envs.settings import InputError
@@ -40,7 +41,7 @@ def protocol_of(config: Config, training: bool) -> dict[str, Any]:
     values = {name: value for name, value in config.bindings().items() if name.startswith(prefix)}
     values = {name: value for name, value in values.items() if name.removeprefix(prefix) not in _FREE_FIELDS}
     values["Filters"] = [repr(step) for step in filters.chain(training)] if filters else []
-    return dict(json.loads(json.dumps(values, default=repr)))
+    return dict(loosened(values))
 
 
 class Recorder:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import platformdirs
 
+from envs.literals import loosened
 from envs.settings import InputError
 
 
@@ -22,7 +23,7 @@ class Risk(NamedTuple):
     @property
     def mark(self) -> Path:
         """One empty file for each, so that the runs of a sweep need no lock."""
-        digest = hashlib.sha256(json.dumps(self.key, sort_keys=True, default=repr).encode()).hexdigest()
+        digest = hashlib.sha256(json.dumps(loosened(self.key), sort_keys=True, default=repr).encode()).hexdigest()
         return platformdirs.user_data_path("qcade", appauthor=False) / "trusted" / digest
 
     @property

@@ -6,7 +6,19 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-_WAIT_SECONDS = 60
+from envs.literals import loosened
+from runners.storage.local_paths import LocalPaths
+
+_WAITS = dict.fromkeys(("init_timeout", "login_timeout", "finish_timeout"), 60)  # seconds
+# By default, the library also sends the host's name, the command line, local paths and the git remote.
+_PRIVATE = {
+    **dict.fromkeys(("disable_code", "disable_git", "x_disable_meta", "x_disable_machine_info"), True),
+    "x_save_requirements": False,
+    "console": "off",
+    "host": "unnamed",
+    "program": "qcade",
+}
+_EXIT_CODES = {"finished": 0, "stopped": 255, "failed": 1}  # which it shows as finished, killed and failed
 
 
 class Mirror:
@@ -16,17 +28,18 @@ class Mirror:
             import wandb
 
             entity, _, name = project.rpartition("/")
-            waits = dict.fromkeys(("init_timeout", "login_timeout", "finish_timeout"), _WAIT_SECONDS)
+            local = LocalPaths()
+            config = loosened(local.bindings(dict(bindings)))
             self._run = wandb.init(
                 entity or None,
                 name,
                 folder,
                 id=run_id,
-                name=folder.resolve().name,
-                config=dict(bindings),
+                name=local.run_name(folder.resolve().name),
+                config=config,
                 resume="allow",
                 reinit="create_new",
-                settings=wandb.Settings(console="off", **waits),  # type: ignore[arg-type]
+                settings=wandb.Settings(**_PRIVATE, **_WAITS),  # type: ignore[arg-type]
             )
             # Its own step may only rise, and ours goes back at a resume, and for a late evaluation.
             self._run.define_metric("*", step_metric="step")
@@ -36,10 +49,10 @@ class Mirror:
             with self._guarded():
                 self._run.log({"step": step, **values})
 
-    def close(self) -> None:
+    def close(self, status: str) -> None:
         if self._run:
             with self._guarded():
-                self._run.finish()
+                self._run.finish(_EXIT_CODES[status])
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:

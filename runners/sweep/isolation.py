@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from envs.settings import InputError
 from runners.system import startup
+from runners.system.importing import environment
 from runners.system.paths import anchored, start_folder
 from runners.system.signals import exit_at_once_on_signals
 
@@ -29,7 +30,8 @@ def in_fresh_process(what: str, function: Callable[..., _Result], *arguments: An
     receiver, sender = context.Pipe(duplex=False)
     # Pickled here, so that the child imports nothing of the call before its backend is set up.
     process = context.Process(target=_answer, args=(sender, start_folder(), pickle.dumps((function, arguments))))
-    process.start()
+    with environment({"PYTHONSAFEPATH": "1"}):  # or its first imports would search the working directory
+        process.start()
     sender.close()
     try:
         result = receiver.recv()

@@ -33,6 +33,7 @@ class Job:
     memory_bytes: int
     disk_bytes: int
     flags: list[str]  # for runners.train
+    has_actors: bool = False  # Ape-X's, which need a Ray of their own
     gpu_bytes: int = 0  # an estimate, with its frames
     copies: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)  # its shipped configs
     state: State = State.WAITING

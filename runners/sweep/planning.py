@@ -17,6 +17,7 @@ from agents.config import Config
 from agents.memory.replay import Replay
 from agents.networks.builder import Network
 from agents.networks.transfer import Transfer, check_input_scaling
+from agents.networks.unread import TORSO_FIELDS
 from envs.game import Game
 from envs.games import parse_game
 from envs.gym import Gym
@@ -27,7 +28,7 @@ from runners.config.experiment import Experiment
 from runners.config.gin_files import Binding, GinFiles, read_gin_files
 from runners.config.released import old_behaviour
 from runners.config.render import config_text
-from runners.config.resolve import GAME_BINDINGS, refuse_unused
+from runners.config.resolve import GAME_BINDINGS, cleaned, refuse_unused
 from runners.config.suites import SUITES
 from runners.requests.continuation import differences, frozen, is_done, settled
 from runners.requests.finding import suits_mujoco_ppo
@@ -46,6 +47,7 @@ from runners.training.plan import memory_bytes, replay_disk_bytes, weights_disk_
 
 _MANY_RUNS = 1000
 _VALUES = ("--grid", "--search")
+_TORSO_BINDINGS = {f"Network.{field}": getattr(Network, field) for field in TORSO_FIELDS}  # with their defaults
 
 
 @dataclasses.dataclass
@@ -154,6 +156,7 @@ class Planner:
             steps=experiment.steps,
             threads=arguments.threads,
             actor_cores=apex.num_actors * apex.actor_cpus if apex else config.bindings().get("Gym.processes", 0),
+            has_actors=apex is not None,
             memory_bytes=int(arguments.memory_gb * 1e9) if arguments.memory_gb else estimate,
             disk_bytes=replay_disk_bytes(config) + weights_bytes,
             flags=[f"--backend={keras.backend.backend()}", *["--allow_changed_code"] * arguments.allow_changed_code],
@@ -215,6 +218,8 @@ def _method(point: Sequence[Binding]) -> list[Binding]:
 def _fits(binding: Binding, config: Config, effective: dict) -> bool:
     if binding.name == "Network.torso" and not config[Game].spec().is_image:
         return binding.value == config[Network].torso  # a convolutional one gave way to the MLP
+    if binding.name in _TORSO_BINDINGS:  # where the torso never reads it, it went back to its default
+        return cleaned(binding) == effective[binding.name]
     return binding.name in effective
 
 
@@ -224,6 +229,8 @@ def _note_fit(bindings: Sequence[Binding], config: Config, plan: Plan) -> None:
         key = (binding.origin, binding.name)
         if binding.inherited or binding.name in GAME_BINDINGS or key in plan.fitted:
             continue
+        if binding.name in _TORSO_BINDINGS and cleaned(binding) == _TORSO_BINDINGS[binding.name]:
+            continue  # any torso has the default, so that shows nothing
         if _fits(binding, config, effective):
             plan.fitted.add(key)
             continue

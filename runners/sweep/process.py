@@ -26,7 +26,7 @@ class TrainerProcess:
         with job.log.open("a", encoding="utf-8") as log:
             print(f"--- {datetime.datetime.now():%Y-%m-%d %H:%M:%S} on {platform.node()}", file=log, flush=True)
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "runners.sweep.tethered", *job.train_flags(), *flags],
+                [sys.executable, "-P", "-m", "runners.sweep.tethered", *job.train_flags(), *flags],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

@@ -33,7 +33,8 @@ class Search:
         self._finished_runs: dict[int, list[Evaluations]] = {}
         self._failures_in_a_row = 0
         self._say: Callable[[str], None] = print
-        self.history.finalists = []
+        self.has_ended = False  # in this launch. Until then, the winner of an earlier one stands
+        self._retried = {trial.number for trial in self.history.having(Outcome.FAILED)}
         for trial in self.history.having(Outcome.OPEN, Outcome.FAILED):
             trial.outcome, trial.reason = Outcome.OPEN, ""
             self._open[trial.number] = self.plan.jobs(trial.values, _prefix(trial))
@@ -49,13 +50,13 @@ class Search:
         self._say = say
         for number, jobs in list(self._open.items()):
             self._judge(self.history.trials[number], jobs, placement)
-        if self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW:
-            return False
         if len(self.history.trials) < self.plan.trials:
+            if self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW:
+                return False
             if all(job.state is not State.WAITING for job in self.jobs) and placement.has_room(self.plan.example[0]):
                 self._begin_trial(placement)
             return True
-        if not self._open and not self.history.finalists:
+        if not self._open and not self.has_ended:
             self._run_finals()
         return False
 
@@ -109,7 +110,10 @@ class Search:
         if outcome not in (Outcome.FINISHED, Outcome.PRUNED):
             trial.score = None
         self._open.pop(trial.number, None)
-        self._failures_in_a_row = self._failures_in_a_row + 1 if outcome is Outcome.FAILED else 0
+        if outcome is not Outcome.FAILED:
+            self._failures_in_a_row = 0
+        elif trial.number not in self._retried:  # an old failure that repeats says nothing about new values
+            self._failures_in_a_row += 1
         self.history.importances = sampling.importances(self.plan.space, self.history.trials)
         self._save()
         result = reason or f"{show_number(trial.score)} after {trial.steps:,} steps"
@@ -132,6 +136,7 @@ class Search:
                 _fresh_score([job for job in jobs if job.seed == seed]) for seed in self.plan.fresh_seeds
             ]
         self.history.finalists = sorted(self._finals, key=lambda number: trials[number].fresh_rank)
+        self.has_ended = True
         self._write_best(trials[self.history.finalists[0]])
         self._save()
 

@@ -44,7 +44,7 @@ def array_script(jobs: Sequence[Job], most_at_once: int | None, gpu: bool) -> st
         "train() {",
         '  export PYTHONPATH="$1${PYTHONPATH:+:$PYTHONPATH}"',
         "  # With exec, Slurm's signals reach the trainer itself.",
-        f'  exec {shlex.quote(sys.executable)} -m runners.train "${{@:3}}" >>"$2" 2>&1',
+        f'  exec {shlex.quote(sys.executable)} -P -m runners.train "${{@:3}}" >>"$2" 2>&1',
         "}",
         "",
         'case "$SLURM_ARRAY_TASK_ID" in',

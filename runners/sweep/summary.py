@@ -46,7 +46,7 @@ def summarise_sweep(jobs: Sequence[Job], sweep_dir: Path) -> None:
         print(f"Compare them: {shell_command('qcade', 'report', sweep_dir)}")
 
 
-def summarise_search(history: History, failed: Sequence[Job], sweep_dir: Path) -> None:
+def summarise_search(history: History, has_ended: bool, failed: Sequence[Job], sweep_dir: Path) -> None:
     fields = [name.partition(".")[2] for name in history.space]
     titles = [field if fields.count(field) == 1 else name for name, field in zip(history.space, fields, strict=True)]
     rows = [
@@ -66,6 +66,8 @@ def summarise_search(history: History, failed: Sequence[Job], sweep_dir: Path) -
         ]
         print_table(["trial", "fresh seeds", "mean", "in the search"], rows)
         print(f"\nTrain trial {finalists[0].number}: {shell_command('qcade', f'--gin_file={sweep_dir / BEST_FILE}')}")
+        if not has_ended:
+            print("That winner is from an earlier launch. Run the same command to continue.")
     elif history.having(Outcome.FINISHED, Outcome.OPEN, Outcome.FAILED):
         print("Run the same command to continue.")
     else:

@@ -44,7 +44,7 @@ def sweep_command(arguments: argparse.Namespace) -> int:
     plan = Plan(search.jobs, search.plan.notices) if search else plan_sweep(arguments, folder.path)
     to_run = search.plan.example if search else [job for job in plan.jobs if job.state is State.WAITING]
     capacity = Capacity(hardware.usable_cores(), hardware.available_memory_bytes(), arguments.jobs)
-    if arguments.ray_address and (distributed := [job.name for job in to_run if job.actor_cores]):
+    if arguments.ray_address and (distributed := [job.name for job in to_run if job.has_actors]):
         raise InputError(f"{distributed[0]} spreads over a cluster by itself: give --ray_address to runners.train.")
     if not arguments.dry_run and not arguments.ray_address:
         capacity.refuse_oversized(to_run)
@@ -71,9 +71,9 @@ def sweep_command(arguments: argparse.Namespace) -> int:
     except OSError as error:
         raise Failure(f"{error}. Mend the cause, then run the same command to continue.") from None
     if search:
-        summarise_search(search.history, search.failed, sweep_dir)
+        summarise_search(search.history, search.has_ended, search.failed, sweep_dir)
         paused = any(job.state is State.STOPPED for job in plan.jobs)  # by Experiment.max_minutes
-        failed = bool(search.failed) or not (search.history.finalists or paused)
+        failed = bool(search.failed) or not (search.has_ended or paused)
     else:
         summarise_sweep(plan.jobs, sweep_dir)
         failed = any(job.state is State.FAILED for job in plan.jobs)

@@ -7,6 +7,7 @@ import statistics
 from pathlib import Path
 from typing import Any
 
+from envs.literals import from_json, to_json
 from envs.settings import InputError
 from runners.storage.atomic import write_bytes
 from runners.storage.record import FORMAT, check_format
@@ -63,7 +64,9 @@ class History:
     objective: str = ""  # in words
     trials: list[Trial] = dataclasses.field(default_factory=list)
     importances: dict[str, float] = dataclasses.field(default_factory=dict)
-    finalists: list[int] = dataclasses.field(default_factory=list)  # the winner first; empty until the search ends
+    finalists: list[int] = dataclasses.field(
+        default_factory=list
+    )  # the winner first; empty until fresh seeds have chosen
     written: dict[str, str] = dataclasses.field(default_factory=dict)  # digests of best.gin and its modules
 
     @classmethod
@@ -72,13 +75,19 @@ class History:
             fields = json.loads(path.read_bytes())
             check_format(fields.pop("format"), path)
             trials = [Trial(**trial | {"outcome": Outcome(trial["outcome"])}) for trial in fields.pop("trials")]
-            return cls(first_bindings=fields.pop(_FIRST_BINDINGS), **fields, trials=trials)
+            for trial in trials:
+                trial.values = {name: from_json(value) for name, value in trial.values.items()}
+            first_bindings = [(name, from_json(value), shipped) for name, value, shipped in fields.pop(_FIRST_BINDINGS)]
+            return cls(first_bindings=first_bindings, **fields, trials=trials)
         except (OSError, ValueError, TypeError, KeyError, AttributeError):
             raise InputError(f"{path} is not a search's history that Qcade can read.") from None
 
     def write(self, path: Path) -> None:
-        fields = {"format": FORMAT} | dataclasses.asdict(self)
-        fields[_FIRST_BINDINGS] = fields.pop("first_bindings")
+        fields: dict[str, Any] = {"format": FORMAT} | dataclasses.asdict(self)
+        for trial in fields["trials"]:
+            trial["values"] = {name: to_json(value) for name, value in trial["values"].items()}
+        first_bindings = fields.pop("first_bindings")
+        fields[_FIRST_BINDINGS] = [(name, to_json(value), shipped) for name, value, shipped in first_bindings]
         write_bytes(path, json.dumps(fields, indent=1).encode() + b"\n")
 
     def having(self, *outcomes: Outcome) -> list[Trial]:

@@ -19,6 +19,7 @@ import psutil
 from envs.errors import Failure
 from envs.settings import InputError
 from runners.system.hardware import usable_cores
+from runners.system.importing import environment
 from runners.system.startup import require_extra
 
 _STORE_BYTES = 500_000_000  # Ray would claim 30% of the machine's memory
@@ -69,7 +70,7 @@ def _start_local(cpus: int, cleanup: contextlib.ExitStack) -> None:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this is what binds Ray to loopback
     }
-    with _environment(inherited):
+    with environment(inherited):
         from ray._private import ray_constants
 
         cleanup.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", True)
@@ -119,19 +120,8 @@ def _init(cleanup: contextlib.ExitStack, **options: Any) -> None:
     on_terminate = signal.getsignal(signal.SIGTERM)
     cleanup.callback(ray.shutdown, wait_for_processes=True)
     try:
-        ray.init(logging_level=logging.ERROR, **options)
+        with contextlib.chdir(Path(__file__).parents[2]):  # Ray has its workers import from the working directory
+            ray.init(logging_level=logging.ERROR, **options)
     finally:
         if on_terminate is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_terminate)  # Ray's own handler would exit without saving
-
-
-@contextlib.contextmanager
-def _environment(variables: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            os.environ.pop(name, None)
-        os.environ.update(before)

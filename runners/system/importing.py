@@ -1,4 +1,4 @@
-"""Makes the first import of Keras and its backend quiet and quick."""
+"""Makes the first import of Keras and its backend quiet and quick, and sets up what other processes import."""
 
 import contextlib
 import gc
@@ -42,3 +42,16 @@ def modules_hidden(names: Iterable[str]) -> Iterator[None]:
     finally:
         for name in hidden:
             del sys.modules[name]
+
+
+@contextlib.contextmanager
+def environment(variables: dict[str, str]) -> Iterator[None]:
+    """For the processes that are started inside."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)

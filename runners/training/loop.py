@@ -9,6 +9,7 @@ from agents.memory.device import DeviceFrames
 from agents.parts.normalization import Normalizer
 from envs.env import Env
 from envs.protocol import Episode, Observation, State, random_actions
+from envs.settings import InputError
 from runners.evaluation.play import Player
 
 
@@ -44,8 +45,7 @@ class Loop:
             lessons.append(self.agent.learn(self._normalizer.scaled(batch), self.step))
             self.memory.feedback(batch, lessons[-1])
         transition = self.env.receive()
-        rewards = np.asarray(self.agent.rewards(observation, transition, self.step), np.float32)
-        transition = transition._replace(rewards=rewards.reshape(self.env.num_envs))
+        transition = transition._replace(rewards=self._checked(self.agent.rewards(observation, transition, self.step)))
         self.memory.add(observation, decision, transition)
         self.agent.end_games(transition.game_over, transition.terminated)
         self._normalizer.add(observation, transition, learned=bool(lessons))
@@ -78,6 +78,16 @@ class Loop:
 
     def close(self) -> None:
         self.env.close()
+
+    def _checked(self, rewards: np.ndarray) -> np.ndarray:
+        """What `Agent.rewards` gave. A bad one must never reach memory, since every later checkpoint would hold it."""
+        rewards = np.asarray(rewards, np.float32).ravel()
+        if len(rewards) != self.env.num_envs or not np.isfinite(rewards).all():
+            raise InputError(
+                f"At step {self.step:,}, {type(self.agent).__name__}.rewards gave {rewards}: expected a finite float32 "
+                f"for each of the {self.env.num_envs} envs. No checkpoint holds this step."
+            )
+        return rewards
 
     def _warmup_actions(self, observation: Observation) -> np.ndarray:
         if self._expert is None:

@@ -17,7 +17,7 @@ from runners.evaluation.play import Interrupted, Scores
 from runners.storage.atomic import HeldOpen, writing
 from runners.storage.checkpoints import Checkpoints
 from runners.storage.folder import RunFolder
-from runners.storage.logs import Logs
+from runners.storage.logs import Logs, info_columns
 from runners.storage.policies import save_policy
 from runners.storage.series import discard_series_after, series_mark, thin_series
 from runners.storage.weights_and_biases import Mirror
@@ -67,12 +67,11 @@ class Run:
         self._stop, self._started, self._saved_at = stop, started, time.monotonic()
         self._logged_at = (self.loop.step, time.monotonic())
         self._cpu_started, first_step = cpu_started, self.loop.step
-        folder, bindings, project = self.folder.path, self.agent.config.bindings(), self.experiment.wandb
-        mirror = Mirror(project, folder, self.record["wandb_id"], bindings) if project else None
-        first_new_step = first_step + 1 if self._log_lengths else 0
-        self.logs = Logs(folder, self._log_lengths, first_new_step, bindings.get("Gym.logged_info", ()), mirror)
-        self.progress = Progress(self.loop.step, self.experiment.steps, quiet)
-        with contextlib.closing(self.logs), contextlib.closing(self.progress):
+        self._status = "failed"  # unless it ends otherwise
+        with contextlib.ExitStack() as cleanup:
+            self._open_logs(cleanup)
+            self.progress = Progress(self.loop.step, self.experiment.steps, quiet)
+            cleanup.callback(self.progress.close)
             if not self._log_lengths:
                 self._introduce(config_text)
             while (status := self._pause()) == "running":
@@ -88,9 +87,22 @@ class Run:
                 self.tally.add(self.loop.step, episodes, lessons)
                 self._log_episodes(episodes)
                 self.progress.update(self.loop.step, self.tally.recent_score)
+            self._status = status
         if status == "finished" and self.experiment.drop_replay_when_finished:
             self.checkpoints.drop_replay()
         return status
+
+    def _open_logs(self, cleanup: contextlib.ExitStack) -> None:
+        folder, bindings, mirror = self.folder.path, self.agent.config.bindings(), None
+        if self.experiment.wandb:
+            mirror = Mirror(self.experiment.wandb, folder, self.record["wandb_id"], bindings)
+            cleanup.callback(lambda: mirror.close(self._status))
+        last_steps = {}
+        if self._log_lengths:
+            last_steps = {"episodes.csv": self.loop.step, "metrics.jsonl": self._done_at["log"]}
+            last_steps |= dict.fromkeys(("evaluations.csv", "levels.csv"), self._done_at["evaluate"])
+        self.logs = Logs(folder, self._log_lengths, last_steps, bindings.get("Gym.logged_info", ()), mirror)
+        cleanup.callback(self.logs.close)
 
     @writing()
     def _discard_after(self, step: int) -> None:
@@ -159,10 +171,12 @@ class Run:
         clock = self._clock(self.loop.step)
         for episode in episodes:
             row = {"score": episode.score, "length_steps": episode.length_steps, "env_index": episode.env}
-            self.logs.row("episodes.csv", clock | row | mean_info([episode]))
+            self.logs.row("episodes.csv", clock | row | info_columns(mean_info([episode])))
         means = {name: np.mean([getattr(episode, name) for episode in episodes]) for name in ("score", "length_steps")}
         self.logs.scalars(
-            self.loop.step, "episode", means | mean_info(episodes) | {"recent_score": self.tally.recent_score}
+            self.loop.step,
+            "episode",
+            means | info_columns(mean_info(episodes)) | {"recent_score": self.tally.recent_score},
         )
 
     def _log_metrics(self) -> None:

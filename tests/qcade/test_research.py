@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import sys
 from pathlib import Path
 
 import gymnasium
@@ -149,6 +150,19 @@ def train(steps, run):
     assert qcade.train(*settings, run_dir=run, quiet=True).step == steps
 train(160, "run")
 train(320, "run")
+import os, gymnasium
+class Mapped(gymnasium.Wrapper):
+    def __init__(self, env, path):
+        super().__init__(env)
+def fail(*_):
+    raise KeyError
+qcade.QAgent.learn, learn = fail, qcade.QAgent.learn
+given = {{"Experiment.steps": 160, "Experiment.wandb": "trial"}}
+given |= {{"Gym.wrappers": [(Mapped, {{"path": os.getcwd() + "/a"}})]}}
+try:
+    qcade.train(*qcade.settings("cartpole_ddqn", {QUICK} | given), run_dir="broken", quiet=True)
+except KeyError:
+    qcade.QAgent.learn = learn
 wandb.Run.log = lambda *_: 1 / 0
 train(160, "failing")
 """
@@ -163,3 +177,24 @@ def test_weights_and_biases_gets_the_series_under_one_id_and_never_stops_trainin
     assert {log.stem for log in logs} == {f"run-{json.loads(Path('run/run.json').read_text())['wandb_id']}"}
     assert all(name in logs[-1].read_bytes() for name in (b"train/loss", b"evaluation/mean_score", b"Replay.n_step"))
     assert err.count("Weights & Biases failed") == 1
+    (broken,) = Path("broken/wandb").glob("offline-run-*/*.wandb")
+    records = {log: list(wandb_records(log)) for log in (logs[-1], broken)}
+    assert [[r.exit.exit_code for r in each if r.HasField("exit")] for each in records.values()] == [[0], [1]]
+    sent = "".join(str(record) for record in records[broken])
+    assert "Mapped" in sent and str(tmp_path) not in sent and sys.executable not in sent
+    assert {record.run.host for record in records[broken] if record.HasField("run")} == {"unnamed"}
+
+
+def wandb_records(path):
+    """The file is a LevelDB log: blocks of 32 KB, with a header of 7 bytes before the file and before each piece."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    content, at, pieces = path.read_bytes(), 7, b""
+    while at + 7 <= len(content):
+        length, kind = int.from_bytes(content[at + 4 : at + 6], "little"), content[at + 6]
+        pieces, at = pieces + content[at + 7 : at + 7 + length], at + 7 + length
+        if -at % 32_768 < 7:
+            at += -at % 32_768
+        if kind in (1, 4):  # whole, or the last piece
+            yield Record.FromString(pieces)
+            pieces = b""

@@ -3,6 +3,7 @@ import hashlib
 import http.server
 import json
 import os
+import re
 import socket
 import threading
 from types import SimpleNamespace
@@ -10,6 +11,11 @@ from types import SimpleNamespace
 import pytest
 
 TOKEN = "hf_standInTokenForTests"
+DATASET_ID = re.compile(r"([\w-]+/)?[\w.-]+")
+
+
+def dataset_ids(request):
+    return re.findall(r'"dataset": {.*?"type": "(.*?)"', json.loads(request)["content"])
 
 
 class StandInHub(http.server.BaseHTTPRequestHandler):
@@ -45,8 +51,15 @@ class StandInHub(http.server.BaseHTTPRequestHandler):
                 elif change["key"] == "deletedFile":
                     del hub.files[repository][change["value"]["path"]]
             self.answer(200, {"commitUrl": f"{hub.url}/{repository}/commit/{'0' * 40}", "commitOid": "0" * 40})
+        elif self.path == "/api/validate-yaml" and not all(DATASET_ID.fullmatch(name) for name in dataset_ids(body)):
+            self.answer(400, {"errors": [{"message": "dataset.type fails to match the required pattern"}]})
         else:
             self.answer(200, {})
+
+    def do_DELETE(self):
+        named = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        del self.server.files[f"{named['organization']}/{named['name']}"]
+        self.answer(200, {})
 
     def do_GET(self):
         hub, words = self.server, self.path.partition("?")[0].split("/")

@@ -194,3 +194,14 @@ def test_the_cards_code_plays_the_onnx_copy_with_stock_wrappers(source, run, exp
     monkeypatch.chdir("out")
     exec(Path("README.md").read_text().split("```python\n")[-1].partition("```")[0], {})
     assert float(capsys.readouterr().out) > 5  # random play boxes to about 0
+
+
+def test_an_id_with_a_module_is_pushed_and_a_failed_push_leaves_no_repository(hub, export, cli, monkeypatch):
+    cli("--gin_file=cartpole_ddqn", "--game=gymnasium.envs:CartPole-v1", "--steps=8", "--run_dir=run")
+    export("run", "--out=out", "--push=owner/pole", *QUICK)
+    assert "policy.keras" in hub.files["owner/pole"]
+    monkeypatch.setattr("runners.export.model_card._dataset_id", str)
+    hub.files["owner/earlier"] = {}
+    for name in ("new", "earlier"):
+        assert "dataset.type" in export("run", "--out=out", f"--push=owner/{name}", *QUICK, status=1).err
+    assert set(hub.files) == {"owner/pole", "owner/earlier"}

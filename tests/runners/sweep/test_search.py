@@ -231,3 +231,32 @@ def test_a_finished_search_leaves_an_edited_best_gin(sweep, trainers, tmp_path):
     best.write_text(f"{written}# mine")
     assert "best.new.gin" in sweep(*TINY, N_STEP, *FINALS, "--trials=2").err
     assert (best.read_text(), best.with_stem("best.new").read_text()) == (f"{written}# mine", written)
+
+
+def test_old_failures_neither_end_a_search_nor_cost_it_its_winner(sweep, trainers, history):
+    def score(n_step, seed):
+        numbers = {trial.values["Replay.n_step"]: trial.number for trial in history().trials}
+        return n_step if numbers[n_step] in (2, 6) else "OSError"
+
+    trainers.score, flags = score, (*TINY, N_STEP, "--no_pruning")
+    sweep(*flags, "--trials=6", status=1)
+    assert history().finalists == [2]
+    sweep(*flags, "--trials=7", status=1)
+    assert sorted(history().finalists) == [2, 6]
+    assert "winner is from an earlier launch" not in sweep(*flags, "--trials=12", status=1).out  # its last five fail
+
+
+def test_a_winner_outlives_a_launch_that_gives_up(sweep, trainers, history):
+    trainers.score = lambda n, seed: n
+    sweep(*TINY, N_STEP, "--trials=2")
+    winners = history().finalists
+    trainers.score = lambda n, seed: "OSError"
+    assert "winner is from an earlier launch" in sweep(*TINY, N_STEP, "--trials=12", status=1).out
+    assert history().finalists == winners and len(history().trials) == 7
+
+
+def test_a_cluster_takes_runs_with_worker_processes(sweep):
+    pytest.importorskip("ray")
+    flags = ("--gin_file=tiny.gin", "--ray_address=127.0.0.1:6379", "--dry_run")
+    assert "waiting" in sweep(*flags, "--gin_param=Gym.processes=2").out
+    assert "spreads over a cluster by itself" in sweep(*flags, "--agents=apex", status=2).err

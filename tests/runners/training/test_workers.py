@@ -2,9 +2,12 @@
 
 import contextlib
 import json
+import multiprocessing
 import os
 import re
 import signal
+import subprocess
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,8 +17,12 @@ import psutil
 import pytest
 
 import qcade
+from envs import retro
+from envs.errors import EnvError
 from envs.gym import Gym
 from envs.workers import WorkerSimulator
+from runners.config.gin_files import read_gin_files
+from runners.config.resolve import build_part, layered
 from runners.play.keys import controls_for
 
 TRICKY = """import os, pathlib, time
@@ -85,7 +92,8 @@ def test_trouble_in_a_worker_leaves_the_checkpoint_and_no_process(order, spawn, 
         wait_for((tmp_path / "hanging").exists, run)
         run.kill()
     elif order == "interrupt":
-        os.killpg(run.pid, signal.SIGTERM)  # as Slurm does
+        for process in (run, *workers):  # as Slurm does
+            process.send_signal(signal.SIGTERM)
     status, printed = run.wait(60), (tmp_path / "log").read_text()
     wait_for(lambda: not any(w.is_running() and w.status() != psutil.STATUS_ZOMBIE for w in workers), seconds=20)
     expected = {"raise": (1, 'raise KeyError("from the env")'), "die": (1, "died, with status 7"), "hang": (-9, "")}
@@ -118,3 +126,93 @@ def test_mario_without_its_rom_says_how_to_import_one(cli):
     assert "python -m stable_retro.import FOLDER" in cli("--gin_file=mario", status=2).err
     named = set(re.findall(r"Level\d-\d", (Path(qcade.__file__).parents[1] / "gin/mario.gin").read_text()))
     assert len(named) == 6 and named <= set(stable_retro.data.list_states("SuperMarioBros-Nes-v0"))
+
+
+class Idle(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Discrete(2), gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+
+def in_worker(start=None, close=None):
+    """Opens one worker. `start` and `close` run in it."""
+
+    def make(share):
+        return SimpleNamespace(pictures_per_second=start() if start else 0, close=close or (lambda: None))
+
+    return WorkerSimulator("Outside", make, 1, 1)
+
+
+def test_an_envs_own_processes_heed_signals_and_end_with_the_worker(wait_for):
+    def start():
+        program = subprocess.Popen(["sleep", "600"])
+        fork = multiprocessing.get_context("fork").Process(target=time.sleep, args=[600])
+        fork.start()
+        program.terminate()
+        fork.terminate()
+        fork.join(20)
+        assert program.wait(20) == fork.exitcode == -signal.SIGTERM
+        multiprocessing.get_context("fork").Process(target=time.sleep, args=[600], daemon=True).start()
+        subprocess.Popen(["sleep", "600"])
+        return os.getpid()
+
+    with contextlib.closing(in_worker(start)) as workers:
+        left_behind = psutil.Process(int(workers.pictures_per_second)).children()
+    assert len(left_behind) == 2
+    wait_for(lambda: not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in left_behind), seconds=20)
+
+
+def test_a_workers_death_is_seen_although_its_fork_lives():
+    def start():
+        multiprocessing.get_context("fork").Process(target=time.sleep, args=[600]).start()
+        os._exit(7)
+
+    with pytest.raises(EnvError, match="died, with status 7"):
+        in_worker(start)
+
+
+def test_a_slow_close_is_waited_for_and_a_bad_one_is_heard(tmp_path, monkeypatch, capfd):
+    in_worker(close=lambda: (time.sleep(6), (tmp_path / "trace").touch())).close()
+    assert (tmp_path / "trace").exists()
+    with pytest.raises(EnvError, match="Outside failed to close"):
+        in_worker(close=lambda: {}["no disk"]).close()
+    assert "KeyError: 'no disk'" in capfd.readouterr().err
+    monkeypatch.setattr("envs.workers._CLOSING_SECONDS", 0.2)
+    with pytest.raises(EnvError, match="did not close"):
+        in_worker(close=lambda: time.sleep(600)).close()
+
+
+@pytest.mark.parametrize(
+    ("processes", "num_envs", "expected"), [(2, 2, [1, 2, 16]), (2, 8, [1, 2, 4]), (3, 32, [1, 3, 3]), (0, 8, [0] * 3)]
+)
+def test_no_worker_holds_more_envs_than_in_training(processes, num_envs, expected):
+    game = Gym(processes=processes, num_envs=num_envs)
+    assert [game.workers(count) for count in (1, num_envs, 16)] == expected
+
+
+@pytest.mark.parametrize("arguments", [{"buttons": [["B"]]}, {"levels": 1}, {"noop_max": None}, {"noop_max": 1.5}])
+def test_retros_arguments_are_checked(arguments):
+    pytest.importorskip("stable_retro")
+    with pytest.raises(qcade.InputError, match=f"{next(iter(arguments))} = .*expected"):
+        qcade.settings("retro", {"Gym.kwargs": arguments})
+
+
+@pytest.mark.parametrize(
+    ("change", "ends"), [({"lives": 1}, True), ({"lives": 3}, False), ({"levelLo": 1}, True), ({"levelHi": 1}, True)]
+)
+def test_a_game_of_mario_is_one_life_in_one_level(change, ends):
+    first = {"lives": 2, "levelHi": 0, "levelLo": 0}
+    infos, console = iter([first, first | change, first]), Idle()
+    console.step = lambda action: (0, 3.0, False, False, next(infos))
+    game = retro.OneAttempt(console)
+    game.reset()
+    assert [game.step(0)[2] for _ in range(2)] == [False, ends]
+    game.reset()
+    assert not game.step(0)[2]
+
+
+def test_marios_rewards_are_scaled_and_not_clipped():
+    bindings = layered(read_gin_files(["mario"]).bindings, ())
+    game = build_part(Gym, bindings)
+    assert (game.clip_rewards, game.normalize_rewards, game.frame_skip) == (False, True, 4)
