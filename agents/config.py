@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, TypeVar, cast
 
-from envs.settings import Settings
+from envs.literals import check_literal
+from envs.settings import InputError, Settings
 
 Part = TypeVar("Part", bound=Settings)
 
@@ -34,3 +35,11 @@ class Config:
             if f"{name}.{field}" not in self.ignored and neutral in (None, rule.neutral)
             if rule.when is None or rule.when(part)
         }
+
+    def check_savable(self) -> None:
+        """Refuses a value that a run's config or a policy could not hold, such as an array in Gym.kwargs."""
+        for name, value in self.bindings().items():
+            try:
+                check_literal(value)
+            except ValueError as error:
+                raise InputError(f"{name} = {value!r:.200} cannot be saved: {error}.") from None

@@ -24,6 +24,7 @@ from envs.filters import Filter, Pipeline, resized
 from envs.game import MAX_ENVS, MAX_FRAME_SIDE, MAX_HISTORY, Game
 from envs.games import all_games
 from envs.gym_simulator import GymSimulator
+from envs.literals import plain
 from envs.observations import LAYOUTS, REVISION, Reader
 from envs.protocol import Simulator, Spec, random_actions
 from envs.settings import InputError, nearest, setting
@@ -111,7 +112,7 @@ class Gym(Game):
                     f"The game {self.game!r} is neither an Atari game nor a Gymnasium id.{nearest(self.game, known)}"
                 )
             options: dict[str, Any] = {"render_mode": "rgb_array"} if render else {}
-            kwargs = copy.deepcopy(self.kwargs or {})  # an env that changes them must not change the run's config
+            kwargs = plain(self.kwargs or {})  # a copy, so that an env cannot change the run's config
             return gymnasium.make(self.game, disable_env_checker=True, **kwargs | options)
         except (gymnasium.error.Error, ImportError, TypeError) as error:
             if "pygame" in str(error) or (isinstance(error, TypeError) and not _BAD_CALL.search(str(error))):

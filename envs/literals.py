@@ -22,23 +22,30 @@ def mapped(value: Any, function: Callable[[Any], Any]) -> Any:
 
 
 def plain(value: Any) -> Any:
-    """A copy in Python's own types. Raises ValueError for anything that a config cannot hold."""
+    """A copy of the containers, with Python's own types in place of NumPy's numbers and of paths."""
     return mapped(value, _plain_item)
 
 
 def _plain_item(item: Any) -> Any:
     if isinstance(item, os.PathLike):
-        item = os.fspath(item)
-    elif type(item).__module__ == "numpy" and hasattr(item, "item") and not item.shape:
-        item = item.item()
+        return os.fspath(item)
+    is_numpy_number = type(item).__module__ == "numpy" and getattr(item, "shape", None) == ()
+    return item.item() if is_numpy_number else item
+
+
+def check_literal(value: Any) -> None:
+    """Raises ValueError for a value that no file can hold."""
+    mapped(value, _check_item)
+
+
+def _check_item(item: Any) -> None:
     if isinstance(item, float) and math.isnan(item):
-        raise ValueError("a config cannot hold NaN")
-    if item is None or type(item) in (bool, int, float, str, bytes):
-        return item
-    raise ValueError(
-        f"a config holds only numbers, text, True, False and None, in lists, tuples and dicts, and no "
-        f"{type(item).__name__}. Give it as those, or make it in your own env or wrapper"
-    )
+        raise ValueError("a file cannot hold NaN")
+    if item is not None and type(item) not in (bool, int, float, str, bytes):
+        raise ValueError(
+            f"a file holds only numbers, text, True, False and None, in lists, tuples and dicts, and no "
+            f"{type(item).__name__}. Give it as those, or make it in your own env or wrapper"
+        )
 
 
 class _Verbatim(str):
@@ -72,9 +79,11 @@ def from_json(value: Any) -> Any:
     if not (isinstance(value, dict) and value.keys() == {_LITERAL}):
         return value
     try:
-        return plain(ast.literal_eval(value[_LITERAL]))
+        restored = ast.literal_eval(value[_LITERAL])
     except (SyntaxError, TypeError, RecursionError, MemoryError):
         raise ValueError(f"a {_LITERAL} cannot be read") from None
+    check_literal(restored)
+    return restored
 
 
 def _suits_json(value: Any, in_dict: bool) -> bool:

@@ -1,6 +1,5 @@
 """Gym.wrappers: Gymnasium wrappers by name, innermost first."""
 
-import copy
 import importlib
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,6 +7,7 @@ from typing import Any
 
 import gymnasium
 
+from envs.literals import plain
 from envs.settings import InputError, nearest
 
 Wrappers = tuple[str | tuple[str, dict[str, Any]], ...]
@@ -45,7 +45,7 @@ def wrap(env: gymnasium.Env, wrappers: Wrappers) -> gymnasium.Env:
             inspect.signature(kind).bind(env, **options)
         except TypeError as error:
             raise InputError(f"Gym.wrappers: {module}.{name} cannot take {options}: {error}.") from None
-        env = kind(env, **{key: _with_tuples(value) for key, value in copy.deepcopy(options).items()})
+        env = kind(env, **{key: _with_tuples(value) for key, value in plain(options).items()})
     return env
 
 

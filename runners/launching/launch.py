@@ -83,6 +83,7 @@ class _Launch:
         folder, options, experiment = self.folder, self.options, self.request.config[Experiment]
         if options.ray_address is not None and not self.is_distributed:
             raise InputError(f"--ray_address would have no effect: {experiment.agent} trains in one process.")
+        self.request.config.check_savable()
         AGENTS[experiment.agent].check_loss(experiment.agent)
         if experiment.wandb:
             require_extra("wandb", "wandb", "Experiment.wandb")

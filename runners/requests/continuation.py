@@ -114,7 +114,8 @@ def _spent_rate(config: Config, step: int) -> str | None:
     span, end = schedule_steps(config), config[Experiment].steps
     for name in _RATES:
         part, _, field = name.partition(".")
-        if rate := getattr(config.parts.get(part), field, None):
+        rate = getattr(config.parts.get(part), field, None)
+        if rate and len(rate.points) > 1:  # a constant 0 is meant
             corners = [step, *(int(corner) for corner in rate.steps(span) if step < corner < end), end]
             if not any(rate.at(corner, span) for corner in corners):
                 return name

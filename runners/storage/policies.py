@@ -105,6 +105,7 @@ class Policy:
 
 
 def save_policy(agent: Agent, step: int, *paths: Path) -> None:
+    agent.config.check_savable()
     card = Card.of(agent, step)
     with atomic(paths[0]) as temporary:
         agent.policy().save(temporary)

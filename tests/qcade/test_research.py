@@ -123,7 +123,7 @@ def test_info_reaches_the_tables_the_board_and_the_report(cli, capsys):
 
     for keys, run, message in (
         (["word"], "other", "takes numbers and flags"),
-        (["score"], "refused", "have a column 'score'"),
+        (["score", "info_score"], "refused", "is logged as 'info_score'"),
         (["=1+1"], "refused", "no plain name"),
         (["angle"], "run", "have their columns"),
     ):

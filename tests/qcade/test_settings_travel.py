@@ -121,8 +121,13 @@ def test_a_search_keeps_its_values():
 
 @pytest.mark.parametrize("value", [np.zeros(2), math.nan, {1, 2}, len])
 def test_what_no_file_can_hold_is_refused_by_name(value):
-    with pytest.raises(qcade.InputError, match=r"Gym\.kwargs = .*a config (holds only|cannot hold)"):
-        qcade.Gym(kwargs={"value": [value]})
+    qcade.register_env("Taking-v0", Taking)
+    settings = qcade.settings("cartpole_ddqn", {"Gym.game": "Taking-v0", "Gym.kwargs": {"value": [value]}})
+    with pytest.raises(qcade.InputError, match=r"Gym\.kwargs = .* cannot be saved"):
+        qcade.train(*settings, run_dir="run")
+    with pytest.raises(qcade.InputError, match="cannot be saved"):
+        qcade.save_policy(qcade.build(*settings), "mine.keras")
+    assert not list(Path().iterdir())
 
 
 def test_a_default_that_is_given_beats_the_games_usual_protocol():
