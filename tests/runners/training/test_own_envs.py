@@ -176,6 +176,7 @@ def test_a_released_run_keeps_its_reading():
     new = (
         "Gym.revision",
         "Gym.layout",
+        "Gym.scale_bytes",
         "Gym.wrappers",
         "Gym.normalize_",
         "Gym.frame_shape",
