@@ -10,6 +10,7 @@ import numpy as np
 
 from agents import backend
 from agents.backend.stock import LayerPath
+from agents.clock import Clock, Resets
 from agents.config import Config
 from agents.experience import Decision, Lesson, Loss, Tensor
 from agents.networks.augmentation import Augmentation, refuse_if_never_on
@@ -21,11 +22,10 @@ from agents.networks.recurrent import cleared, remembering
 from agents.networks.scaling import Scaling, with_reward_scale
 from agents.networks.torsos import TORSOS
 from agents.networks.transfer import Transfer, freeze, load_matching
-from agents.parts.clock import Clock, Resets
 from agents.parts.heads import Head
-from agents.parts.resets import Part, seeded_initializers
-from agents.parts.schedules import Schedule
+from agents.parts.resets import TrainedModel, seeded_initializers
 from agents.parts.updates import Optimizer, Update
+from agents.schedules import Schedule
 from envs.protocol import Observation, Spec, State, Transition
 from envs.settings import Settings
 
@@ -74,7 +74,11 @@ class Agent:
         self.random = np.random.default_rng([blueprint.seed, *b"agent"])
         self.clock = Clock(self.config, blueprint.schedule_steps)
         self.builder = Builder(
-            self.config[Network], self.spec, blueprint.scaling, augmentation=self.config.get(Augmentation)
+            self.config[Network],
+            self.spec,
+            blueprint.scaling,
+            augmentation=self.config.get(Augmentation),
+            scan=backend.current().scan,
         )
         self.state_size = self.config[Network].state_size
         self.network = self.acting_network = self.build_network(self.builder)
@@ -87,7 +91,7 @@ class Agent:
         # Checkpoints hold these: named groups of variables, and any other arrays or numbers that change.
         self.variables: dict[str, list[keras.Variable]] = {"online": self.network.variables}
         self.progress: State = {}
-        self._trained_parts = [Part(self.network, self.build_network)]
+        self._trained_models = [TrainedModel(self.network, self.build_network)]
         self._updates_by_group: dict[str, Update] = {}
 
     def build_network(self, builder: Builder) -> keras.Model:
@@ -159,13 +163,13 @@ class Agent:
         if name in self.variables:
             raise ValueError(f"{name!r} names a group of variables already")
         model = build(self.builder)
-        self._trained_parts.append(Part(model, build, is_encoder))
+        self._trained_models.append(TrainedModel(model, build, is_encoder))
         self.variables[name] = model.variables
         return model
 
     def trained_variables(self) -> list[keras.Variable]:
         """Of the network and the added parts. One that several of them share comes once."""
-        return list({id(v): v for part in self._trained_parts for v in part.model.trainable_variables}.values())
+        return list({id(v): v for part in self._trained_models for v in part.model.trainable_variables}.values())
 
     def model_variables(self) -> dict[str, list[keras.Variable]]:
         """The groups of `variables` that are not an optimizer's."""
@@ -178,7 +182,7 @@ class Agent:
             return False
         self.progress["reset_step"] = due
         with seeded_initializers(f"{self.blueprint.seed} reset {due}"):
-            for part in self._trained_parts:
+            for part in self._trained_models:
                 part.reset(self.builder, self.config[Resets].kept_share)
         for update in self._updates_by_group.values():
             update.restart()

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 from envs.literals import check_literal
 from envs.settings import InputError, Settings
 
-Part = TypeVar("Part", bound=Settings)
+SettingsType = TypeVar("SettingsType", bound=Settings)
 
 
 class Config:
@@ -16,15 +16,15 @@ class Config:
         self.parts = {type(part).__name__: part for part in parts}
         self.ignored = frozenset(ignored)
 
-    def __getitem__(self, kind: type[Part]) -> Part:
+    def __getitem__(self, kind: type[SettingsType]) -> SettingsType:
         part = self.get(kind)
         if part is None:
             raise KeyError(f"this run has no {kind.__name__} settings: add the class to its agent's `uses`")
         return part
 
-    def get(self, kind: type[Part]) -> Part | None:
+    def get(self, kind: type[SettingsType]) -> SettingsType | None:
         found = (part for part in self.parts.values() if isinstance(part, kind))
-        return cast("Part | None", self.parts.get(kind.__name__) or next(found, None))
+        return cast("SettingsType | None", self.parts.get(kind.__name__) or next(found, None))
 
     def bindings(self, neutral: bool | None = None) -> dict[str, Any]:
         """Every value that takes effect, by its gin name: all, or only the neutral ones, or only the others."""

@@ -30,10 +30,10 @@ def warm_loop(config: str, bindings: Sequence[str], warmup_steps: int = 320) -> 
     from runners.config.command_line import parse_parameter
     from runners.config.gin_files import read_gin_files
     from runners.config.resolve import resolve
-    from runners.training.assembly import assemble
+    from runners.training.build import build_trainer
 
     overrides = [parse_parameter(text) for text in (*bindings, f"Replay.warmup_steps={warmup_steps}")]
-    loop, _ = assemble(resolve(read_gin_files([config]).bindings, overrides), THREADS)
+    loop, _ = build_trainer(resolve(read_gin_files([config]).bindings, overrides), THREADS)
     loop.start()
     while loop.step < warmup_steps + 100:
         loop.iterate()

@@ -51,28 +51,32 @@ def measure(gin_file: str, game: str, steps_a_round: int, rounds: int) -> Meter:
     from agents.memory.intake import Intake
     from agents.memory.replay import Replay
     from envs.game import Game
-    from runners.apex.assembly import brief
+    from runners.apex.assembly import make_worker_config
     from runners.apex.fleet import ORDERS_AN_ACTOR, Fleet
     from runners.apex.roles import Actor, Delivery, weights_of
     from runners.config.command_line import game_binding
     from runners.config.gin_files import Binding, read_gin_files
-    from runners.requests.request import make_request
-    from runners.training.assembly import build_memory, prepare
+    from runners.training.build import build_memory, prepare
+    from runners.training.request import make_request
 
     request = make_request(read_gin_files([gin_file]), [game_binding(game), Binding("Apex.num_actors", 1)])
     config, meter = request.config, Meter()
     apex, replay, num_envs = config[Apex], config[Replay], config[Game].num_envs
-    agent, survey, _ = prepare(config, 1, False, None)
-    memory, briefing, step = build_memory(agent, num_envs), brief(request, survey), replay.warmup_steps
+    agent, random_play, _ = prepare(config, 1, False, None)
+    memory, worker_config, step = (
+        build_memory(agent, num_envs),
+        make_worker_config(request, random_play),
+        replay.warmup_steps,
+    )
     assert isinstance(memory, SharedReplay)
-    intake, local, weights = Intake(memory, num_envs), Actor(config, briefing, 0, seed=1), weights_of(agent)
+    intake, local, weights = Intake(memory, num_envs), Actor(config, worker_config, 0, seed=1), weights_of(agent)
     chunk_steps = apex.chunk_steps * num_envs
     chunks = max(1, steps_a_round // chunk_steps)
     steps = chunks * chunk_steps
     meter.add("weight bytes", sum(array.nbytes for array in weights), apex.publish_period_steps)
 
     with cluster.connect(None, cpus=1):
-        fleet = Fleet(apex, briefing, [0], lambda: step)
+        fleet = Fleet(apex, worker_config, [0], lambda: step)
 
         def receive() -> Delivery:
             fleet.publish(fleet.version + 1, weights_of(agent))  # new weights with every chunk: the worst case

@@ -25,7 +25,7 @@ _ARRAYS = (spaces.Box, spaces.MultiBinary)
 
 
 @dataclasses.dataclass(frozen=True)
-class Part:
+class Leaf:
     """A leaf of the observation space."""
 
     keys: tuple[str | int, ...]
@@ -161,7 +161,7 @@ class Reader:
         largest = max((shape[:2] for shape in sides.values()), key=math.prod, default=())
         self._largest = {keys for keys, shape in sides.items() if shape[:2] == largest}
         if not scales_small_pictures:
-            self.parts = [p if p.keys in self._largest else Part(p.keys, p.space, None, False) for p in self.parts]
+            self.parts = [p if p.keys in self._largest else Leaf(p.keys, p.space, None, False) for p in self.parts]
         shape = (*largest, sum(sides[keys][2] for keys in self._largest))
         size, small = math.prod(shape), []
         for part in (part for part in self.parts if part.keys not in self._largest):
@@ -171,21 +171,21 @@ class Reader:
                 small.append((start, size))
         self.shape, self.picture = (size,), Picture(shape, small_pictures=tuple(small)) if sides else None
 
-    def _sides(self, part: Part) -> tuple[int, int, int]:
+    def _sides(self, part: Leaf) -> tuple[int, int, int]:
         assert part.picture
         height, width, channels = part.picture.sides
         if part.is_screen and not self.is_screen and height * width > math.prod(self._frame_shape):
             height, width = self._frame_shape
         return height, width, 1 if part.is_screen and self._grayscale else channels
 
-    def _screen(self, part: Part, observation: Any) -> np.ndarray:
+    def _screen(self, part: Leaf, observation: Any) -> np.ndarray:
         assert part.picture
         pixels = part.picture.channels_last(part.take(observation))
         if self._grayscale and pixels.shape[-1] == 3:
             pixels = (pixels @ _LUMINANCE)[..., None]
         return pixels if pixels.dtype == np.uint8 else np.rint(pixels * (255 / part.picture.top)).clip(0, 255)
 
-    def _planes(self, part: Part, observation: Any) -> np.ndarray:
+    def _planes(self, part: Leaf, observation: Any) -> np.ndarray:
         assert part.picture
         if part.is_screen:
             return resized(self._screen(part, observation), self._sides(part)[:2]) / np.float32(255)
@@ -208,11 +208,11 @@ def _holds_bytes(space: Any) -> bool:
     return isinstance(space, spaces.MultiBinary) or space.dtype in (np.uint8, bool)
 
 
-def _size(part: Part) -> int:
+def _size(part: Leaf) -> int:
     return int(spaces.flatdim(part.space))
 
 
-def _part(keys: tuple[str | int, ...], space: Any, layout: str, stacked: bool) -> Part:
+def _part(keys: tuple[str | int, ...], space: Any, layout: str, stacked: bool) -> Leaf:
     if not isinstance(space, (*_ARRAYS, spaces.Discrete, spaces.MultiDiscrete)):
         raise InputError(
             f"Qcade cannot read the observation space {space}. It reads Box, Discrete, MultiDiscrete and MultiBinary, "
@@ -220,15 +220,15 @@ def _part(keys: tuple[str | int, ...], space: Any, layout: str, stacked: bool) -
         )
     picture = _picture(space, layout) if isinstance(space, _ARRAYS) else None
     if picture is None:
-        return Part(keys, space, None, False)
+        return Leaf(keys, space, None, False)
     is_stack = len(space.shape or ()) > 3 or layout == "planes" or (stacked and picture.sides[2] == 3)
     is_screen = not is_stack and picture.sides[2] in (1, 3) and min(picture.sides[:2]) >= _SMALLEST_SCREEN_SIDE
     if layout == "byte_screens":
         is_screen = is_screen and space.dtype == np.uint8 and not picture.channels_first
-        return Part(keys, space, dataclasses.replace(picture, top=255) if is_screen else None, is_screen)
+        return Leaf(keys, space, dataclasses.replace(picture, top=255) if is_screen else None, is_screen)
     if is_screen and space.dtype == np.uint8:
-        return Part(keys, space, dataclasses.replace(picture, top=255), True)
-    return Part(keys, space, picture, is_screen and not _holds_bytes(space) and _range(space) in ((0, 1), (0, 255)))
+        return Leaf(keys, space, dataclasses.replace(picture, top=255), True)
+    return Leaf(keys, space, picture, is_screen and not _holds_bytes(space) and _range(space) in ((0, 1), (0, 255)))
 
 
 def _range(space: Any) -> tuple[float, float]:

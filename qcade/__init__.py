@@ -22,6 +22,7 @@ from agents.algorithms.spr import SPR, SPRAgent
 from agents.algorithms.td3 import TD3
 from agents.algorithms.twin_critics import TwinCritics
 from agents.base import Agent, Blueprint
+from agents.clock import QLearning, Resets
 from agents.experience import Decision, Lesson, Loss, Tensor
 from agents.memory.replay import Batch, Replay, ReplayMemory, Window, Windows
 from agents.memory.rollout import Block, Rollout, RolloutMemory
@@ -29,15 +30,13 @@ from agents.networks.augmentation import Augmentation, augmented
 from agents.networks.builder import Builder, Network
 from agents.networks.torsos import Torso
 from agents.networks.transfer import Transfer
-from agents.parts.bootstrapping import QLearning
-from agents.parts.clock import Resets
 from agents.parts.exploration import Exploration, OrnsteinUhlenbeck
 from agents.parts.heads import CategoricalHead, Head, QuantileHead, ScalarHead
 from agents.parts.losses import huber, masked, select
-from agents.parts.schedules import Schedule
 from agents.parts.targets import DoubleTarget, MaxTarget, Munchausen, Target
 from agents.parts.updates import Optimizer
 from agents.registry import Recipe
+from agents.schedules import Schedule
 from envs.atari import Atari
 from envs.filters import Filters
 from envs.gym import Gym
@@ -49,8 +48,8 @@ from qcade.policies import Policy
 from qcade.registration import register_agent, register_env, register_network
 from runners.config.experiment import Experiment
 from runners.evaluation.play import Scores
-from runners.launching.checks import check_bootstraps, check_learns, check_remembers, check_resumes
-from runners.launching.launch import Result
+from runners.training.checks import check_bootstraps, check_learns, check_remembers, check_resumes
+from runners.training.launch import Result
 
 __all__ = [  # noqa: RUF022
     # Running

@@ -22,19 +22,19 @@ from runners.config.gin_files import Binding, GinFiles
 from runners.config.resolve import bindings_of
 from runners.config.user_code import UserCode
 from runners.evaluation.play import Scores
-from runners.evaluation.tryout import Tryout
-from runners.launching.launch import Options, Result, launch
-from runners.requests.continuation import settled
-from runners.requests.finding import meant_request, read_source
-from runners.requests.request import make_request
+from runners.evaluation.policy_evaluator import PolicyEvaluator
 from runners.storage import policies
 from runners.storage.folder import RunFolder
 from runners.storage.tables import TABLES, read_table
 from runners.system import hardware
 from runners.system.paths import anchored, fixed
-from runners.training.assembly import allow_policies, assemble
+from runners.training.build import allow_policies, build_trainer
+from runners.training.continuation import settled
+from runners.training.finding import meant_request, read_source
+from runners.training.launch import LaunchOptions, Result, launch
 from runners.training.loop import Loop
 from runners.training.plan import check_memory
+from runners.training.request import make_request
 
 
 @anchored()
@@ -61,7 +61,7 @@ def build(*settings: Any, eager: bool = False, allow_imports: bool = False) -> L
     check_memory(config)
     if allow_imports:
         allow_policies(config)
-    loop, _ = assemble(config, hardware.usable_cores(), eager)
+    loop, _ = build_trainer(config, hardware.usable_cores(), eager)
     loop.start()
     return loop
 
@@ -93,7 +93,7 @@ def train(
             raised.append(error)
             return True
 
-    options = Options(
+    options = LaunchOptions(
         _threads(threads), fresh, eager=eager, allow_imports=allow_imports, quiet=quiet, on_evaluation=ask
     )
     folder = Path(run_dir).expanduser()
@@ -134,8 +134,8 @@ def evaluate(
     if video is not None and not (isinstance(video, (str, Path)) and Path(video).suffix == ".mp4"):
         raise InputError(f"video = {video!r}: expected the name of an .mp4 file.")
     overrides = [] if seed is None else [Binding("Experiment.seed", Experiment.clean("seed", seed))]
-    tryout = Tryout(_saved(policy, allow_imports), overrides, hardware.usable_cores())
-    return tryout.score(int(episodes), fixed(video) if video else None, video_minutes)
+    evaluator = PolicyEvaluator(_saved(policy, allow_imports), overrides, hardware.usable_cores())
+    return evaluator.score(int(episodes), fixed(video) if video else None, video_minutes)
 
 
 def curves(run_dir: str | Path) -> dict[str, dict[str, np.ndarray]]:
@@ -145,7 +145,7 @@ def curves(run_dir: str | Path) -> dict[str, dict[str, np.ndarray]]:
     return {name: read_table(fixed(run_dir) / file) for name, file in TABLES.items()}
 
 
-def _saved(name: str | Path, allow_imports: bool) -> policies.Policy:
+def _saved(name: str | Path, allow_imports: bool) -> policies.SavedPolicy:
     policies.import_parts(name, allow_imports, keep_loaded=True)
     return policies.load_policy(name, "policy", allow_imports)
 

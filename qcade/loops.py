@@ -9,16 +9,15 @@ import numpy as np
 
 from envs.settings import InputError
 from runners.config.resolve import resolve
-from runners.requests.continuation import saved_bindings
 from runners.storage import policies
 from runners.storage.checkpoints import Checkpoints
 from runners.storage.folder import RunFolder
 from runners.system import hardware
 from runners.system.paths import anchored
-from runners.training.assembly import assemble
-from runners.training.loop import Loop
+from runners.training.build import build_trainer
+from runners.training.continuation import saved_bindings
+from runners.training.loop import Loop, restore_trainer, streams_of
 from runners.training.plan import check_memory
-from runners.training.trainer import restore_trainer, streams_of
 
 
 @anchored()
@@ -31,7 +30,7 @@ def open_run(run_dir: str | Path, eager: bool = False, *, allow_imports: bool = 
     folder.open_config(allow_imports, keep_loaded=True)
     config = resolve(saved_bindings(folder))
     check_memory(config)
-    loop, _ = assemble(config, hardware.usable_cores(), eager, state)
+    loop, _ = build_trainer(config, hardware.usable_cores(), eager, state)
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(loop.close)
         if reason := restore_trainer(loop, state, checkpoints):

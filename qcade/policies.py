@@ -13,19 +13,19 @@ from envs.errors import BrokenContract
 from envs.game import Game
 from envs.protocol import Observation
 from envs.settings import InputError
-from runners.evaluation.tryout import Tryout
+from runners.evaluation.policy_evaluator import PolicyEvaluator
 from runners.storage import policies
 
 
 class Policy:
     """Its methods take one observation or a batch of them, and answer in kind."""
 
-    def __init__(self, saved: policies.Policy) -> None:
-        self._tryout = Tryout(saved)
+    def __init__(self, saved: policies.SavedPolicy) -> None:
+        self._evaluator = PolicyEvaluator(saved)
         self.model, self.game, self.step = saved.model, saved.card.game, saved.card.step
         self.action_names, self.state_size = list(saved.card.actions), saved.state_size
-        self._spec, self._translator = self._tryout.game.spec(), self._tryout.game.translator()
-        self._random = np.random.default_rng(self._tryout.seed())
+        self._spec, self._translator = self._evaluator.game.spec(), self._evaluator.game.translator()
+        self._random = np.random.default_rng(self._evaluator.seed())
 
     def initial_state(self, batch_size: int | None = None) -> np.ndarray:
         """What a recurrent policy takes at the start of a game: one state, or a batch of them."""
@@ -37,7 +37,7 @@ class Policy:
         A recurrent policy needs `state`, and returns the action and the next state.
         """
         batch, is_single = self._batch(observation, mask)
-        player = self._tryout.player
+        player = self._evaluator.player
         outputs, _, state = player.assess(batch, self._states(state, batch))
         chosen = player.choose(outputs, batch.mask, self._random)
         masks = [None] * len(chosen) if batch.mask is None else batch.mask
@@ -46,18 +46,18 @@ class Policy:
         return action if state is None else (action, state[0] if is_single else state)
 
     def q_values(self, observation: Any, *, state: Any = None) -> np.ndarray:
-        card = self._tryout.player.card
+        card = self._evaluator.player.card
         if card.output_kind != "q_values":
             raise InputError(f"A policy of {card.agent} gives {card.output_kind}, not Q-values. Use act, or model.")
         batch, is_single = self._batch(observation, None)
-        values = self._tryout.player.assess(batch, self._states(state, batch))[0]
+        values = self._evaluator.player.assess(batch, self._states(state, batch))[0]
         return values[0] if is_single else values
 
     def make_env(self, render_mode: str | None = None) -> gymnasium.Env:
         """One game, with the observations that the policy takes. An episode is a whole game, and rewards are raw."""
         if render_mode not in (None, "rgb_array"):
             raise InputError(f"render_mode = {render_mode!r}: expected None or 'rgb_array'.")
-        return _OneGame(self._tryout.env(1, film=bool(render_mode)), self._tryout.game, render_mode)
+        return _OneGame(self._evaluator.env(1, film=bool(render_mode)), self._evaluator.game, render_mode)
 
     def _states(self, state: Any, batch: Observation) -> np.ndarray | None:
         if not self.state_size and state is None:

@@ -21,10 +21,10 @@ def main(argv: Sequence[str]) -> int:
     startup.start_backend(arguments.backend, threads, -1 if arguments.check else arguments.gpu)
     try:
         if arguments.eval:
-            from runners.evaluation.scoring import evaluate_command
+            from runners.evaluate import evaluate_command
 
             return evaluate_command(arguments, threads)
-        from runners.launching.terminal import train_command
+        from runners.training.command import train_command
 
         return train_command(arguments, threads)
     except Exception as error:

@@ -42,7 +42,7 @@ def new_user(tmp_path_factory, monkeypatch):
 def few_policies(request, monkeypatch):
     """Saving sixteen policies takes longer than most of these runs do."""
     if not request.node.get_closest_marker("whole_series"):
-        monkeypatch.setattr("runners.storage.series._SERIES_LENGTH", 1)
+        monkeypatch.setattr("runners.storage.policies._SERIES_LENGTH", 1)
 
 
 @pytest.fixture

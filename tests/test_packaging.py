@@ -15,7 +15,7 @@ def test_an_installed_wheel_works_from_another_folder(root, tmp_path):
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", f"--target={site}", source], check=True)
     packages = {path.name for path in site.iterdir() if path.suffix != ".dist-info"}
     assert packages == {"agents", "envs", "runners", "qcade", "bin"}  # above all, no gin/
-    assert list(site.glob("runners/report/templates/*")) and list(site.glob("runners/requests/*.csv"))
+    assert list(site.glob("runners/report/templates/*")) and list(site.glob("runners/report/*.csv"))
     for folder in (site, source):  # the README trains from the checkout
         built = {path.name.partition(".")[0] for path in folder.glob("agents/backend/native/_*.so")}
         assert built == {"_bridge", "_portable", *(("_avx2", "_avx512") if platform.machine() == "x86_64" else ())}

@@ -13,7 +13,7 @@ from agents.base import Agent
 from agents.config import Config
 from agents.memory.replay import Batch, Replay, ReplayMemory
 from agents.parts.exploration import Exploration, OrnsteinUhlenbeck
-from agents.parts.schedules import Schedule
+from agents.schedules import Schedule
 from envs.protocol import Spec
 from envs.settings import Settings, setting
 

@@ -5,12 +5,11 @@ import numpy as np
 from keras import layers, ops
 
 from agents.base import Agent, Blueprint
+from agents.clock import QLearning, Resets
 from agents.experience import Decision, Lesson, Loss, Tensor
 from agents.memory.replay import Batch
 from agents.networks.augmentation import Augmentation, augmented
 from agents.networks.builder import Builder
-from agents.parts.bootstrapping import QLearning
-from agents.parts.clock import Resets
 from agents.parts.distributions import to_action_range, to_unit_range
 from agents.parts.exploration import OrnsteinUhlenbeck
 from agents.parts.target_networks import TargetNetworks

@@ -4,7 +4,7 @@ from keras import ops
 
 from agents.algorithms.policy_gradient import PolicyGradientAgent
 from agents.experience import Loss, Tensor
-from agents.parts.schedules import Schedule
+from agents.schedules import Schedule
 from envs.settings import Settings, setting
 
 

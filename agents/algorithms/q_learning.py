@@ -8,13 +8,12 @@ import numpy as np
 from keras import ops
 
 from agents.base import Agent, Assessment, Blueprint
+from agents.clock import QLearning, Resets
 from agents.experience import Decision, Lesson, Loss, Tensor
 from agents.memory.replay import Batch
 from agents.networks.augmentation import Augmentation, augmented
 from agents.networks.builder import Builder, q_network
 from agents.networks.noisy import noise_on
-from agents.parts.bootstrapping import QLearning
-from agents.parts.clock import Resets
 from agents.parts.exploration import Exploration
 from agents.parts.heads import Head
 from agents.parts.losses import select

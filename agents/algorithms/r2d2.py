@@ -7,15 +7,15 @@ import numpy as np
 from keras import ops
 
 from agents.algorithms.q_learning import QAgent
+from agents.clock import QLearning
 from agents.config import Config
 from agents.experience import Decision, Loss, Tensor
 from agents.memory.replay import Batch, Replay, ReplayMemory, Windows
 from agents.networks.builder import Network
 from agents.networks.recurrent import remembering
-from agents.parts.bootstrapping import QLearning
 from agents.parts.heads import Head
 from agents.parts.losses import masked, select
-from agents.parts.schedules import Schedule
+from agents.schedules import Schedule
 from envs.protocol import Observation, Spec
 from envs.settings import InputError, setting
 

@@ -9,7 +9,7 @@ from agents.algorithms.twin_critics import TwinCriticsAgent
 from agents.experience import Decision, Loss, Tensor
 from agents.networks.builder import Builder
 from agents.parts.distributions import to_action_range
-from agents.parts.schedules import Schedule
+from agents.schedules import Schedule
 from envs.protocol import Observation
 from envs.settings import Settings, setting
 

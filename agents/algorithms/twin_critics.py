@@ -6,12 +6,12 @@ from keras import ops
 
 from agents.algorithms.ddpg import DDPGAgent, critic_network
 from agents.base import Agent, Blueprint
+from agents.clock import QLearning
 from agents.experience import Lesson, Loss, Tensor
 from agents.memory.replay import Batch
-from agents.parts.bootstrapping import QLearning
 from agents.parts.distributions import to_action_range, to_unit_range
-from agents.parts.schedules import Schedule
 from agents.parts.target_networks import TargetNetworks
+from agents.schedules import Schedule
 from envs.protocol import Observation
 from envs.settings import Settings, setting
 

@@ -6,13 +6,13 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from agents.clock import Clock
 from agents.config import Config
 from agents.experience import Decision, Lesson
 from agents.memory.device import STORES, DeviceFrames, MakeBuffer
 from agents.memory.streams import EXTRA, Rows, Streams, to_rows
 from agents.memory.sum_tree import SumTree
-from agents.parts.clock import Clock
-from agents.parts.schedules import Schedule, levels
+from agents.schedules import Schedule, levels
 from envs.protocol import Observation, Spec, State, Transition
 from envs.settings import InputError, Settings, setting
 

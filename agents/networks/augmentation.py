@@ -9,7 +9,7 @@ from keras import ops
 
 from agents.experience import Tensor
 from agents.networks.nesting import leaves
-from agents.parts.schedules import Schedule
+from agents.schedules import Schedule
 from envs.settings import InputError, Settings, setting
 
 

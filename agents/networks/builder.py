@@ -14,7 +14,7 @@ from agents.networks.differences import DifferenceConv2D
 from agents.networks.inputs import torso_inputs
 from agents.networks.nesting import STATE_LAYER, weighted_layers
 from agents.networks.noisy import NoisyDense
-from agents.networks.recurrent import GATES, Recurrent, first_biases, next_state, state_size
+from agents.networks.recurrent import GATES, Recurrent, Scan, first_biases, next_state, state_size
 from agents.networks.scaling import Scaling
 from agents.networks.spectral import SpectralConv2D
 from agents.networks.torsos import TORSOS
@@ -95,6 +95,7 @@ class Builder:
     scaling: Scaling | None = None
     export: bool = False
     augmentation: Augmentation | None = None
+    scan: Scan | None = None  # without it, a recurrent layer unrolls sequences of any length
     noise_per_sample: bool = False  # noisy layers draw once for all rows of a `[batch, row, feature]` input
     _features: dict[Tensor, Tensor] = dataclasses.field(default_factory=dict, init=False, compare=False)  # by input
     next_states: list[Tensor] = dataclasses.field(default_factory=list, init=False, compare=False)  # of exports
@@ -146,7 +147,11 @@ class Builder:
         if self.export:
             own = layers.Dense(GATES[kind] * units, use_bias=False, name=STATE_LAYER)
             self.next_states.append(next_state(kind, terms, state, own))
-        output = self.next_states[-1][:, :units] if self.export else Recurrent(kind, units, name=STATE_LAYER)(terms)
+        output = (
+            self.next_states[-1][:, :units]
+            if self.export
+            else Recurrent(kind, units, self.scan, name=STATE_LAYER)(terms)
+        )
         return layers.Concatenate(dtype=self.dtype)([x, output])
 
     def has_encoder(self, network: keras.Model) -> bool:

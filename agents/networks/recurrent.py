@@ -12,10 +12,10 @@ import keras
 import numpy as np
 from keras import ops
 
-from agents import backend
 from agents.experience import Tensor
 from agents.networks.nesting import leaves
 
+Scan = Callable[[Callable[..., Tensor], Tensor, Any], Tensor]  # a backend's loop over time
 GATES = {"lstm": 4, "gru": 3}
 _MOST_UNROLLED_STEPS = 32  # a loop runs slower, and compiles sooner
 
@@ -58,9 +58,9 @@ class Sequences:
 class Recurrent(keras.Layer):
     """From each row's terms for the gates to its output."""
 
-    def __init__(self, kind: str, units: int, **options: Any) -> None:
+    def __init__(self, kind: str, units: int, scan: Scan | None = None, **options: Any) -> None:
         super().__init__(**options)
-        self.kind, self.units = kind, units
+        self.kind, self.units, self._scan = kind, units, scan
         self.sequences: Sequences | None = None
 
     def build(self, input_shape: tuple[int, ...]) -> None:
@@ -82,8 +82,8 @@ class Recurrent(keras.Layer):
             return sequences.last_state[:, : self.units]
         kept = [] if sequences.starts is None else [1 - ops.cast(sequences.starts, "float32")[:, None]]
         by_time = tuple(ops.transpose(ops.reshape(x, (count, -1, x.shape[1])), (1, 0, 2)) for x in (terms, *kept))
-        if by_time[0].shape[0] > _MOST_UNROLLED_STEPS:
-            states = backend.current().scan(step, sequences.state, by_time)
+        if self._scan and by_time[0].shape[0] > _MOST_UNROLLED_STEPS:
+            states = self._scan(step, sequences.state, by_time)
             sequences.last_state = states[-1]
         else:
             each = [sequences.state]

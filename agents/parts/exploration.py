@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from agents.parts.schedules import Schedule
+from agents.schedules import Schedule
 from envs.protocol import State, best_actions
 from envs.settings import Settings, setting
 

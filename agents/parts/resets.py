@@ -12,7 +12,7 @@ from agents.networks.nesting import weighted_layers
 
 
 @dataclasses.dataclass(frozen=True)
-class Part:
+class TrainedModel:
     """A trained model, and how to draw another like it."""
 
     model: keras.Model

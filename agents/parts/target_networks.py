@@ -2,7 +2,7 @@
 
 import keras
 
-from agents.parts.bootstrapping import QLearning
+from agents.clock import QLearning
 from envs.protocol import State
 
 

@@ -11,8 +11,8 @@ from keras import ops
 from agents import backend
 from agents.backend.stock import LayerPath
 from agents.experience import Lesson, Loss, Tensor, Weighted
-from agents.parts.schedules import Schedule
 from agents.parts.soap import Soap
+from agents.schedules import Schedule
 from envs.settings import InputError, Settings, setting
 
 _OPTIMIZERS = {

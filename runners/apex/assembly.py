@@ -12,19 +12,19 @@ from agents.experience import Loss
 from envs.game import Game
 from envs.protocol import State
 from envs.settings import InputError
-from runners.apex.briefing import Briefing
+from runners.apex.worker_config import WorkerConfig
 from runners.config.experiment import Experiment
 from runners.config.render import config_text
-from runners.requests.request import Request
-from runners.storage.policies import Policy
+from runners.storage.policies import SavedPolicy
 from runners.system import cluster
 from runners.system.hardware import available_memory_bytes, show_bytes
 from runners.system.paths import start_folder
-from runners.training.assembly import Survey, build_memory, place_frames, prepare
+from runners.training.build import RandomPlayStats, build_memory, place_frames, prepare
 from runners.training.demonstrations import fill_replay
 from runners.training.evaluator import Evaluator
+from runners.training.loop import Trainer
 from runners.training.plan import memory_bytes
-from runners.training.trainer import Trainer
+from runners.training.request import Request
 
 _WORKER_BYTES = 500e6
 
@@ -57,21 +57,23 @@ def check_local_memory(config: Config) -> None:
         )
 
 
-def brief(request: Request, survey: Survey, expert: Policy | None = None) -> Briefing:
-    return Briefing(
+def make_worker_config(
+    request: Request, random_play: RandomPlayStats, expert: SavedPolicy | None = None
+) -> WorkerConfig:
+    return WorkerConfig(
         config_text(request.config, request.code.imports),
         request.code.sources,
         keras.backend.backend(),
         request.config[Apex].actor_cpus,
-        tuple(survey.scaling) if survey.scaling else None,
+        tuple(random_play.scaling) if random_play.scaling else None,
         expert.path.read_bytes() if expert else None,
         str(start_folder()),
     )
 
 
-def assemble(
+def build_trainer(
     request: Request, threads: int, eager: bool, saved: State | None, ray_address: str | None
-) -> tuple[Trainer, Survey, Evaluator]:
+) -> tuple[Trainer, RandomPlayStats, Evaluator]:
     cluster.require_ray()
     from runners.apex.evaluator import RemoteEvaluator
     from runners.apex.learner import Learner
@@ -81,7 +83,7 @@ def assemble(
         check_local_memory(config)
     else:
         cluster.split_address(ray_address)
-    agent, survey, expert = prepare(config, threads, eager, saved)
+    agent, random_play, expert = prepare(config, threads, eager, saved)
     memory = build_memory(agent, config[Game].num_envs)
     if not (isinstance(memory, SharedReplay) and isinstance(agent, LearnsFromActors)):
         raise InputError(
@@ -93,5 +95,5 @@ def assemble(
     place_frames(memory, config)
     if not saved:
         fill_replay(memory, config)
-    briefing = brief(request, survey, expert)
-    return Learner(agent, memory, briefing, ray_address), survey, RemoteEvaluator(agent, briefing)
+    worker_config = make_worker_config(request, random_play, expert)
+    return Learner(agent, memory, worker_config, ray_address), random_play, RemoteEvaluator(agent, worker_config)

@@ -7,19 +7,19 @@ from collections.abc import Callable
 import ray
 
 from agents.base import Agent
-from runners.apex.briefing import Briefing
 from runners.apex.post import POLL_SECONDS, Lost, Post
 from runners.apex.roles import weights_of
+from runners.apex.worker_config import WorkerConfig
 from runners.evaluation.play import Interrupted
 from runners.storage.atomic import write_bytes
 from runners.training.evaluator import Evaluation, Evaluator
 
 
 class RemoteEvaluator(Evaluator):
-    def __init__(self, agent: Agent, briefing: Briefing) -> None:
-        super().__init__(agent.config, briefing.threads)
+    def __init__(self, agent: Agent, worker_config: WorkerConfig) -> None:
+        super().__init__(agent.config, worker_config.threads)
         # It asks for no core: on a cluster full of actors it would never start, and the run would never finish.
-        self._post = Post("evaluator", 0, lambda: (briefing, "Judge"))
+        self._post = Post("evaluator", 0, lambda: (worker_config, "Judge"))
         self._asked_at = 0.0
 
     def begin(self, agent: Agent, step: int) -> None:

@@ -9,9 +9,9 @@ import numpy as np
 import ray
 
 from agents.algorithms.apex import Apex
-from runners.apex.briefing import Briefing
 from runners.apex.post import POLL_SECONDS, Lost, Post
 from runners.apex.roles import Delivery, Weights
+from runners.apex.worker_config import WorkerConfig
 
 ORDERS_AN_ACTOR = 2  # it plays one while the other travels
 
@@ -23,11 +23,11 @@ class Arrival(NamedTuple):
 
 
 class Fleet:
-    def __init__(self, apex: Apex, briefing: Briefing, seed: list[int], step: Callable[[], int]) -> None:
+    def __init__(self, apex: Apex, worker_config: WorkerConfig, seed: list[int], step: Callable[[], int]) -> None:
         seeds = np.random.default_rng(seed)  # no replacement plays the games of an earlier actor again
 
         def arguments(actor: int) -> tuple[Any, ...]:
-            return briefing, "Actor", actor, int(seeds.integers(2**53))
+            return worker_config, "Actor", actor, int(seeds.integers(2**53))
 
         self._posts = [
             Post(f"actor {actor}", apex.actor_cpus, functools.partial(arguments, actor))

@@ -12,9 +12,9 @@ from agents.memory.intake import Intake
 from agents.memory.replay import ReplayMemory
 from envs.game import Game
 from envs.protocol import Episode, State
-from runners.apex.briefing import Briefing
 from runners.apex.fleet import Fleet
 from runners.apex.roles import weights_of
+from runners.apex.worker_config import WorkerConfig
 from runners.system import cluster
 
 _PATIENCE_SECONDS = 120
@@ -23,9 +23,11 @@ _PATIENCE_SECONDS = 120
 class Learner:
     """A Trainer that takes a step from the actors only when it owes no update, and that holds the ratio."""
 
-    def __init__(self, agent: Agent, memory: ReplayMemory, briefing: Briefing, ray_address: str | None) -> None:
+    def __init__(
+        self, agent: Agent, memory: ReplayMemory, worker_config: WorkerConfig, ray_address: str | None
+    ) -> None:
         self.agent, self.memory, self.step = agent, memory, 0
-        self._briefing, self._address = briefing, ray_address
+        self._worker_config, self._address = worker_config, ray_address
         self._apex, self._num_envs = agent.config[Apex], agent.config[Game].num_envs
         self._intake = Intake(memory, self._num_envs)
         self._cleanup = contextlib.ExitStack()
@@ -38,7 +40,7 @@ class Learner:
         apex = self._apex
         self._cleanup.enter_context(cluster.connect(self._address, cpus=apex.num_actors * apex.actor_cpus))
         seed = [self.agent.blueprint.seed, self.step, *b"actors"]
-        self._fleet = Fleet(apex, self._briefing, seed, lambda: self.step)
+        self._fleet = Fleet(apex, self._worker_config, seed, lambda: self.step)
         self._publish()
         self._fleet.start()
         self._heard_at = dict.fromkeys(range(apex.num_actors), time.monotonic())

@@ -12,17 +12,17 @@ import numpy as np
 
 from agents.algorithms.apex import Apex, compile_errors, on_rung, published_variables
 from agents.base import Agent
+from agents.clock import QLearning
 from agents.config import Config
 from agents.memory.outbox import Chunk, Outbox
 from agents.memory.replay import Replay
 from agents.networks.scaling import Scaling
-from agents.parts.bootstrapping import QLearning
 from envs.game import Game
-from runners.apex.briefing import Briefing
+from runners.apex.worker_config import WorkerConfig
 from runners.config.experiment import Experiment
 from runners.evaluation.play import Player, Scores
 from runners.storage.policies import load_policy, save_policy
-from runners.training.assembly import build_agent, build_env
+from runners.training.build import build_agent, build_env
 from runners.training.evaluator import Evaluator
 from runners.training.loop import Loop
 
@@ -46,7 +46,7 @@ def _load(agent: Agent, weights: Weights) -> None:
 class Actor:
     """The single-process loop, on its own rung of the ladder, with an outbox for a memory."""
 
-    def __init__(self, config: Config, briefing: Briefing, index: int, seed: int) -> None:
+    def __init__(self, config: Config, worker_config: WorkerConfig, index: int, seed: int) -> None:
         apex, replay, num_envs = config[Apex], config[Replay], config[Game].num_envs
         parts = {name: on_rung(part, apex.rung(index)) for name, part in config.parts.items()}
         parts["Experiment"] = dataclasses.replace(config[Experiment], seed=seed)
@@ -55,13 +55,13 @@ class Actor:
             parts["QLearning"] = dataclasses.replace(config[QLearning], target_period_steps=1, soft_target_rate=None)
         self._loads = itertools.count(1)
         own = Config(parts.values(), config.ignored)
-        self.agent: Any = build_agent(own, Scaling(*briefing.scaling) if briefing.scaling else None)
+        self.agent: Any = build_agent(own, Scaling(*worker_config.scaling) if worker_config.scaling else None)
         self._errors_of = compile_errors(self.agent) if replay.prioritized else None
         self._outbox = Outbox(
             own, self.agent.spec, num_envs, discount=self.agent.discount, chunk_steps=apex.chunk_steps
         )
-        env = build_env(own, num_envs, briefing.threads, training=True)
-        self.loop = Loop(env, self.agent, self._outbox, replay.warmup_steps, _expert(briefing.warmup_policy))
+        env = build_env(own, num_envs, worker_config.threads, training=True)
+        self.loop = Loop(env, self.agent, self._outbox, replay.warmup_steps, _expert(worker_config.warmup_policy))
         self.loop.start()
 
     def __call__(self, step: int, weights: Weights | None) -> Delivery:
@@ -87,9 +87,9 @@ def _expert(policy_file: bytes | None) -> Player | None:
 class Judge:
     """Scores weights, and hands back their policy file, since the learner has moved on by then."""
 
-    def __init__(self, config: Config, briefing: Briefing) -> None:
-        self.agent = build_agent(config, Scaling(*briefing.scaling) if briefing.scaling else None)
-        self._evaluator = Evaluator(config, briefing.threads)
+    def __init__(self, config: Config, worker_config: WorkerConfig) -> None:
+        self.agent = build_agent(config, Scaling(*worker_config.scaling) if worker_config.scaling else None)
+        self._evaluator = Evaluator(config, worker_config.threads)
 
     def __call__(self, step: int, weights: Weights) -> tuple[dict[str, Scores], bytes]:
         _load(self.agent, weights)

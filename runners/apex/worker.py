@@ -6,15 +6,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from runners.apex.briefing import Briefing
+from runners.apex.worker_config import WorkerConfig
 from runners.system import startup
 
 
 class Worker:
     """Builds its role on the first call, so that a failure reaches the learner as an error, and not as a death."""
 
-    def __init__(self, briefing: Briefing, role: str, *arguments: Any) -> None:
-        self._briefing, self._role_name, self._arguments = briefing, role, arguments
+    def __init__(self, worker_config: WorkerConfig, role: str, *arguments: Any) -> None:
+        self._worker_config, self._role_name, self._arguments = worker_config, role, arguments
         self._role: Callable[..., Any] | None = None
 
     def work(self, *arguments: Any) -> Any:
@@ -23,18 +23,18 @@ class Worker:
         return self._role(*arguments)
 
     def _build(self) -> Callable[..., Any]:
-        briefing = self._briefing
-        if os.path.isdir(briefing.start_folder):  # where the config's relative paths lead
-            os.chdir(briefing.start_folder)
-        startup.start_backend(briefing.backend, briefing.threads, gpu=-1)
+        worker_config = self._worker_config
+        if os.path.isdir(worker_config.start_folder):  # where the config's relative paths lead
+            os.chdir(worker_config.start_folder)
+        startup.start_backend(worker_config.backend, worker_config.threads, gpu=-1)
         from runners.apex import roles
         from runners.config.gin_files import read_gin_files
         from runners.config.resolve import resolve
 
         with tempfile.TemporaryDirectory() as folder:
-            for name, content in (briefing.sources | {"config.gin": briefing.config_text.encode()}).items():
+            for name, content in (worker_config.sources | {"config.gin": worker_config.config_text.encode()}).items():
                 Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
                 Path(folder, name).write_bytes(content)
             bindings = read_gin_files([Path(folder, "config.gin")]).bindings
             config = resolve([binding._replace(inherited=True) for binding in bindings])
-            return roles.ROLES[self._role_name](config, briefing, *self._arguments)
+            return roles.ROLES[self._role_name](config, worker_config, *self._arguments)

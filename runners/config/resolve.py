@@ -10,8 +10,8 @@ from agents.memory.rollout import Rollout, check_sequences
 from agents.networks.augmentation import Augmentation
 from agents.networks.builder import Network
 from agents.networks.unread import unread_fields
-from agents.parts.schedules import Schedule
 from agents.registry import AGENTS, SWITCHES
+from agents.schedules import Schedule
 from envs import retro
 from envs.atari import Atari
 from envs.filters import Filters, Pipeline

@@ -17,7 +17,7 @@ from envs.env import Env
 from envs.game import Game
 from envs.protocol import Episode, Observation, Transition, mean_info
 from runners.storage.logs import info_columns
-from runners.storage.policies import Card, Policy
+from runners.storage.policies import Card, SavedPolicy
 from runners.storage.recordings import Recorder
 
 _FEWEST_ENVS = 16
@@ -44,7 +44,7 @@ class Player:
         return cls(agent.appraise, Card.of(agent, step))
 
     @classmethod
-    def of(cls, policy: Policy, path: LayerPath | None = None) -> "Player":
+    def of(cls, policy: SavedPolicy, path: LayerPath | None = None) -> "Player":
         """On Keras's own layers, unless `path` is another."""
         model, size = policy.model, policy.state_size
         function = (path or LayerPath()).wrap((lambda *both: model(list(both))) if size else model, lambda: [model])

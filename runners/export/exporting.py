@@ -13,8 +13,8 @@ from typing import Any
 from envs.errors import Failure
 from envs.literals import literal
 from envs.settings import InputError
-from runners.evaluation.scoring import summary
-from runners.evaluation.tryout import Tryout
+from runners.evaluate import summary
+from runners.evaluation.policy_evaluator import PolicyEvaluator
 from runners.export import files
 from runners.export.curve import draw_curve
 from runners.export.earlier import Earlier
@@ -24,7 +24,7 @@ from runners.storage import hub
 from runners.storage.atomic import write_bytes
 from runners.storage.folder import RunFolder
 from runners.storage.local_paths import LocalPaths
-from runners.storage.policies import CARD, Card, Policy, find_policy, import_parts, is_run, load_policy
+from runners.storage.policies import CARD, Card, SavedPolicy, find_policy, import_parts, is_run, load_policy
 from runners.system.paths import fixed, shown
 
 _PROTOCOL_ONLY = "# The game and its protocol. A policy file does not hold the settings that trained it.\n"
@@ -72,26 +72,27 @@ def _make(
 ) -> tuple[dict[str, bytes], dict[str, Any] | None]:
     """The files, and what the card says of the run."""
     policy, local = _snapshot(arguments, draft / files.POLICY), LocalPaths()
-    tryout, card = Tryout(policy, (), threads), policy.card
+    evaluator, card = PolicyEvaluator(policy, (), threads), policy.card
     print(
-        f"Policy: {shown(policy.path)} ({card.agent}, step {card.step:,})\nGame:   {tryout.game.describe()}", flush=True
+        f"Policy: {shown(policy.path)} ({card.agent}, step {card.step:,})\nGame:   {evaluator.game.describe()}",
+        flush=True,
     )
     shared = dataclasses.replace(policy, card=dataclasses.replace(card, bindings=local.bindings(card.bindings)))
     if shared.card != card:
         _replace_card(draft / files.POLICY, shared.card)
     check = None
     if not arguments.no_onnx:
-        check = write_onnx(shared, real_observations(tryout), draft / files.ONNX)
+        check = write_onnx(shared, real_observations(evaluator), draft / files.ONNX)
         print(f"ONNX:   {check}", flush=True)
     video = None if arguments.no_video else draft / files.VIDEO
-    scores = tryout.score(arguments.episodes, video, arguments.video_minutes)
+    scores = evaluator.score(arguments.episodes, video, arguments.video_minutes)
     print(f"Score:  {summary(scores)}", flush=True)
     config, run = _history(policy, draft, earlier)
-    (draft / files.CONFIG).write_bytes(local.config(config or _protocol_text(tryout)).encode())
+    (draft / files.CONFIG).write_bytes(local.config(config or _protocol_text(evaluator)).encode())
     if run and isinstance(run.get("name"), str):
         run["name"] = local.run_name(run["name"])
     has_curve = (draft / files.CURVE).exists()
-    facts = Facts(tryout, shared, scores, run, check, tryout.filmed, has_curve, arguments.push, local)
+    facts = Facts(evaluator, shared, scores, run, check, evaluator.filmed, has_curve, arguments.push, local)
     (draft / files.CARD).write_bytes(model_card(facts).encode())
     return {name: (draft / name).read_bytes() for name in files.ALL if (draft / name).exists()}, run
 
@@ -104,7 +105,7 @@ def _replace_card(path: Path, card: Card) -> None:
             archive.writestr(member, card.text() if member.filename == CARD else content)
 
 
-def _history(policy: Policy, draft: Path, earlier: Earlier) -> tuple[str | None, dict[str, Any] | None]:
+def _history(policy: SavedPolicy, draft: Path, earlier: Earlier) -> tuple[str | None, dict[str, Any] | None]:
     """The config and the run behind `policy`, from its run's folder or from an export of it. Adds the curve."""
     for path in policy.path.parents[:2]:
         is_its_own = is_run(path) and policy.path in (*path.glob("*.keras"), *path.glob("policies/*.keras"))
@@ -123,7 +124,7 @@ def _history(policy: Policy, draft: Path, earlier: Earlier) -> tuple[str | None,
     return None, None
 
 
-def _snapshot(arguments: argparse.Namespace, copy: Path) -> Policy:
+def _snapshot(arguments: argparse.Namespace, copy: Path) -> SavedPolicy:
     """The policy, and a copy of the very file that it came from, although a live run may be replacing that."""
     source = arguments.source
     if arguments.checkpoint and not is_run(source):
@@ -140,8 +141,8 @@ def _snapshot(arguments: argparse.Namespace, copy: Path) -> Policy:
             return policy
 
 
-def _protocol_text(tryout: Tryout) -> str:
+def _protocol_text(evaluator: PolicyEvaluator) -> str:
     """From checked settings, never from the file's own text: a line of gin can import."""
-    carried = tryout.player.card.bindings
-    lines = [f"{name} = {literal(value)}\n" for name, value in tryout.config.bindings().items() if name in carried]
+    carried = evaluator.player.card.bindings
+    lines = [f"{name} = {literal(value)}\n" for name, value in evaluator.config.bindings().items() if name in carried]
     return _PROTOCOL_ONLY + "".join(lines)

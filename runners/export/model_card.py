@@ -10,14 +10,14 @@ from typing import Any
 from envs.atari import Atari
 from envs.gym import Gym
 from envs.scores import human_normalised
+from runners.evaluate import summary
 from runners.evaluation.play import Scores
-from runners.evaluation.scoring import summary
-from runners.evaluation.tryout import Tryout, game_risks
+from runners.evaluation.policy_evaluator import PolicyEvaluator, game_risks
 from runners.export import files
 from runners.export.snippet import keras_runtime, onnx_runtime, qcade_code, stock_code
 from runners.storage.hub import SCHEME
 from runners.storage.local_paths import LocalPaths
-from runners.storage.policies import Policy
+from runners.storage.policies import SavedPolicy
 
 MARK = 'library_name: "qcade"'
 _MARKUP = re.compile(r"[\\`*\[\]{}#!|~$:@]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.")
@@ -30,8 +30,8 @@ _OUTPUTS = {
 
 @dataclasses.dataclass(frozen=True)
 class Facts:
-    tryout: Tryout
-    policy: Policy
+    evaluator: PolicyEvaluator
+    policy: SavedPolicy
     scores: Scores
     record: dict[str, Any] | None  # from run.json; None if only the protocol is known
     onnx_check: str | None
@@ -42,7 +42,7 @@ class Facts:
 
     @property
     def name(self) -> str:
-        return _line((self.record or {}).get("name") or f"{self.policy.card.agent} on {self.tryout.game.game}")
+        return _line((self.record or {}).get("name") or f"{self.policy.card.agent} on {self.evaluator.game.game}")
 
 
 def _line(value: object) -> str:
@@ -67,7 +67,7 @@ def _dataset_id(game: str) -> str:
 
 def _front_matter(facts: Facts) -> str:
     """Each value is JSON, which is YAML too."""
-    task, game, scores = "reinforcement-learning", facts.tryout.game.game, facts.scores
+    task, game, scores = "reinforcement-learning", facts.evaluator.game.game, facts.scores
     metric = {"type": "mean_reward", "value": f"{scores.mean_score:.2f} +/- {scores.std_score:.2f}", "verified": False}
     result = {"task": {"type": task}, "dataset": {"name": game, "type": _dataset_id(game)}, "metrics": [metric]}
     fields = {
@@ -80,7 +80,7 @@ def _front_matter(facts: Facts) -> str:
 
 
 def _result(facts: Facts) -> Iterator[str]:
-    card, game, scores = facts.policy.card, facts.tryout.game, facts.scores
+    card, game, scores = facts.policy.card, facts.evaluator.game, facts.scores
     normalised = human_normalised(game.game, scores.mean_score)
     acting = {"q_values": f"greedy but for an epsilon of {card.epsilon:g}", "logits": "sampled"}
     yield f"# {_text(facts.name)}"
@@ -100,14 +100,14 @@ def _result(facts: Facts) -> Iterator[str]:
 
 def _described(facts: Facts) -> str:
     """The game, with its arguments as they are shared."""
-    game = facts.tryout.game
+    game = facts.evaluator.game
     if isinstance(game, Gym) and game.kwargs:
         return game.describe().replace(str(game.kwargs), str(facts.policy.card.bindings["Gym.kwargs"]))
     return game.describe()
 
 
 def _use(facts: Facts) -> Iterator[str]:
-    spec, card, record = facts.tryout.game.spec(), facts.policy.card, facts.record
+    spec, card, record = facts.evaluator.game.spec(), facts.policy.card, facts.record
     source = f"{SCHEME}{facts.repository}" if facts.repository else files.POLICY
     flags = (
         f"--checkpoint={source} --episodes={facts.scores.episodes}{' --allow_imports' * bool(game_risks(facts.policy))}"
@@ -135,11 +135,11 @@ def _use(facts: Facts) -> Iterator[str]:
         runtime = onnx_runtime(bool(size))
         yield f"```python\n{runtime.example}\n```"
         yield f"At the export, {facts.onnx_check}."
-    code = stock_code(facts.tryout.config, card, runtime, size)
+    code = stock_code(facts.evaluator.config, card, runtime, size)
     if code is None:
         yield "Stock Gymnasium wrappers do not give these observations, so this plays one game with Qcade."
         code = qcade_code(bool(game_risks(facts.policy)), bool(size))
-    elif isinstance(facts.tryout.game, Atari):
+    elif isinstance(facts.evaluator.game, Atari):
         yield "This plays one game with stock Gymnasium and OpenCV, whose resizing differs a little from training's."
     else:
         yield "This plays one game with stock Gymnasium."
@@ -159,7 +159,7 @@ def _use(facts: Facts) -> Iterator[str]:
 
 
 def _protocol(facts: Facts) -> Iterator[str]:
-    bindings, game = facts.policy.card.bindings, facts.tryout.game
+    bindings, game = facts.policy.card.bindings, facts.evaluator.game
     if isinstance(game, Gym):  # the env's own limit may come first
         bindings = bindings | {"Gym.max_episode_steps": game.cap_steps}
     rows = "".join(

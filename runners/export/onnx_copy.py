@@ -11,8 +11,8 @@ from agents.networks.recurrent import cleared
 from envs.errors import Failure
 from envs.protocol import Observation
 from runners.evaluation.play import Player
-from runners.evaluation.tryout import Tryout
-from runners.storage.policies import Policy
+from runners.evaluation.policy_evaluator import PolicyEvaluator
+from runners.storage.policies import SavedPolicy
 
 INPUT, STATE = "observations", "state"
 _OPSET = 17
@@ -25,20 +25,20 @@ class OnnxFailed(Failure):
         super().__init__(f"the ONNX copy {reason}. Nothing was written. --no_onnx exports the rest.")
 
 
-def real_observations(tryout: Tryout) -> np.ndarray:
+def real_observations(evaluator: PolicyEvaluator) -> np.ndarray:
     """From the policy's own play."""
     seen, random, state = [], np.random.default_rng(0), None
-    with contextlib.closing(tryout.env(_ENVS)) as env:
-        env.reset(*tryout.seed())
+    with contextlib.closing(evaluator.env(_ENVS)) as env:
+        env.reset(*evaluator.seed())
         for step in range(_STEPS):
             observation = env.observation
             seen += [observation.array] * (step % _EVERY_STEPS == 0)
-            outputs, _, state = tryout.player.assess(observation, state)
-            state = cleared(state, env.step(tryout.player.choose(outputs, observation.mask, random)).game_over)
+            outputs, _, state = evaluator.player.assess(observation, state)
+            state = cleared(state, env.step(evaluator.player.choose(outputs, observation.mask, random)).game_over)
     return np.concatenate(seen)
 
 
-def write_onnx(policy: Policy, observations: np.ndarray, path: Path) -> str:
+def write_onnx(policy: SavedPolicy, observations: np.ndarray, path: Path) -> str:
     """Says how closely the copy agrees. A recurrent one gets the states that other observations leave."""
     import onnxruntime
 
@@ -63,7 +63,7 @@ def write_onnx(policy: Policy, observations: np.ndarray, path: Path) -> str:
     return f"onnxruntime's outputs are within {error_size:.1e} of Keras's on {len(observations)} real observations"
 
 
-def _converted(policy: Policy) -> bytes:
+def _converted(policy: SavedPolicy) -> bytes:
     """Not by Keras's own `export`, which turns constants such as the mean frame into further inputs."""
     import onnx
     import tf2onnx

@@ -18,10 +18,10 @@ from envs.protocol import Observation
 from runners.config.experiment import Experiment
 from runners.config.gin_files import read_gin_files
 from runners.config.resolve import build_game, build_part, layered, refuse_unused
+from runners.evaluate import protocol_changes, report_recording
 from runners.evaluation.pictures import Camera
 from runners.evaluation.play import Interrupted, Player, play
-from runners.evaluation.scoring import protocol_changes, report_recording
-from runners.evaluation.tryout import Tryout
+from runners.evaluation.policy_evaluator import PolicyEvaluator
 from runners.evaluation.window import Window
 from runners.play.keys import Joystick, NumberKeys, controls_for
 from runners.storage.policies import Card, import_parts, load_policy
@@ -104,8 +104,8 @@ def _setting(arguments: argparse.Namespace) -> tuple[Config, Player, bool]:
         changes = protocol_changes(arguments, from_file=True, user="qcade play")
         if not arguments.gin_file:
             import_parts(arguments.checkpoint, arguments.allow_imports)
-        tryout = Tryout(load_policy(arguments.checkpoint, allow_imports=arguments.allow_imports), changes)
-        return tryout.config, tryout.player, False
+        evaluator = PolicyEvaluator(load_policy(arguments.checkpoint, allow_imports=arguments.allow_imports), changes)
+        return evaluator.config, evaluator.player, False
     flags = protocol_changes(arguments, from_file=False, user="qcade play")
     bindings = layered(read_gin_files(arguments.gin_file).bindings, flags)
     game, filters = build_game(bindings)

@@ -16,8 +16,8 @@ import numpy as np
 
 from envs.settings import InputError
 from runners.storage.atomic import write_bytes, writing
-from runners.storage.board import Board
-from runners.storage.weights_and_biases import Mirror
+from runners.storage.tensorboard_writer import TensorBoardWriter
+from runners.storage.weights_and_biases import WandbLogger
 
 _CLOCK = ("step", "frames", "seconds")
 SCORE_COLUMNS = ("episodes", "mean_score", "std_score", "mean_q", "predicted_q", "discounted_return", "capped")
@@ -96,14 +96,14 @@ class Logs:
         lengths: Mapping[str, int],
         last_steps: Mapping[str, int],
         info: Sequence[str] = (),
-        mirror: Mirror | None = None,
+        wandb_logger: WandbLogger | None = None,
     ) -> None:
         """Winds every log back to a checkpoint, then opens them for appending.
 
         `lengths` are the event files' at that checkpoint, and `last_steps` the step of each table's last row. Both are
         empty for a run with no logs yet.
         """
-        self._folder, self._mirror = folder, mirror
+        self._folder, self._wandb_logger = folder, wandb_logger
         (folder / "tensorboard").mkdir(exist_ok=True)
         for path in self._paths():
             length = lengths.get(path.relative_to(folder).as_posix(), 0)
@@ -118,7 +118,9 @@ class Logs:
         for name in ("episodes.csv", "evaluations.csv", _METRICS):
             self._file(name)
         # A new file for each launch: a TensorBoard that is open has already read past the cut in the old one.
-        self._board = Board(self._file(f"{_EVENTS}{time.time():.6f}"), last_steps.get("episodes.csv", -1) + 1)
+        self._tensorboard = TensorBoardWriter(
+            self._file(f"{_EVENTS}{time.time():.6f}"), last_steps.get("episodes.csv", -1) + 1
+        )
 
     @writing()
     def row(self, name: str, row: Mapping[str, Any]) -> None:
@@ -132,21 +134,21 @@ class Logs:
     @writing()
     def scalars(self, step: int, group: str, row: Mapping[str, Any]) -> None:
         shown = {f"{group}/{name}": value for name, value in row.items() if name not in _CLOCK and value is not None}
-        self._board.scalars(step, shown)
-        if self._mirror:
-            self._mirror.scalars(step, shown)
+        self._tensorboard.scalars(step, shown)
+        if self._wandb_logger:
+            self._wandb_logger.scalars(step, shown)
 
     @writing()
     def text(self, step: int, tag: str, text: str) -> None:
-        self._board.text(step, tag, text)
+        self._tensorboard.text(step, tag, text)
 
     @writing()
     def image(self, step: int, tag: str, pixels: np.ndarray) -> None:
-        self._board.image(step, tag, pixels)
+        self._tensorboard.image(step, tag, pixels)
 
     @writing()
     def hparams(self, bindings: Mapping[str, Any]) -> None:
-        self._board.hparams(bindings)
+        self._tensorboard.hparams(bindings)
 
     @writing()
     def flush(self) -> None:

@@ -76,7 +76,7 @@ class Card:
 
 
 @dataclasses.dataclass(frozen=True)
-class Policy:
+class SavedPolicy:
     path: Path
     model: keras.Model
     card: Card
@@ -137,7 +137,7 @@ def find_policy(name: str | Path, binding: str) -> Path:
     return found
 
 
-def load_policy(name: str | Path, binding: str = "--checkpoint", allow_imports: bool = False) -> Policy:
+def load_policy(name: str | Path, binding: str = "--checkpoint", allow_imports: bool = False) -> SavedPolicy:
     path = find_policy(name, binding)
     try:
         with tempfile.TemporaryDirectory() as folder:
@@ -148,7 +148,9 @@ def load_policy(name: str | Path, binding: str = "--checkpoint", allow_imports: 
             check_format(fields.pop("format"), path)
             card = Card.read(fields)
             trust.require(_layer_risks(Path(folder, "config.json").read_bytes()), f"{binding}: {path}", allow_imports)
-            return Policy(path, keras.saving.load_model(folder, compile=False, safe_mode=True), card, allow_imports)
+            return SavedPolicy(
+                path, keras.saving.load_model(folder, compile=False, safe_mode=True), card, allow_imports
+            )
     except (*DAMAGE, TypeError, AttributeError) as error:
         reason = str(error).replace(f"{folder}{os.sep}", "").partition("\n")[0][:200]
         raise InputError(f"{binding}: {path} is cut short, damaged, or no Qcade policy ({reason}).") from None
@@ -156,3 +158,31 @@ def load_policy(name: str | Path, binding: str = "--checkpoint", allow_imports: 
 
 def _layer_risks(model_config: bytes) -> list[trust.Risk]:
     return list(risks.in_layers(json.loads(model_config), keras.saving.get_custom_objects()))
+
+
+_SERIES_LENGTH = 16  # a multiple of 8, so that it holds 1/8, 1/4 and 1/2 of a run
+
+
+def series(folder: Path) -> dict[int, Path]:
+    found = {int(path.stem): path for path in (folder / "policies").glob("*.keras") if path.stem.isdigit()}
+    return dict(sorted(found.items()))
+
+
+def series_mark(step: int, budget_steps: int) -> int:
+    return min(step, budget_steps) * _SERIES_LENGTH // budget_steps
+
+
+def thin_series(folder: Path, step: int, budget_steps: int) -> None:
+    """Keeps the first policy at or past each mark, and none past `step`. An extended run has new, wider marks."""
+    marks = set()
+    for saved_step, path in series(folder).items():
+        mark = series_mark(saved_step, budget_steps)
+        if saved_step > step or (mark in marks and saved_step != step):
+            path.unlink()
+        marks.add(mark)
+
+
+def discard_series_after(folder: Path, step: int) -> None:
+    for saved_step, path in series(folder).items():
+        if saved_step > step:
+            path.unlink()

@@ -21,7 +21,7 @@ _PRIVATE = {
 _EXIT_CODES = {"finished": 0, "stopped": 255, "failed": 1}  # which it shows as finished, killed and failed
 
 
-class Mirror:
+class WandbLogger:
     def __init__(self, project: str, folder: Path, run_id: str, bindings: Mapping[str, Any]) -> None:
         self._run: Any = None
         with self._guarded():

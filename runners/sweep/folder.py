@@ -10,11 +10,11 @@ import filelock
 
 from envs.settings import InputError
 from runners.config.user_code import SAVED_FOLDER
-from runners.requests.shipped_copies import ShippedCopies
 from runners.storage.atomic import write_bytes
 from runners.storage.record import FORMAT, RECORD, check_format
 from runners.storage.risks import importable
 from runners.sweep.job import LOGS_FOLDER, Job, State
+from runners.training.shipped_copies import ShippedCopies
 
 LOCK = ".sweep-lock"
 

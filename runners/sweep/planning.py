@@ -30,10 +30,6 @@ from runners.config.released import old_behaviour
 from runners.config.render import config_text
 from runners.config.resolve import GAME_BINDINGS, cleaned, refuse_unused
 from runners.config.suites import SUITES
-from runners.requests.continuation import differences, frozen, is_done, settled
-from runners.requests.finding import suits_mujoco_ppo
-from runners.requests.request import Request, game_notices, load_wrappers, make_request, paper_notices, sweep_run_name
-from runners.requests.shipped_copies import todays_copies, with_copies
 from runners.storage.folder import RunFolder
 from runners.storage.policies import load_policy
 from runners.sweep.axes import AGENT, SEED, Axes, read_axes
@@ -41,9 +37,13 @@ from runners.sweep.folder import SweepFolder
 from runners.sweep.isolation import in_fresh_process
 from runners.sweep.job import JOBS_FOLDER, Job, State
 from runners.system.startup import require_extra
-from runners.training.assembly import build_agent, check_expert
-from runners.training.gpu_memory import frames_gpu_bytes, network_gpu_bytes
+from runners.training.build import build_agent, check_expert
+from runners.training.continuation import differences, frozen, is_done, settled
+from runners.training.finding import suits_mujoco_ppo
+from runners.training.memory_estimates import frames_gpu_bytes, network_gpu_bytes
 from runners.training.plan import memory_bytes, replay_disk_bytes, weights_disk_bytes
+from runners.training.request import Request, game_notices, load_wrappers, make_request, paper_notices, sweep_run_name
+from runners.training.shipped_copies import todays_copies, with_copies
 
 _MANY_RUNS = 1000
 _VALUES = ("--grid", "--search")

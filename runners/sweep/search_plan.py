@@ -9,7 +9,6 @@ from typing import Any
 
 from envs.settings import InputError
 from runners.config.gin_files import Binding
-from runners.requests.shipped_copies import with_saved_bindings
 from runners.sweep import sampling
 from runners.sweep.arguments import MAX_RUNS
 from runners.sweep.axes import SEED, Axes, read_axes, subject
@@ -18,6 +17,7 @@ from runners.sweep.objective import Objective
 from runners.sweep.planning import Planner, config_names
 from runners.sweep.space import ORIGIN, Choices, read_space
 from runners.sweep.trials import SEARCH_FILE, History, Trial
+from runners.training.shipped_copies import with_saved_bindings
 
 _EXAMPLES = 30  # draws in which every binding must take effect at least once
 

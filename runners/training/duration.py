@@ -20,8 +20,8 @@ from envs.atari import Atari
 from envs.game import Game
 from envs.protocol import Observation, State, Transition, random_actions
 from runners.config.experiment import Experiment
-from runners.training.assembly import Survey, build_env
-from runners.training.network_size import batch_size
+from runners.training.build import RandomPlayStats, build_env
+from runners.training.memory_estimates import batch_size
 
 _TIMED_STATES = 32
 _TIMED_STEPS = 100
@@ -31,10 +31,10 @@ _GAME_STEPS = {"Atari": 2000, "Gym": 200}  # a guess, for evaluations
 _UNITS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
 
 
-def run_seconds(agent: Agent, survey: Survey, threads: int) -> float:
+def run_seconds(agent: Agent, random_play: RandomPlayStats, threads: int) -> float:
     config, envs = agent.config, agent.config[Game].num_envs
     experiment, replay, rollout = config[Experiment], config.get(Replay), config.get(Rollout)
-    acting, forward = _forward_seconds(agent, survey.held_out, [envs, batch_size(config)])
+    acting, forward = _forward_seconds(agent, random_play.held_out, [envs, batch_size(config)])
     updates = experiment.steps * rollout.epochs / batch_size(config) if rollout else 0
     if replay:
         updates = max(0, experiment.steps - replay.warmup_steps) / replay.steps_per_update
@@ -42,7 +42,7 @@ def run_seconds(agent: Agent, survey: Survey, threads: int) -> float:
     # On a GPU, and for a small network, the cost is in calls, and passes say little about it.
     at_once = rollout.epochs * rollout.minibatches if rollout else envs / replay.steps_per_update if replay else 0
     if updates and not agent.blueprint.eager and (backend.current().gpus() or update * at_once < _QUICK_SECONDS):
-        update = _rehearsed_update_seconds(agent, survey.held_out)
+        update = _rehearsed_update_seconds(agent, random_play.held_out)
     evaluations = -(-experiment.steps // experiment.eval_period_steps) * (1 + len(experiment.eval_levels))
     evaluation_steps = experiment.eval_episodes * _GAME_STEPS.get(type(config[Game]).__name__, 0)
     steps = experiment.steps + evaluations * min(evaluation_steps, experiment.eval_steps or evaluation_steps)

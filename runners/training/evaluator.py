@@ -17,7 +17,7 @@ from runners.config.experiment import Experiment
 from runners.config.resolve import level_game
 from runners.evaluation.play import Interrupted, Player, Scores, envs_for, level_name, play
 from runners.storage.policies import save_policy
-from runners.training.assembly import build_agent, build_env
+from runners.training.build import build_agent, build_env
 
 MAIN_LEVEL = ""
 

@@ -23,16 +23,15 @@ from envs.settings import InputError
 from runners.config.experiment import Experiment
 from runners.config.resolve import schedule_steps
 from runners.evaluation.play import envs_for
-from runners.requests.request import Request
 from runners.storage.checkpoints import COMPRESSION_LEVEL
 from runners.system.hardware import available_memory_bytes, free_disk_bytes, show_bytes
 from runners.system.paths import fixed
 from runners.system.startup import gpu_hint
-from runners.training.assembly import Survey
+from runners.training.build import RandomPlayStats
 from runners.training.duration import run_seconds, show_seconds
-from runners.training.gpu_memory import uses_device_store
-from runners.training.network_size import batch_size, network_bytes, torso_pass_bytes
-from runners.training.trainer import Trainer
+from runners.training.loop import Trainer
+from runners.training.memory_estimates import batch_size, network_bytes, torso_pass_bytes, uses_device_store
+from runners.training.request import Request
 
 _LIBRARY_BYTES = 700e6  # Python, the backend and its compiled functions
 _ENV_BYTES, _WORKER_BYTES = 2e6, 80e6
@@ -91,14 +90,14 @@ def weights_disk_bytes(agent: Agent) -> int:
     return 4 * (checkpoints * state + _POLICY_FILES * agent.network.count_params())
 
 
-def disk_bytes(loop: Trainer, survey: Survey) -> int:
-    agent, frames = loop.agent, survey.held_out.array.tobytes()
+def disk_bytes(loop: Trainer, random_play: RandomPlayStats) -> int:
+    agent, frames = loop.agent, random_play.held_out.array.tobytes()
     # Stacks repeat their frames as replay does not, and skilled play varies more than random play.
     ratio = min(1, 2 * len(zstandard.compress(frames, COMPRESSION_LEVEL)) / len(frames))
     return int(ratio * replay_disk_bytes(agent.config)) + weights_disk_bytes(agent)
 
 
-def plan_lines(request: Request, loop: Trainer, survey: Survey, record: dict[str, Any]) -> Iterator[str]:
+def plan_lines(request: Request, loop: Trainer, random_play: RandomPlayStats, record: dict[str, Any]) -> Iterator[str]:
     config, agent, hardware = request.config, loop.agent, record["hardware"]
     experiment, game, replay, filters = config[Experiment], config[Game], config.get(Replay), config.get(Filters)
     processor = f"{hardware['cpu']}, {hardware['threads']} thread{'s' * (hardware['threads'] > 1)}"
@@ -106,7 +105,7 @@ def plan_lines(request: Request, loop: Trainer, survey: Survey, record: dict[str
     store = f"replay of {replay.capacity:,} steps" if replay else "rollout"
     store += ", with its frames on the device too" * uses_device_store(config)
     rows = {
-        "Run": f"{request.run_dir}: {experiment.steps:,} steps, seed {experiment.seed}, {game.num_envs} envs",
+        "TrainingRun": f"{request.run_dir}: {experiment.steps:,} steps, seed {experiment.seed}, {game.num_envs} envs",
         "Game": game.describe(),
         "Filters": filters and "; ".join(f"{k}: {', '.join(v)}" for k, v in filters.literals().items() if v),
         "Agent": f"{experiment.agent} ({AGENTS[experiment.agent].summary})",
@@ -116,14 +115,14 @@ def plan_lines(request: Request, loop: Trainer, survey: Survey, record: dict[str
         "Device": f"{device} ({processor}), with {record['backend']}",
         "Kernels": f"{agent.path.name} ({agent.path.note})",
         "Memory": f"{store}: {show_bytes(experience_bytes(config))}; about {show_bytes(memory_bytes(config))} in all",
-        "Disk": f"about {show_bytes(disk_bytes(loop, survey))}",
-        "Time": f"roughly {show_seconds(run_seconds(agent, survey, hardware['threads']))} here, for all "
+        "Disk": f"about {show_bytes(disk_bytes(loop, random_play))}",
+        "Time": f"roughly {show_seconds(run_seconds(agent, random_play, hardware['threads']))} here, for all "
         f"{experiment.steps:,} steps",
     }
     return (f"{label + ':':<10}{text}" for label, text in rows.items() if text)
 
 
-def notices(request: Request, loop: Trainer, survey: Survey) -> Iterator[str]:
+def notices(request: Request, loop: Trainer, random_play: RandomPlayStats) -> Iterator[str]:
     config = request.config
     experiment, replay, rollout = config[Experiment], config.get(Replay), config.get(Rollout)
     budget = f"Experiment.steps = {experiment.steps:,}"
@@ -146,5 +145,5 @@ def notices(request: Request, loop: Trainer, survey: Survey) -> Iterator[str]:
     rate, span = config[Optimizer].learning_rate, schedule_steps(config)
     if rate.levels[-1] == 0 and rate.steps(span)[-1] < experiment.steps:
         yield f"Optimizer.learning_rate is 0 from step {int(rate.steps(span)[-1]):,} on, short of {budget}."
-    if (free := free_disk_bytes(fixed(request.run_dir))) < disk_bytes(loop, survey):
+    if (free := free_disk_bytes(fixed(request.run_dir))) < disk_bytes(loop, random_play):
         yield f"Only {show_bytes(free)} of disk is free, which may not be enough."

@@ -18,30 +18,40 @@ from runners.storage.atomic import HeldOpen, writing
 from runners.storage.checkpoints import Checkpoints
 from runners.storage.folder import RunFolder
 from runners.storage.logs import Logs, info_columns
-from runners.storage.policies import save_policy
-from runners.storage.series import discard_series_after, series_mark, thin_series
-from runners.storage.weights_and_biases import Mirror
+from runners.storage.policies import discard_series_after, save_policy, series_mark, thin_series
+from runners.storage.weights_and_biases import WandbLogger
 from runners.system.signals import StopRequest
-from runners.training.assembly import Survey
+from runners.training.build import RandomPlayStats
 from runners.training.evaluator import MAIN_LEVEL, Evaluator
+from runners.training.loop import Trainer, restore_trainer, streams_of
 from runners.training.progress import Progress
-from runners.training.tally import Diverged, Tally
-from runners.training.trainer import Trainer, restore_trainer, streams_of
+from runners.training.totals import Diverged, RunTotals
 
 OnEvaluation = Callable[[int, Scores], object]  # gets the step; a true answer stops the run
 _OURS = ("agents.", "envs.", "runners.")
 
 
-class Run:
+class TrainingRun:
     """None of this touches the loop's state, so where the pauses fall never changes what is learned."""
 
     def __init__(
-        self, loop: Trainer, survey: Survey, evaluator: Evaluator, folder: RunFolder, record: dict[str, Any]
+        self,
+        loop: Trainer,
+        random_play: RandomPlayStats,
+        evaluator: Evaluator,
+        folder: RunFolder,
+        record: dict[str, Any],
     ) -> None:
-        self.loop, self.survey, self.evaluator, self.folder, self.record = loop, survey, evaluator, folder, record
+        self.loop, self.random_play, self.evaluator, self.folder, self.record = (
+            loop,
+            random_play,
+            evaluator,
+            folder,
+            record,
+        )
         self.agent, self.experiment = loop.agent, loop.agent.config[Experiment]
         self.checkpoints = Checkpoints(folder.checkpoints, self.experiment.checkpoints_kept)
-        self.tally = Tally()
+        self.totals = RunTotals()
         self._done_at = {"log": -1, "evaluate": 0, "series": -1, "save": -1}  # the step of each duty's last turn
         self._best_score: float | None = None
         self._evaluating: tuple[int, float] | None = None  # the step and mean Q of the weights being scored
@@ -53,7 +63,7 @@ class Run:
 
     def restore(self, state: State, parent: Checkpoints | None = None) -> str | None:
         """From its own checkpoint or a `parent`'s. If the games could not be brought back, this says why."""
-        self.tally.restore(state["tally"])
+        self.totals.restore(state["tally"])
         self._done_at, best = state["done_at"], state["best_score"]
         self._best_score = best if best is not None and math.isfinite(best) else None
         self._earlier_seconds, self._log_lengths = state["seconds"], state["log_lengths"]
@@ -80,28 +90,28 @@ class Run:
                 except FloatingPointError as error:
                     if not _is_ours(error):
                         raise
-                    self.tally.settle()
+                    self.totals.settle()
                     raise Diverged(self.loop.step, str(error)) from None
                 if not self._has_trained and self.loop.step > first_step:
                     self._discard_after(first_step)
-                self.tally.add(self.loop.step, episodes, lessons)
+                self.totals.add(self.loop.step, episodes, lessons)
                 self._log_episodes(episodes)
-                self.progress.update(self.loop.step, self.tally.recent_score)
+                self.progress.update(self.loop.step, self.totals.recent_score)
             self._status = status
         if status == "finished" and self.experiment.drop_replay_when_finished:
             self.checkpoints.drop_replay()
         return status
 
     def _open_logs(self, cleanup: contextlib.ExitStack) -> None:
-        folder, bindings, mirror = self.folder.path, self.agent.config.bindings(), None
+        folder, bindings, wandb_logger = self.folder.path, self.agent.config.bindings(), None
         if self.experiment.wandb:
-            mirror = Mirror(self.experiment.wandb, folder, self.record["wandb_id"], bindings)
-            cleanup.callback(lambda: mirror.close(self._status))
+            wandb_logger = WandbLogger(self.experiment.wandb, folder, self.record["wandb_id"], bindings)
+            cleanup.callback(lambda: wandb_logger.close(self._status))
         last_steps = {}
         if self._log_lengths:
             last_steps = {"episodes.csv": self.loop.step, "metrics.jsonl": self._done_at["log"]}
             last_steps |= dict.fromkeys(("evaluations.csv", "levels.csv"), self._done_at["evaluate"])
-        self.logs = Logs(folder, self._log_lengths, last_steps, bindings.get("Gym.logged_info", ()), mirror)
+        self.logs = Logs(folder, self._log_lengths, last_steps, bindings.get("Gym.logged_info", ()), wandb_logger)
         cleanup.callback(self.logs.close)
 
     @writing()
@@ -113,7 +123,7 @@ class Run:
 
     def _pause(self) -> str:
         experiment, step = self.experiment, self.loop.step
-        finished = experiment.is_finished(step, self.tally.episodes, self.tally.recent_score)
+        finished = experiment.is_finished(step, self.totals.episodes, self.totals.recent_score)
 
         def due(duty: str, period: int) -> bool:
             last = self._done_at[duty]
@@ -155,14 +165,14 @@ class Run:
         return {"step": step, "frames": step * self.agent.config[Game].frame_skip, "seconds": seconds}
 
     def _mean_q(self) -> float:
-        self.tally.settle()  # a diverged run should stop at its cause, not log what follows
-        return float(self.agent.appraise(self.survey.held_out)[1].mean())
+        self.totals.settle()  # a diverged run should stop at its cause, not log what follows
+        return float(self.agent.appraise(self.random_play.held_out)[1].mean())
 
     def _introduce(self, config_text: str) -> None:
         self.logs.text(0, "config", config_text)
         self.logs.hparams(self.agent.config.bindings(neutral=False))
         if self.agent.spec.is_image:  # a row for each state, oldest frame on the left
-            stacks = self.survey.held_out.array[:4]
+            stacks = self.random_play.held_out.array[:4]
             self.logs.image(0, "observations", np.vstack([np.hstack(stack) for stack in stacks]))
 
     def _log_episodes(self, episodes: list[Episode]) -> None:
@@ -176,14 +186,14 @@ class Run:
         self.logs.scalars(
             self.loop.step,
             "episode",
-            means | info_columns(mean_info(episodes)) | {"recent_score": self.tally.recent_score},
+            means | info_columns(mean_info(episodes)) | {"recent_score": self.totals.recent_score},
         )
 
     def _log_metrics(self) -> None:
         step, now, (last_step, last_time) = self.loop.step, time.monotonic(), self._logged_at
-        row = self._clock(step) | {"updates": self.tally.updates} | self.agent.scheduled(step)
-        row |= {f"loss_{name}" if name in row else name: mean for name, mean in self.tally.take_means().items()}
-        row |= self.loop.take_metrics() | self.agent.diagnostics(self.survey.held_out)
+        row = self._clock(step) | {"updates": self.totals.updates} | self.agent.scheduled(step)
+        row |= {f"loss_{name}" if name in row else name: mean for name, mean in self.totals.take_means().items()}
+        row |= self.loop.take_metrics() | self.agent.diagnostics(self.random_play.held_out)
         speed = round((step - last_step) / max(now - last_time, 1e-9), 1)
         self.logs.metrics(row | {"mean_q": self._mean_q(), "steps_per_second": speed})
         self.logs.flush()
@@ -229,7 +239,7 @@ class Run:
 
     def _check_weights(self) -> State:
         """The agent's state, if it is fit to save: the last update can ruin weights after a finite loss."""
-        self.tally.settle()
+        self.totals.settle()
         state = self.agent.state()
         if not all(np.isfinite(array).all() for group in state["variables"].values() for array in group):
             raise Diverged(self.loop.step, "the weights are not finite")
@@ -254,8 +264,8 @@ class Run:
             "agent": self._check_weights(),
             "memory": self.loop.memory.state(),
             "loop": self.loop.state(),
-            "survey": self.survey,
-            "tally": self.tally.state(),
+            "survey": self.random_play,
+            "tally": self.totals.state(),
             "done_at": self._done_at | {"save": step},
             "best_score": self._best_score,
             **times,
@@ -263,7 +273,7 @@ class Run:
         }
         self.checkpoints.save(step, state, streams_of(self.loop.memory), prune=self._has_trained)
         self._save_latest()
-        progress = {"episodes": self.tally.episodes, "recent_score": self.tally.recent_score, **times}
+        progress = {"episodes": self.totals.episodes, "recent_score": self.totals.recent_score, **times}
         self.record |= {"status": status, "step": step, **progress}
         self.folder.write_record(self.record)
         self._done_at["save"], self._saved_at = step, time.monotonic()

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from runners.launching.checks import probe_config
-from runners.training.assembly import build_agent
+from runners.training.build import build_agent
+from runners.training.checks import probe_config
 
 
 @pytest.fixture

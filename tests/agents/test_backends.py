@@ -28,13 +28,13 @@ ON_JAX = [
 
 
 def train_from_fixed_weights(agent):
-    from runners.launching.checks import probe_config
-    from runners.training.assembly import assemble
+    from runners.training.build import build_trainer
+    from runners.training.checks import probe_config
 
     bindings = {"Network.normalization": "layer", "Optimizer.max_gradient_norm": 1, "Optimizer.epsilon": 1e-3}
     bindings |= {"Replay.steps_per_update": 4, "Rollout.minibatches": 2, "QLearning.soft_target_rate": 0.1}
     bindings["Network.noisy"] = False  # the backends draw different noise
-    loop, _ = assemble(probe_config(agent, "qcade/Delay-v0", bindings))
+    loop, _ = build_trainer(probe_config(agent, "qcade/Delay-v0", bindings))
     random = np.random.default_rng(0)
     weights = [variable for group in loop.agent.model_variables().values() for variable in group]
     for variable in weights:

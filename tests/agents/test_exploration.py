@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from agents.parts.exploration import Exploration, OrnsteinUhlenbeck
-from agents.parts.schedules import Schedule
+from agents.schedules import Schedule
 
 
 @pytest.mark.parametrize(

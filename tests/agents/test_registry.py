@@ -8,8 +8,8 @@ import pytest
 
 from agents.registry import AGENTS
 from runners.evaluation.play import Player
-from runners.launching import checks
 from runners.storage.policies import load_policy, save_policy
+from runners.training import checks
 
 SINGLE_PROCESS = [name for name, recipe in AGENTS.items() if not getattr(recipe, "distributed", False)]
 

@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
 
+from agents.clock import Clock, QLearning, Resets
 from agents.config import Config
 from agents.memory.replay import Batch
-from agents.parts.bootstrapping import QLearning
-from agents.parts.clock import Clock, Resets
-from agents.parts.schedules import Schedule
+from agents.schedules import Schedule
 
 ON = {"Resets.enabled": True, "Resets.period_steps": 1000, "Resets.kept_share": 0.75}
 

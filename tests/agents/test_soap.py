@@ -6,7 +6,7 @@ from agents.experience import Loss
 from agents.parts import soap
 from agents.parts.updates import Optimizer, Update
 from envs.settings import InputError
-from runners.launching import checks
+from runners.training import checks
 
 OFTEN = {"covariance_period": 2, "basis_period": 4, "covariance_decay": 0.8}
 

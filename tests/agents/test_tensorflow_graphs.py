@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from agents.memory.streams import taken
-from runners.launching import checks
+from runners.training import checks
 
 pytestmark = pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="these are TensorFlow's graphs")
 

@@ -10,8 +10,8 @@ from agents import backend
 from agents.backend.stock import LayerPath
 from agents.registry import AGENTS
 from runners.config.gin_files import read_gin_files
-from runners.launching.checks import probe_config
-from runners.training.assembly import assemble
+from runners.training.build import build_trainer
+from runners.training.checks import probe_config
 
 pytestmark = pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="JAX always compiles with XLA")
 
@@ -24,11 +24,11 @@ RECURRENT = [name for name in NAMES if AGENTS[name].agent.can_remember and AGENT
 @pytest.mark.parametrize(("name", "recurrent"), [*((n, "auto") for n in NAMES), *((n, "lstm") for n in RECURRENT)])
 def test_an_update_compiles_at_the_shipped_sequence_length(name, recurrent, monkeypatch):
     monkeypatch.setattr(backend.current(), "best_path", lambda model: LayerPath(backend.current().XLA))
-    monkeypatch.setattr("runners.training.assembly._SURVEY_STEPS", 30)
+    monkeypatch.setattr("runners.training.build._RANDOM_PLAY_STEPS", 30)
     shipped = {b.name: b.value for b in read_gin_files([name]).bindings if b.name.startswith(SEQUENCES)}
     small = {"Replay.capacity": 2000, "Replay.batch_size": 4, "Replay.steps_per_update": 4, "Replay.warmup_steps": 16}
     config = probe_config(name, "qcade/Delay-v0", shipped | small | {"Network.recurrent": recurrent})
-    with contextlib.closing(assemble(config)[0]) as loop:
+    with contextlib.closing(build_trainer(config)[0]) as loop:
         loop.start()
         lessons = []
         while not lessons:

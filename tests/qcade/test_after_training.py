@@ -34,7 +34,7 @@ def stopped(tmp_path_factory):
         return len(seen) == 2
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("runners.storage.series._SERIES_LENGTH", 1)
+        patch.setattr("runners.storage.policies._SERIES_LENGTH", 1)
         folder = tmp_path_factory.mktemp("run")
         return qcade.train(*SETTINGS, run_dir=folder, quiet=True, threads=1, on_evaluation=enough), seen
 

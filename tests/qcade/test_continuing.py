@@ -18,7 +18,7 @@ REPLAY = {"Replay.warmup_steps": 64, "Replay.batch_size": 8, "Replay.capacity": 
 @pytest.fixture(autouse=True)
 def in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("runners.training.assembly._SURVEY_STEPS", 30)
+    monkeypatch.setattr("runners.training.build._RANDOM_PLAY_STEPS", 30)
 
 
 def train(steps, run="run", config="cartpole_ddqn", **bindings):
@@ -63,7 +63,7 @@ def test_a_run_that_another_qcade_continues_is_no_longer_bit_exact(monkeypatch, 
     train(16)
     train(32)
     assert json.loads(Path("run/run.json").read_text())["bit_exact"]
-    monkeypatch.setattr("runners.launching.record.qcade_digest", lambda: "another")
+    monkeypatch.setattr("runners.training.provenance.qcade_digest", lambda: "another")
     train(48)
     assert not json.loads(Path("run/run.json").read_text())["bit_exact"]
     assert "learning code has changed" in capsys.readouterr().err

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import qcade
-from runners.launching import checks
+from runners.training import checks
 
 
 def test_the_head_network_and_env_of_the_docs_train_together(cli, listings, forget_user_code):

@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 import qcade
 from agents import backend
-from runners.launching.checks import probe_config, trained
+from runners.training.checks import probe_config, trained
 
 TINY = (qcade.Network(hidden_units=(4,)), qcade.Replay(capacity=200, warmup_steps=32, batch_size=4))
 CARTPOLE = qcade.Gym(game="CartPole-v1", num_envs=4)

@@ -33,7 +33,7 @@ RECEIVED = []
 @pytest.fixture(autouse=True)
 def in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("runners.training.assembly._SURVEY_STEPS", 30)
+    monkeypatch.setattr("runners.training.build._RANDOM_PLAY_STEPS", 30)
 
 
 class Taking(CartPoleEnv):

@@ -10,12 +10,13 @@ import numpy as np
 import pytest
 
 import qcade
+from agents import backend
 from agents.algorithms.r2d2 import RescaledHead, n_step_returns
 from agents.memory.replay import Batch, Window
 from agents.networks.recurrent import GATES, Recurrent, remembering, state_size
 from envs.probes import Recall
 from runners.export.__main__ import main as export
-from runners.launching import checks
+from runners.training import checks
 
 RECALL = "qcade/Recall-v0"
 
@@ -44,7 +45,7 @@ gymnasium.register("Fickle-v0", Fickle, kwargs={"delay": 5})
 def test_sequences_match_keras_cells_and_start_afresh_with_each_game(kind, steps):
     random, units, width = np.random.default_rng(0), 3, 3 * GATES[kind]
     layer, stock = (
-        Recurrent(kind, units),
+        Recurrent(kind, units, backend.current().scan),
         {"lstm": keras.layers.LSTMCell, "gru": keras.layers.GRUCell}[kind](units, use_bias=False),
     )
     layer.build((None, width))

@@ -4,7 +4,7 @@ import pytest
 
 from agents.memory.replay import Batch, Window
 from agents.parts.updates import Update
-from runners.launching import checks
+from runners.training import checks
 
 RANDOM = np.random.default_rng(0)
 

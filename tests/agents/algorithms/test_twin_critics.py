@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from runners.launching import checks
+from runners.training import checks
 
 
 def loop_of(agent, **changes):

@@ -26,7 +26,7 @@ from agents.networks.noisy import noise_on
 from agents.networks.scaling import Scaling, measure_scaling
 from agents.parts.updates import Optimizer, Update
 from envs.protocol import Spec
-from runners.launching import checks
+from runners.training import checks
 
 if "QCADE_SANITIZED_KERNELS" in os.environ:
     library.folder = Path(os.environ["QCADE_SANITIZED_KERNELS"])

@@ -11,14 +11,14 @@ from agents.backend.stock import LayerPath
 from agents.memory.device import Stacks
 from runners.config.gin_files import read_gin_files
 from runners.config.resolve import resolve
-from runners.launching.checks import probe_config, trained
-from runners.launching.launch import Options, launch
-from runners.requests.continuation import settled
-from runners.requests.request import Request
 from runners.storage.checkpoints import Checkpoints
-from runners.training import gpu_memory
-from runners.training.network_size import torso_pass_bytes
+from runners.training import memory_estimates
+from runners.training.checks import probe_config, trained
+from runners.training.continuation import settled
+from runners.training.launch import LaunchOptions, launch
+from runners.training.memory_estimates import torso_pass_bytes
 from runners.training.plan import experience_bytes
+from runners.training.request import Request
 
 PONG = {
     "Atari.game": "pong",
@@ -48,14 +48,17 @@ def config_for(agent, store, **changes):
 
 @pytest.fixture(autouse=True)
 def short_survey(monkeypatch):
-    monkeypatch.setattr("runners.training.assembly._SURVEY_STEPS", 8)
+    monkeypatch.setattr("runners.training.build._RANDOM_PLAY_STEPS", 8)
 
 
 @pytest.mark.parametrize("agent", ["spr", "pqn"])
 def test_both_stores_give_the_same_weights_across_stops(agent, tmp_path):
     """The ring wraps, games are cut short, and the stops fall in mid-game and mid-rollout."""
     for store, steps in (("device", 46), ("host", 58), ("device", 120)):
-        launch(settled(Request(config_for(agent, store, Experiment_steps=steps), agent, tmp_path)), Options(quiet=True))
+        launch(
+            settled(Request(config_for(agent, store, Experiment_steps=steps), agent, tmp_path)),
+            LaunchOptions(quiet=True),
+        )
     moved = Checkpoints(tmp_path / "checkpoints", 2).newest(print)["agent"]
     with contextlib.closing(trained(config_for(agent, "host"))) as loop:
         np.testing.assert_equal(moved["variables"], loop.agent.state()["variables"])
@@ -120,10 +123,10 @@ def test_a_gpus_update_compiles_with_xla_and_learns_the_same(monkeypatch):
 @pytest.mark.parametrize(("free_gigabytes", "chosen"), [(80, True), (8, False), (0, False)])
 def test_auto_takes_a_gpu_that_has_room(free_gigabytes, chosen, monkeypatch):
     config = config_for("dqn", "auto", Replay_capacity=10**6, Atari_frame_shape=(84, 84))
-    monkeypatch.setattr(gpu_memory, "free_gpu_bytes", lambda visible: [free_gigabytes * 10**9])
-    assert not gpu_memory.uses_device_store(config)
+    monkeypatch.setattr(memory_estimates, "free_gpu_bytes", lambda visible: [free_gigabytes * 10**9])
+    assert not memory_estimates.uses_device_store(config)
     monkeypatch.setattr(backend.current(), "gpus", lambda: ["a GPU"])
-    assert gpu_memory.uses_device_store(config) == chosen
+    assert memory_estimates.uses_device_store(config) == chosen
 
 
 @pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="XLA works out its own offsets")
@@ -150,8 +153,8 @@ def test_tensorflow_indexes_the_store_with_64_bits(monkeypatch):
 
 def test_a_gpu_is_charged_for_the_torso_that_runs_and_for_the_stores_peak():
     r2d2, btr, strong = (resolve(read_gin_files([name]).bindings) for name in ("r2d2", "btr", "strong"))
-    assert gpu_memory.frames_gpu_bytes(r2d2, 40 * 10**9) == 2 * 2**33  # its 7 GB of frames, rounded up, twice
-    assert not gpu_memory.frames_gpu_bytes(r2d2, 16 * 10**9)
+    assert memory_estimates.frames_gpu_bytes(r2d2, 40 * 10**9) == 2 * 2**33  # its 7 GB of frames, rounded up, twice
+    assert not memory_estimates.frames_gpu_bytes(r2d2, 16 * 10**9)
     by_sample = [torso_pass_bytes(config, 1) for config in (strong, r2d2, btr)]
     assert by_sample == sorted(by_sample) and by_sample[2] > 5 * by_sample[1] > 5 * 4 * 4 * 84 * 84
 

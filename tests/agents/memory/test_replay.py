@@ -6,12 +6,12 @@ import itertools
 import numpy as np
 import pytest
 
+from agents.clock import QLearning
 from agents.config import Config
 from agents.experience import Decision, Lesson
 from agents.memory.replay import Replay, ReplayMemory, Window, Windows
 from agents.memory.rollout import Rollout, RolloutMemory
 from agents.memory.sum_tree import SumTree
-from agents.parts.bootstrapping import QLearning
 from envs.atari import Atari
 from envs.env import Env, Rules
 from envs.protocol import Observation, Outcome, Spec, Transition

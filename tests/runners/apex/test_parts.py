@@ -13,12 +13,12 @@ from agents.parts.exploration import Exploration, OrnsteinUhlenbeck
 from agents.registry import AGENTS
 from runners.apex import assembly
 from runners.apex.roles import Actor, weights_of
-from runners.apex.worker import Briefing
-from runners.launching.checks import probe_config
+from runners.apex.worker import WorkerConfig
 from runners.system import cluster
-from runners.training.assembly import build_agent, build_memory
+from runners.training.build import build_agent, build_memory
+from runners.training.checks import probe_config
 
-BRIEFING = Briefing("", {}, "", 1, None, None)
+WORKER_CONFIG = WorkerConfig("", {}, "", 1, None, None)
 ENVS, CHUNK = 3, 7
 
 
@@ -59,7 +59,7 @@ def test_the_ladder_is_the_papers():
 
 def test_each_actor_explores_on_its_rung_with_seeds_of_its_own():
     config, learner, _, _ = parts(**{"Exploration.epsilon": 0.4, "Apex.lowest_rung": 0.1, "Network.noisy": True})
-    actors = [Actor(config, BRIEFING, index, seed=index + 1) for index in range(2)]
+    actors = [Actor(config, WORKER_CONFIG, index, seed=index + 1) for index in range(2)]
     assert [actor.agent.scheduled(0)["exploration"] for actor in actors] == pytest.approx([0.4, 0.04])
     assert not np.array_equal(*(actor.loop.env.observation.array for actor in actors))
     assert len(published_variables(learner)) == len(learner.network.weights) < len(learner.network.variables)
@@ -67,7 +67,7 @@ def test_each_actor_explores_on_its_rung_with_seeds_of_its_own():
 
 def test_the_learner_rebuilds_the_actors_transitions_from_frames_sent_once(monkeypatch):
     config, learner, memory, intake = parts(**{"Gym.history": 3, "Gym.max_episode_steps": 15})
-    actor = Actor(config, BRIEFING, 1, seed=1)
+    actor = Actor(config, WORKER_CONFIG, 1, seed=1)
     direct = ReplayMemory(config, learner.spec, ENVS, discount=learner.discount, seed=0, schedule_steps=1)
     add, played = actor.loop.memory.add, []
 
@@ -101,7 +101,7 @@ def test_the_learner_rebuilds_the_actors_transitions_from_frames_sent_once(monke
 )
 def test_first_priorities_are_those_the_learner_would_give(agent, game):
     config, learner, memory, intake = parts(agent, game, **{"Gym.max_episode_steps": 15})
-    deliver(Actor(config, BRIEFING, 1, seed=5), intake, 4, weights_of(learner))
+    deliver(Actor(config, WORKER_CONFIG, 1, seed=5), intake, 4, weights_of(learner))
     batch = memory.gather(*sampleable(memory))
     first = memory.state()["priorities"][batch.indices].copy()
     assert first.std() > 0
@@ -114,7 +114,7 @@ def test_an_actor_plays_the_learners_average(agent, game):
     averaged = {"QLearning.soft_target_rate": 0.1, "QLearning.act_with_average": True}
     config, learner, _, _ = parts(agent, game, **averaged)
     learner.target_network.set_weights([weight + 0.5 for weight in learner.target_network.get_weights()])
-    actor = Actor(config, BRIEFING, 1, seed=5)
+    actor = Actor(config, WORKER_CONFIG, 1, seed=5)
     actor(0, weights_of(learner))
     for name in ("acting_network", "network"):
         np.testing.assert_equal(*(getattr(each, name).get_weights() for each in (actor.agent, learner)))
@@ -123,13 +123,13 @@ def test_an_actor_plays_the_learners_average(agent, game):
 @pytest.mark.parametrize("lost", ["actor", "learner"])
 def test_no_transition_runs_from_lost_games_into_new_ones(lost):
     config, _, memory, intake = parts(**{"Replay.n_step": 1})
-    deliver(Actor(config, BRIEFING, 1, seed=1), intake, 1)
+    deliver(Actor(config, WORKER_CONFIG, 1, seed=1), intake, 1)
     if lost == "actor":
         intake.close(1)
     else:
         state, intake = intake.state(), Intake(memory, ENVS)
         intake.restore(state)
-    deliver(Actor(config, BRIEFING, 1, seed=2), intake, 1)
+    deliver(Actor(config, WORKER_CONFIG, 1, seed=2), intake, 1)
     batch = memory.gather(*sampleable(memory))
     assert len(batch.actions) == ENVS * (2 * (CHUNK - 1) - 1)
     here, there = (array[batch.discounts > 0] for array in (batch.observations, batch.next_observations))
@@ -172,6 +172,6 @@ def test_any_replay_recipe_takes_actors(name, monkeypatch):
     monkeypatch.setitem(AGENTS, "with_actors", AGENTS[name].with_actors("A trial"))
     game = "Pendulum-v1" if name in ("sac", "td3") else "CartPole-v1"
     config, learner, memory, intake = parts("with_actors", game)
-    deliver(Actor(config, BRIEFING, 1, seed=1), intake, 3, weights_of(learner))
+    deliver(Actor(config, WORKER_CONFIG, 1, seed=1), intake, 3, weights_of(learner))
     assert len(set(memory.state()["priorities"].tolist())) > 10
     assert np.isfinite(learner.learn(memory.sample((1, 8)), 0).metrics["loss"]).all()

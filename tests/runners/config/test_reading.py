@@ -11,7 +11,7 @@ from runners.config.command_line import game_binding, parse_parameter
 from runners.config.gin_files import read_gin_files
 from runners.config.other_names import BINDINGS, FLAGS, flag_hint
 from runners.config.resolve import known_parts, resolve
-from runners.requests.request import make_request
+from runners.training.request import make_request
 
 
 @pytest.fixture

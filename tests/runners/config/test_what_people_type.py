@@ -10,7 +10,7 @@ from runners.config.command_line import overrides, parse_value
 from runners.config.gin_files import read_gin_files
 from runners.config.render import config_text
 from runners.config.resolve import resolve, with_schedule_steps
-from runners.requests.finding import meant_request, read_source
+from runners.training.finding import meant_request, read_source
 
 
 def request(*flags):

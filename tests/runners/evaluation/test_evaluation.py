@@ -16,7 +16,7 @@ from envs.gym import Gym
 from envs.protocol import Observation
 from runners.config.gin_files import Binding
 from runners.evaluation.play import Player, play
-from runners.evaluation.tryout import Tryout
+from runners.evaluation.policy_evaluator import PolicyEvaluator
 from runners.storage.policies import Card, load_policy
 
 TAXI = next(name for name in gymnasium.registry if name.startswith("Taxi-"))  # its version follows Gymnasium's
@@ -77,9 +77,9 @@ def test_a_saved_policy_plays_in_the_native_kernel_unless_told_not_to(monkeypatc
         load_policy("pong_ddqn"),
         Observation(np.random.default_rng(0).integers(256, size=(3, 4, 84, 84), dtype=np.uint8)),
     )
-    stock = Tryout(policy, [Binding("Network.kernels", "stock")]).player.assess(seen)[0]
+    stock = PolicyEvaluator(policy, [Binding("Network.kernels", "stock")]).player.assess(seen)[0]
     assert not traced
-    np.testing.assert_allclose(Tryout(policy).player.assess(seen)[0], stock, atol=1e-3)
+    np.testing.assert_allclose(PolicyEvaluator(policy).player.assess(seen)[0], stock, atol=1e-3)
     assert traced
 
 

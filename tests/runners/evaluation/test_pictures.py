@@ -15,9 +15,9 @@ from runners.evaluation.bars import Bars
 from runners.evaluation.pictures import Camera
 from runners.evaluation.play import Player, play
 from runners.evaluation.saliency import Saliency
-from runners.launching.checks import probe_config
 from runners.storage.policies import Card, save_policy
-from runners.training.assembly import build_agent
+from runners.training.build import build_agent
+from runners.training.checks import probe_config
 
 SCREEN = Spec((84, 84), "uint8", 4, True, ("a", "b"))
 CARD = Card("dqn", "Shown-v0", 0, "q_values", ["a", "b"], 0.9, {})

@@ -14,10 +14,10 @@ from gymnasium.envs.classic_control import CartPoleEnv
 
 import qcade
 from envs.settings import InputError
-from runners.launching.checks import probe_config
 from runners.storage import archives
 from runners.storage.policies import load_policy, save_policy
-from runners.training.assembly import build_agent
+from runners.training.build import build_agent
+from runners.training.checks import probe_config
 
 THEIR_MODULE = """
 import gymnasium

@@ -28,7 +28,7 @@ QUICK = ("--no_onnx", "--no_video")
 def run(tmp_path_factory, tiny_cartpole):
     folder = tmp_path_factory.mktemp("export") / "run"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("runners.storage.series._SERIES_LENGTH", 1)
+        patch.setattr("runners.storage.policies._SERIES_LENGTH", 1)
         assert train([*tiny_cartpole, f"--run_dir={folder}", "--steps=400", "--threads=1"]) == 0
     record = json.loads((folder / "run.json").read_text())
     (folder / "run.json").write_text(json.dumps(record | {"name": NAME}))

@@ -13,9 +13,9 @@ from runners.config.gin_files import Binding, read_gin_files
 from runners.config.resolve import resolve
 from runners.evaluation.play import Player
 from runners.export.onnx_copy import write_onnx
-from runners.launching.checks import probe_config
 from runners.storage.policies import load_policy, save_policy
-from runners.training.assembly import build_agent
+from runners.training.build import build_agent
+from runners.training.checks import probe_config
 
 pytestmark = pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="the export runs on TensorFlow")
 onnxruntime = pytest.importorskip("onnxruntime")

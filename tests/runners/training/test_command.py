@@ -14,8 +14,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from runners.cli.train_flags import COMMANDS
-from runners.storage.policies import load_policy
-from runners.storage.series import series
+from runners.storage.policies import load_policy, series
 from runners.train import main
 
 

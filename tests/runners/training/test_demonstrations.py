@@ -12,11 +12,11 @@ from agents.memory.replay import Replay, ReplayMemory
 from envs.game import Game
 from envs.settings import InputError
 from runners.evaluation.play import Player, play
-from runners.launching.checks import probe_config
 from runners.storage.policies import Card
 from runners.storage.recordings import Recorder, protocol_of
 from runners.training import demonstrations
-from runners.training.assembly import assemble, build_agent, build_memory
+from runners.training.build import build_agent, build_memory, build_trainer
+from runners.training.checks import probe_config
 from runners.training.demonstrations import fill_replay
 
 
@@ -89,7 +89,7 @@ def test_every_step_reaches_replay_once_as_it_was_played(num_envs, group_bytes, 
 @pytest.mark.parametrize("prioritized", [False, True])
 def test_they_are_sampled_but_make_no_update_due(prioritized, tmp_path):
     record(tmp_path)
-    loop, _ = assemble(config_with(tmp_path, Replay_warmup_steps=0, Replay_prioritized=prioritized))
+    loop, _ = build_trainer(config_with(tmp_path, Replay_warmup_steps=0, Replay_prioritized=prioritized))
     assert (loop.memory.steps, loop.memory.updates_due) == (0, 0)
     batch = loop.memory.sample((500,))
     assert len(np.unique(batch.observations[:, -1], axis=0)) > 40

@@ -14,8 +14,7 @@ from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin
 from envs.protocol import Episode
 from runners.evaluation.play import Scores
 from runners.storage import atomic
-from runners.storage.policies import load_policy
-from runners.storage.series import series
+from runners.storage.policies import load_policy, series
 from runners.train import main
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs links and pipes that break")
@@ -39,7 +38,7 @@ def flags(tiny_cartpole):
 def finished(flags, tmp_path_factory):
     folder = tmp_path_factory.mktemp("finished") / "run"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("runners.storage.series._SERIES_LENGTH", 4)
+        patch.setattr("runners.storage.policies._SERIES_LENGTH", 4)
         assert main([*flags, "--threads=1", f"--run_dir={folder}"]) == 0
     return folder
 
@@ -63,7 +62,7 @@ def test_fresh_loses_nothing_however_the_folder_is_spelt(inside, spelling, run, 
 
 
 def test_no_budget_deletes_a_file_before_the_launch_has_trained(run, cli, flags, fingerprint, monkeypatch):
-    monkeypatch.setattr("runners.storage.series._SERIES_LENGTH", 4)
+    monkeypatch.setattr("runners.storage.policies._SERIES_LENGTH", 4)
     with monkeypatch.context() as patch:
         patch.setattr("runners.training.run.Run._should_stop", lambda run: run.loop.step >= 288)
         cli(*flags, "--steps=512")

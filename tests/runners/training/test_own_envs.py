@@ -23,8 +23,8 @@ from runners.config.gin_files import Binding, read_gin_files
 from runners.config.released import old_behaviour
 from runners.config.resolve import resolve
 from runners.evaluation.play import Player, play
-from runners.launching.checks import probe_config
-from runners.training.assembly import assemble
+from runners.training.build import build_trainer
+from runners.training.checks import probe_config
 
 
 class TwoCues(gymnasium.Env):
@@ -86,7 +86,7 @@ gymnasium.register("Walk-v0", Walk)
 
 @contextlib.contextmanager
 def looped(config, iterations):
-    with contextlib.closing(assemble(config)[0]) as loop:
+    with contextlib.closing(build_trainer(config)[0]) as loop:
         loop.start()
         for _ in range(iterations):
             loop.iterate()
@@ -95,7 +95,7 @@ def looped(config, iterations):
 
 def resumed(loop):
     states = copy.deepcopy((loop.agent.state(), loop.memory.state(), loop.state()))
-    twin = assemble(loop.agent.config)[0]
+    twin = build_trainer(loop.agent.config)[0]
     twin.agent.restore(states[0])
     twin.memory.restore(states[1])
     return twin, twin.restore(states[2])

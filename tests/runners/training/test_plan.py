@@ -9,9 +9,9 @@ import qcade
 from agents import backend
 from envs.probes import Forever
 from runners.evaluation.play import Player
-from runners.launching.checks import probe_config
 from runners.training import duration
-from runners.training.assembly import assemble
+from runners.training.build import build_trainer
+from runners.training.checks import probe_config
 from runners.training.evaluator import Evaluator
 
 
@@ -27,7 +27,7 @@ def test_the_plan_gives_the_time_that_a_run_then_takes(tmp_path, monkeypatch):
     Slow.clock, steps = 0, {"Experiment.steps": 2000}
     monkeypatch.setattr(duration.time, "perf_counter", lambda: Slow.clock)
     monkeypatch.setattr(duration.timeit, "repeat", lambda f, **_: [-Slow.clock + (f(), Slow.clock)[1]])
-    loop, survey = assemble(probe_config("dqn", "Slow-v0", steps))
+    loop, random_play = build_trainer(probe_config("dqn", "Slow-v0", steps))
 
     def charge(name, cost):
         def method(*arguments, honest=getattr(loop.agent, name)):  # noqa: B008
@@ -39,11 +39,11 @@ def test_the_plan_gives_the_time_that_a_run_then_takes(tmp_path, monkeypatch):
     for name in ("assess", "act"):
         charge(name, lambda states, *_: 0.05 * len(states.array))
     charge("learn", lambda batch, step: 0.05 * 4 * batch.actions.size)  # two passes forward, and two's worth back
-    estimates = [duration.run_seconds(loop.agent, survey, threads=2)]
+    estimates = [duration.run_seconds(loop.agent, random_play, threads=2)]
     before = copy.deepcopy(loop.agent.state())
     with monkeypatch.context() as patch:
         patch.setattr(backend.current(), "gpus", lambda: ["a GPU, on which updates are rehearsed"])
-        estimates.append(duration.run_seconds(loop.agent, survey, threads=2))
+        estimates.append(duration.run_seconds(loop.agent, random_play, threads=2))
     np.testing.assert_equal(loop.agent.state(), before)
 
     Slow.clock = 0

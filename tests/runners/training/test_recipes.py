@@ -12,9 +12,9 @@ from runners.cli.train_flags import parse_arguments
 from runners.config import shipped
 from runners.config.command_line import overrides
 from runners.config.render import config_text
-from runners.requests.finding import meant_request, read_source
-from runners.requests.shipped_copies import first_release
 from runners.sweep.__main__ import main as sweep
+from runners.training.finding import meant_request, read_source
+from runners.training.shipped_copies import first_release
 
 OLD = """
 Experiment.agent = 'ddqn'

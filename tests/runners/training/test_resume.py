@@ -151,7 +151,7 @@ def flip_a_byte(path):
 
 
 def test_damage_is_named_and_the_checkpoint_before_is_used(cli, tiny_cartpole, ending, monkeypatch):
-    monkeypatch.setattr("runners.storage.series._SERIES_LENGTH", 5)  # one policy lies between the last checkpoints
+    monkeypatch.setattr("runners.storage.policies._SERIES_LENGTH", 5)  # one policy lies between the last checkpoints
     flags = [
         *tiny_cartpole,
         "--gin_param=Experiment.schedule_steps=400",

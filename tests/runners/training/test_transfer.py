@@ -4,14 +4,14 @@ import pytest
 from runners.config.gin_files import Binding, read_gin_files
 from runners.config.resolve import resolve
 from runners.storage.policies import load_policy
-from runners.training.assembly import assemble
+from runners.training.build import build_trainer
 
 PONG = "examples/pong_ddqn.keras"
 
 
 def started(bindings):
     tiny = {"Atari.num_envs": 2, "Replay.batch_size": 4, "Replay.warmup_steps": 20, "Replay.steps_per_update": 2}
-    loop, _ = assemble(
+    loop, _ = build_trainer(
         resolve(read_gin_files(["small"]).bindings, [Binding(*item) for item in (tiny | bindings).items()])
     )
     loop.start()

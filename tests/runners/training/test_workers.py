@@ -104,7 +104,7 @@ def test_trouble_in_a_worker_leaves_the_checkpoint_and_no_process(order, spawn, 
 
 
 def test_a_retro_game_trains_resumes_and_is_filmed_with_no_set_up(cli, read_csv, monkeypatch):
-    monkeypatch.setattr("runners.training.assembly._SURVEY_STEPS", 30)
+    monkeypatch.setattr("runners.training.build._RANDOM_PLAY_STEPS", 30)
     pytest.importorskip("stable_retro")
     small = ["Gym.num_envs=2", "Gym.max_episode_steps=20", "Rollout.length_steps=8", "Experiment.eval_episodes=1"]
     small += ["Experiment.eval_levels=[{'kwargs': {'levels': ['Level1'], 'noop_max': 5}}]"]

@@ -17,19 +17,18 @@ from runners.config.command_line import overrides
 from runners.config.gin_files import Binding, read_gin_files
 from runners.config.resolve import GAME_BINDINGS, cleaned, known_parts
 from runners.evaluation.play import Interrupted, Scores, level_name, play
-from runners.evaluation.tryout import Tryout
-from runners.requests.finding import meant_request, read_source
-from runners.requests.request import game_notices, load_wrappers
+from runners.evaluation.policy_evaluator import PolicyEvaluator
 from runners.storage import risks, trust
 from runners.storage.atomic import WriteFailed, write_bytes
 from runners.storage.folder import RunFolder
 from runners.storage.logs import csv_line
-from runners.storage.policies import PLAY_BINDINGS, Policy, find_policy, import_parts, is_run, load_policy
+from runners.storage.policies import PLAY_BINDINGS, SavedPolicy, find_policy, import_parts, is_run, load_policy, series
 from runners.storage.record import read_bindings
 from runners.storage.recordings import Recorder
-from runners.storage.series import series
 from runners.system.paths import fixed, shown, start_folder
 from runners.system.startup import require_extra
+from runners.training.finding import meant_request, read_source
+from runners.training.request import game_notices, load_wrappers
 
 _NAMED = ("latest", "best", "all")
 
@@ -44,9 +43,9 @@ def evaluate_command(arguments: argparse.Namespace, threads: int) -> int:
     if arguments.watch:
         return _watch(paths[0], load, changes, arguments)
     if which == "all":
-        tryouts = (Tryout(load(path), changes, threads) for path in paths)
-        return _score_series(tryouts, episodes, folder / "policy_scores.csv")
-    return _score(Tryout(load(paths[0]), changes, threads), paths[0], folder, arguments)
+        evaluators = (PolicyEvaluator(load(path), changes, threads) for path in paths)
+        return _score_series(evaluators, episodes, folder / "policy_scores.csv")
+    return _score(PolicyEvaluator(load(paths[0]), changes, threads), paths[0], folder, arguments)
 
 
 def _refuse_clashes(arguments: argparse.Namespace, which: str) -> None:
@@ -125,27 +124,27 @@ def _default_folder(arguments: argparse.Namespace) -> Path:
     return meant_request(read_source(arguments.gin_file, None, overrides(arguments)), overrides(arguments)).run_dir
 
 
-def _score(tryout: Tryout, path: Path, folder: Path, arguments: argparse.Namespace) -> int:
-    card, episodes = tryout.player.card, arguments.episodes or 10
+def _score(evaluator: PolicyEvaluator, path: Path, folder: Path, arguments: argparse.Namespace) -> int:
+    card, episodes = evaluator.player.card, arguments.episodes or 10
     player = f"{card.agent}, step {card.step}"
-    recorder = tryout.recorder(fixed(arguments.record), player) if arguments.record else None
-    print(f"Policy: {shown(path)} ({card.agent}, step {card.step:,})\nGame:   {tryout.game.describe()}", flush=True)
+    recorder = evaluator.recorder(fixed(arguments.record), player) if arguments.record else None
+    print(f"Policy: {shown(path)} ({card.agent}, step {card.step:,})\nGame:   {evaluator.game.describe()}", flush=True)
     video = None if arguments.no_video else folder / "videos" / f"{path.stem}-step{card.step}.mp4"
     print(f"Playing {episodes} game{'s' * (episodes > 1)}...", file=sys.stderr, flush=True)
-    scores = tryout.score(
+    scores = evaluator.score(
         episodes, video, arguments.video_minutes or 10, saliency=arguments.saliency, recorder=recorder
     )
-    filmed = tryout.filmed
+    filmed = evaluator.filmed
     print(f"Scores: {' '.join(f'{score:g}' for score in scores.scores[:100])}{' ...' * (episodes > 100)}")
     print(f"Mean score: {summary(scores)}")
-    if (normalised := human_normalised(tryout.game.game, scores.mean_score)) is not None:
+    if (normalised := human_normalised(evaluator.game.game, scores.mean_score)) is not None:
         print(f"Human-normalised score: {normalised:.1%}")
     if scores.predicted_q is not None:
         print(f"Predicted Q: {scores.predicted_q:.3f}; discounted return that followed: {scores.discounted_return:.3f}")
     for name, mean in scores.info.items():
         print(f"Mean of {name}: {'no game gave it' if mean is None else f'{mean:.4g}'}")
-    for level in tryout.levels:
-        print(f"On {level_name(level)}: {summary(tryout.score(episodes, level=level))}")
+    for level in evaluator.levels:
+        print(f"On {level_name(level)}: {summary(evaluator.score(episodes, level=level))}")
     if video and filmed:
         print(f"Video: {shown(video)}")
     return report_recording(recorder)
@@ -168,13 +167,13 @@ def summary(scores: Scores) -> str:
     )
 
 
-def _score_series(tryouts: Iterable[Tryout], episodes: int, table: Path) -> int:
+def _score_series(evaluators: Iterable[PolicyEvaluator], episodes: int, table: Path) -> int:
     rows = []
-    for tryout in tryouts:
-        scores, step = tryout.score(episodes), tryout.player.card.step
-        normalised = human_normalised(tryout.game.game, scores.mean_score)
+    for evaluator in evaluators:
+        scores, step = evaluator.score(episodes), evaluator.player.card.step
+        normalised = human_normalised(evaluator.game.game, scores.mean_score)
         rows.append(
-            {"step": step, "frames": step * tryout.game.frame_skip, **scores.row(), "human_normalised": normalised}
+            {"step": step, "frames": step * evaluator.game.frame_skip, **scores.row(), "human_normalised": normalised}
         )
         print(f"Step {step:,}: {summary(scores)}", flush=True)
     try:
@@ -185,7 +184,9 @@ def _score_series(tryouts: Iterable[Tryout], episodes: int, table: Path) -> int:
     return 0
 
 
-def _watch(path: Path, load: Callable[[Path], Policy], changes: list[Binding], arguments: argparse.Namespace) -> int:
+def _watch(
+    path: Path, load: Callable[[Path], SavedPolicy], changes: list[Binding], arguments: argparse.Namespace
+) -> int:
     require_extra("play", "pygame", "--watch")
     from runners.evaluation.window import Window  # pygame is slow to import
 
@@ -194,14 +195,15 @@ def _watch(path: Path, load: Callable[[Path], Policy], changes: list[Binding], a
         written_at, env = None, None
         for game in range(arguments.episodes) if arguments.episodes else itertools.count():
             if written_at != (written_at := path.stat().st_mtime_ns):  # a run that is training replaces the file
-                tryout = Tryout(load(path), changes)
-            env = env or stack.enter_context(contextlib.closing(tryout.env(1, film=True)))
+                evaluator = PolicyEvaluator(load(path), changes)
+            env = env or stack.enter_context(contextlib.closing(evaluator.env(1, film=True)))
             rate = env.simulator.pictures_per_second * (arguments.speed or 1)
-            camera = tryout.camera(env, arguments.saliency, functools.partial(window.show, pictures_per_second=rate))
+            camera = evaluator.camera(env, arguments.saliency, functools.partial(window.show, pictures_per_second=rate))
             scores = play(
-                env, tryout.player, 1, tryout.seed(game), spectator=camera, should_stop=lambda: not window.is_open
+                env, evaluator.player, 1, evaluator.seed(game), spectator=camera, should_stop=lambda: not window.is_open
             )
             print(
-                f"Game {game + 1}, by the policy of step {tryout.player.card.step:,}: {scores.mean_score:g}", flush=True
+                f"Game {game + 1}, by the policy of step {evaluator.player.card.step:,}: {scores.mean_score:g}",
+                flush=True,
             )
     return 0

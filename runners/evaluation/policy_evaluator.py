@@ -26,15 +26,15 @@ from runners.evaluation.play import Player, Scores, envs_for, play
 from runners.evaluation.saliency import Saliency
 from runners.evaluation.video import Film
 from runners.storage import risks, trust
-from runners.storage.policies import Policy
+from runners.storage.policies import SavedPolicy
 from runners.storage.recordings import Recorder, protocol_of
 from runners.system.paths import shown
 
 
-class Tryout:
+class PolicyEvaluator:
     """A policy, and the games to try it on. `overrides` may change the protocol, if the policy still fits."""
 
-    def __init__(self, policy: Policy, overrides: Sequence[Binding] = (), threads: int = 1) -> None:
+    def __init__(self, policy: SavedPolicy, overrides: Sequence[Binding] = (), threads: int = 1) -> None:
         trust.require(game_risks(policy, overrides), shown(policy.path), policy.allow_imports)
         bindings = layered(_carried(policy), overrides)
         game, filters = build_game(bindings)
@@ -96,11 +96,11 @@ class Tryout:
         return Camera(env, self.player.card, sink, Saliency(self.player, env.spec) if saliency else None, sees_screen)
 
 
-def _carried(policy: Policy) -> list[Binding]:
+def _carried(policy: SavedPolicy) -> list[Binding]:
     return [Binding(name, value, str(policy.path), inherited=True) for name, value in policy.card.bindings.items()]
 
 
-def game_risks(policy: Policy, overrides: Sequence[Binding] = ()) -> list[trust.Risk]:
+def game_risks(policy: SavedPolicy, overrides: Sequence[Binding] = ()) -> list[trust.Risk]:
     """In what the policy chooses and the user has not overridden. Building a Gym may already import."""
     carried = _carried(policy)
     bindings = layered(carried, overrides)

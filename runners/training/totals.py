@@ -21,7 +21,7 @@ class Diverged(Failure, ArithmeticError):
         )
 
 
-class Tally:
+class RunTotals:
     def __init__(self) -> None:
         self.episodes, self.updates = 0, 0
         self.recent: collections.deque[float] = collections.deque(maxlen=RECENT_GAMES)

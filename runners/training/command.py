@@ -10,12 +10,12 @@ from runners.cli.parser import shell_command
 from runners.config.command_line import overrides
 from runners.config.gin_files import read_gin_files
 from runners.config.render import catalogue
-from runners.launching.checks import check_command
-from runners.launching.launch import Options, Result, launch
-from runners.requests.continuation import settled
-from runners.requests.finding import meant_request, read_source
 from runners.storage.atomic import WriteFailed
 from runners.system.paths import shown
+from runners.training.checks import check_command
+from runners.training.continuation import settled
+from runners.training.finding import meant_request, read_source
+from runners.training.launch import LaunchOptions, Result, launch
 
 
 def train_command(arguments: argparse.Namespace, threads: int) -> int:
@@ -29,7 +29,7 @@ def train_command(arguments: argparse.Namespace, threads: int) -> int:
     if arguments.check:
         return check_command(request.config, arguments.eager)
     flags = ("fresh", "dry_run", "eager", "allow_imports", "ray_address")
-    options = Options(threads, own_process=True, **{flag: getattr(arguments, flag) for flag in flags})
+    options = LaunchOptions(threads, own_process=True, **{flag: getattr(arguments, flag) for flag in flags})
     try:
         result = launch(settled(request, arguments.fresh, arguments.allow_changed_code), options)
     except WriteFailed as error:

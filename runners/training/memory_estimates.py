@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import keras
 
+from agents import backend
 from agents.algorithms.r2d2 import R2D2
 from agents.config import Config
 from agents.memory.replay import Replay
@@ -16,6 +17,7 @@ from agents.networks.torsos import TORSOS
 from agents.parts.heads import Head
 from agents.parts.resets import seeded_initializers
 from envs.game import Game
+from runners.system.hardware import free_gpu_bytes
 
 # Float32 copies of each weight: online, target, two moments, gradients and the policy, and a checkpoint of four.
 _WEIGHT_BYTES = 4 * 10
@@ -70,3 +72,30 @@ def _torso_size(config: Config) -> _TorsoSize:
         values = sum(math.prod(side or 1 for side in output.shape[1:]) for output in outputs)
         _torsos[key] = _TorsoSize(model.count_params(), model.output.shape[-1], values)
     return _torsos[key]
+
+
+_LIBRARY_BYTES = 1.5e9  # CUDA's context, its kernels and the convolutions' workspace
+_SMALLEST_FRAME_BYTES = 1024  # under this, a stack costs no more to send than a call does
+
+
+def network_gpu_bytes(config: Config) -> int:
+    batch = batch_size(config)
+    return int(_LIBRARY_BYTES + network_bytes(config, batch)[0] + torso_pass_bytes(config, batch))
+
+
+def frames_gpu_bytes(config: Config, free_bytes: int) -> int:
+    """The most that the device's store takes of a GPU with `free_bytes`. 0 if frames stay on the host."""
+    game, settings = config[Game], config.get(Replay) or config.get(Rollout)
+    if settings is None or settings.store == "host":
+        return 0
+    steps = settings.capacity if isinstance(settings, Replay) else settings.length_steps * game.num_envs
+    size = steps * game.spec().frame_bytes
+    # TensorFlow holds a variable twice while it is made. Its allocator takes powers of two, and gives nothing back.
+    taken = 2 * 2 ** math.ceil(math.log2(size))
+    fits = game.spec().frame_bytes >= _SMALLEST_FRAME_BYTES and taken + network_gpu_bytes(config) <= free_bytes
+    return taken if fits or settings.store == "device" else 0
+
+
+def uses_device_store(config: Config) -> bool:
+    free = free_gpu_bytes(backend.visible_gpus())[:1] if backend.current().gpus() else []
+    return frames_gpu_bytes(config, sum(free)) > 0

@@ -12,10 +12,10 @@ from envs.settings import InputError
 from runners.config.experiment import Experiment
 from runners.config.gin_files import Binding, read_gin_files
 from runners.config.resolve import GAME_BINDINGS, resolve, schedule_steps, with_schedule_steps
-from runners.requests.request import Request
 from runners.storage import risks, trust
 from runners.storage.folder import RunFolder
 from runners.system.paths import shown
+from runners.training.request import Request
 
 NEW_RUN = "To start a new run, give another --run_dir, or add --fresh, which moves this one aside."
 # A run may differ in these from the one that it goes on from. They shape nothing that a checkpoint holds.

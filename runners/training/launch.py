@@ -17,9 +17,6 @@ from runners.apex import assembly as distributed
 from runners.config.experiment import Experiment
 from runners.config.render import config_text
 from runners.config.user_code import SAVED_FOLDER
-from runners.launching.record import earlier_code, exactness_changes, new_record
-from runners.requests.continuation import is_done, is_past_budget
-from runners.requests.request import Request
 from runners.storage import risks, trust
 from runners.storage.atomic import write_bytes
 from runners.storage.checkpoints import Checkpoints
@@ -28,19 +25,22 @@ from runners.storage.logs import check_tables
 from runners.system.paths import fixed, shown
 from runners.system.signals import stop_on_signals
 from runners.system.startup import require_extra
-from runners.training.assembly import Survey, allow_policies, assemble
+from runners.training.build import RandomPlayStats, allow_policies, build_trainer
+from runners.training.continuation import is_done, is_past_budget
 from runners.training.duration import resume_seconds, show_seconds
 from runners.training.evaluator import Evaluator, evaluator_for
+from runners.training.loop import Trainer
 from runners.training.plan import check_memory, notices, plan_lines
-from runners.training.run import OnEvaluation, Run
-from runners.training.trainer import Trainer
+from runners.training.provenance import earlier_code, exactness_changes, new_record
+from runners.training.request import Request
+from runners.training.run import OnEvaluation, TrainingRun
 
 _LONG_SECONDS = 8
 _MANY_ENVS = 64  # a count and not a time, so that the same command always says the same things
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
+class LaunchOptions:
     """How to launch, as opposed to what to train."""
 
     threads: int = 1
@@ -63,14 +63,14 @@ class Result:
     signal: int | None = None  # that stopped it
 
 
-def launch(request: Request, options: Options) -> Result:
+def launch(request: Request, options: LaunchOptions) -> Result:
     """`request` is a settled one."""
     with contextlib.ExitStack() as cleanup:
         return _Launch(request, options, cleanup).run()
 
 
 class _Launch:
-    def __init__(self, request: Request, options: Options, cleanup: contextlib.ExitStack) -> None:
+    def __init__(self, request: Request, options: LaunchOptions, cleanup: contextlib.ExitStack) -> None:
         self.request, self.options, self.cleanup = request, options, cleanup
         self.started = time.monotonic()
         self.cpu_started = 0 if options.own_process else time.process_time()
@@ -126,7 +126,7 @@ class _Launch:
                 with contextlib.suppress(OSError):  # the disk may be what failed
                     folder.write_record(run.record | {"status": "failed", "failure": type(error).__name__})
                 raise
-        return Result(self._run_dir(), status, run.loop.step, run.tally.recent_score, stop.signal)
+        return Result(self._run_dir(), status, run.loop.step, run.totals.recent_score, stop.signal)
 
     def _run_dir(self) -> Path:
         """As it was asked for, if that still leads there."""
@@ -173,29 +173,29 @@ class _Launch:
             self._notice("That run's replay was dropped, so this one fills a new one first.")
         return saved | {"log_lengths": {}, "best_score": None, "done_at": saved["done_at"] | {"save": -1, "series": -1}}
 
-    def _assemble(self, saved: State | None) -> tuple[Trainer, Survey, Evaluator]:
+    def _assemble(self, saved: State | None) -> tuple[Trainer, RandomPlayStats, Evaluator]:
         config, options = self.request.config, self.options
         if self.is_distributed:
-            return distributed.assemble(self.request, options.threads, options.eager, saved, options.ray_address)
+            return distributed.build_trainer(self.request, options.threads, options.eager, saved, options.ray_address)
         game = config[Game]
         if not options.quiet and game.num_envs >= _MANY_ENVS and (seconds := game.opening_seconds(options.threads)):
             self._notice(f"Opening {game.num_envs} envs takes about {show_seconds(seconds)}.")
-        return *assemble(config, options.threads, options.eager, saved), evaluator_for(config, options.threads)
+        return *build_trainer(config, options.threads, options.eager, saved), evaluator_for(config, options.threads)
 
-    def _build(self, saved: State | None, previous: dict[str, Any] | None) -> Run:
+    def _build(self, saved: State | None, previous: dict[str, Any] | None) -> TrainingRun:
         request, threads = self.request, self.options.threads
-        loop, survey, evaluator = self._assemble(saved)
+        loop, random_play, evaluator = self._assemble(saved)
         self.cleanup.callback(loop.close)
         self.cleanup.callback(evaluator.close)
         if not saved:
-            loop.agent.check_policy(survey.held_out)
+            loop.agent.check_policy(random_play.held_out)
         record = new_record(request, threads, loop.agent.path.name)
         if not self.options.quiet:
-            self._say("\n".join(plan_lines(request, loop, survey, record)))
+            self._say("\n".join(plan_lines(request, loop, random_play, record)))
         if self.is_distributed:
             record["bit_exact"] = False
             self._say(f"Actors:   {distributed.describe(request.config, self.options.ray_address)}")
-        for notice in () if self.options.quiet else notices(request, loop, survey):
+        for notice in () if self.options.quiet else notices(request, loop, random_play):
             self._notice(notice)
         if (earlier_id := (previous or {}).get("wandb_id")) or request.config[Experiment].wandb:
             record["wandb_id"] = earlier_id or uuid.uuid4().hex[:12]
@@ -216,7 +216,7 @@ class _Launch:
                 )
             if changes:
                 self._no_longer_exact(record, changes)
-        return Run(loop, survey, evaluator, self.folder, record)
+        return TrainingRun(loop, random_play, evaluator, self.folder, record)
 
     def _foretell_wait(self, saved: State) -> None:
         if self.options.quiet or self.is_distributed:  # actors start new games

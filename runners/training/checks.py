@@ -16,13 +16,13 @@ from runners.config.experiment import Experiment
 from runners.config.gin_files import Binding
 from runners.config.resolve import resolve
 from runners.evaluation.play import Player, play
-from runners.launching.launch import Options, launch
-from runners.requests.continuation import settled
-from runners.requests.request import Request
 from runners.storage.checkpoints import Checkpoints
-from runners.training.assembly import assemble, build_env
+from runners.training.build import build_env, build_trainer
+from runners.training.continuation import settled
+from runners.training.launch import LaunchOptions, launch
 from runners.training.loop import Loop
-from runners.training.tally import Diverged, Tally
+from runners.training.request import Request
+from runners.training.totals import Diverged, RunTotals
 
 _DISCOUNT = 0.75
 _SMALL = {
@@ -82,11 +82,11 @@ def probe_config(agent: str, game: str, bindings: dict[str, Any] | None = None) 
 
 
 def trained(config: Config, eager: bool = False) -> Loop:
-    loop, tally = assemble(config, eager=eager)[0], Tally()
+    loop, totals = build_trainer(config, eager=eager)[0], RunTotals()
     loop.start()
     while loop.step < config[Experiment].steps:
-        tally.add(loop.step, *loop.iterate())
-    tally.settle()  # a loss that is not finite is the cause to report, not the score that follows from it
+        totals.add(loop.step, *loop.iterate())
+    totals.settle()  # a loss that is not finite is the cause to report, not the score that follows from it
     return loop
 
 
@@ -133,7 +133,7 @@ def check_resumes(agent: str, bindings: dict[str, Any] | None = None, *, eager: 
             for steps in stops:
                 limits = {"Experiment.steps": steps, "Experiment.schedule_steps": 904, "Resets.period_steps": 300}
                 config = probe_config(agent, "qcade/Delay-v0", (bindings or {}) | limits)
-                launch(settled(Request(config, name, Path(folder, name))), Options(eager=eager, quiet=True))
+                launch(settled(Request(config, name, Path(folder, name))), LaunchOptions(eager=eager, quiet=True))
             state = Checkpoints(Path(folder, name, "checkpoints"), 2).newest(print)
             if state is None:
                 raise CheckFailed(f"{agent} leaves no checkpoint that can be read back")

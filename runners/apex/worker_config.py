@@ -6,7 +6,7 @@ import numpy as np
 
 
 @dataclasses.dataclass(frozen=True)
-class Briefing:
+class WorkerConfig:
     """All that a worker knows of the run: it inherits nothing from the learner, and shares no disk with it."""
 
     config_text: str

@@ -25,22 +25,22 @@ from envs.settings import InputError
 from runners.config.experiment import Experiment
 from runners.config.resolve import schedule_steps
 from runners.evaluation.play import Player
-from runners.storage.policies import Policy, load_policy
+from runners.storage.policies import SavedPolicy, load_policy
 from runners.training.demonstrations import fill_replay
-from runners.training.gpu_memory import uses_device_store
 from runners.training.loop import Loop
+from runners.training.memory_estimates import uses_device_store
 
-_SURVEY_ENVS, _SURVEY_STEPS = 2, 1000
+_RANDOM_PLAY_ENVS, _RANDOM_PLAY_STEPS = 2, 1000
 
 
-class Survey(NamedTuple):
+class RandomPlayStats(NamedTuple):
     """What random play showed, before any network was built. It never changes afterwards."""
 
     held_out: Observation
     scaling: Scaling | None
 
     @classmethod
-    def from_state(cls, state: list) -> "Survey":
+    def from_state(cls, state: list) -> "RandomPlayStats":
         return cls(Observation(*state[0]), state[1] and Scaling(*state[1]))
 
 
@@ -52,14 +52,14 @@ def build_env(config: Config, num_envs: int, threads: int, training: bool, game:
     return env
 
 
-def take_survey(config: Config, threads: int, source: Policy | None = None) -> Survey:
+def measure_random_play(config: Config, threads: int, source: SavedPolicy | None = None) -> RandomPlayStats:
     config[Game].check()
     experiment, spec = config[Experiment], config[Game].spec()
     random = np.random.default_rng([experiment.seed, *b"survey"])
     seen: list[Observation] = []
-    with contextlib.closing(build_env(config, _SURVEY_ENVS, threads, training=True)) as env:
+    with contextlib.closing(build_env(config, _RANDOM_PLAY_ENVS, threads, training=True)) as env:
         env.reset(experiment.seed, *b"survey games")
-        while len(seen) * _SURVEY_ENVS < max(_SURVEY_STEPS, experiment.test_states):
+        while len(seen) * _RANDOM_PLAY_ENVS < max(_RANDOM_PLAY_STEPS, experiment.test_states):
             seen.append(env.observation)
             env.step(random_actions(spec, env.observation, random))
     arrays = np.concatenate([observation.array for observation in seen])
@@ -71,10 +71,12 @@ def take_survey(config: Config, threads: int, source: Policy | None = None) -> S
         inherited = scaling_of(source.model, spec)
         centred = inherited is not None
         scaling = inherited if inherited and source.card.game == config[Game].game else scaling
-    return Survey(Observation(arrays[chosen], masks), scaling if centred else None)
+    return RandomPlayStats(Observation(arrays[chosen], masks), scaling if centred else None)
 
 
-def build_agent(config: Config, scaling: Scaling | None, source: Policy | None = None, eager: bool = False) -> Agent:
+def build_agent(
+    config: Config, scaling: Scaling | None, source: SavedPolicy | None = None, eager: bool = False
+) -> Agent:
     experiment = config[Experiment]
     blueprint = Blueprint(
         config, config[Game].spec(), experiment.seed, schedule_steps(config), scaling, source and source.model, eager
@@ -109,7 +111,7 @@ def allow_policies(config: Config) -> None:
                 load_policy(path, binding, allow_imports=True)
 
 
-def check_expert(expert: Policy, game: Game) -> None:
+def check_expert(expert: SavedPolicy, game: Game) -> None:
     expert.check_fits(game, "Replay.warmup_policy")
     if expert.state_size:
         raise InputError(
@@ -117,7 +119,9 @@ def check_expert(expert: Policy, game: Game) -> None:
         )
 
 
-def prepare(config: Config, threads: int, eager: bool, saved: State | None) -> tuple[Agent, Survey, Policy | None]:
+def prepare(
+    config: Config, threads: int, eager: bool, saved: State | None
+) -> tuple[Agent, RandomPlayStats, SavedPolicy | None]:
     """Also the policy that plays the warm-up. A checkpoint stands in for the survey and for files it has outgrown."""
     game, replay, source, expert = config[Game], config.get(Replay), None, None
     if (path := config[Transfer].policy) and not saved:
@@ -127,22 +131,24 @@ def prepare(config: Config, threads: int, eager: bool, saved: State | None) -> t
     if replay and replay.warmup_policy and (not saved or saved["loop"]["step"] < replay.warmup_steps):
         expert = load_policy(replay.warmup_policy, "Replay.warmup_policy")
         check_expert(expert, game)
-    survey = Survey.from_state(saved["survey"]) if saved else take_survey(config, threads, source)
-    return build_agent(config, survey.scaling, source, eager), survey, expert
+    random_play = RandomPlayStats.from_state(saved["survey"]) if saved else measure_random_play(config, threads, source)
+    return build_agent(config, random_play.scaling, source, eager), random_play, expert
 
 
-def assemble(config: Config, threads: int = 1, eager: bool = False, saved: State | None = None) -> tuple[Loop, Survey]:
+def build_trainer(
+    config: Config, threads: int = 1, eager: bool = False, saved: State | None = None
+) -> tuple[Loop, RandomPlayStats]:
     """The single-process loop, neither started nor restored."""
     game, replay, name = config[Game], config.get(Replay), config[Experiment].agent
     if AGENTS[name].distributed:
         raise InputError(
             f"{name} needs its actors, so it can only be trained. Check or build the agent it learns with."
         )
-    agent, survey, expert = prepare(config, threads, eager, saved)
+    agent, random_play, expert = prepare(config, threads, eager, saved)
     memory = build_memory(agent, game.num_envs)
     device = place_frames(memory, config)
     if not saved:
         fill_replay(memory, config)
     env = build_env(config, game.num_envs, threads, training=True)
     warmup_steps = replay.warmup_steps if replay else 0
-    return Loop(env, agent, memory, warmup_steps, Player.of(expert) if expert else None, device), survey
+    return Loop(env, agent, memory, warmup_steps, Player.of(expert) if expert else None, device), random_play

@@ -15,7 +15,7 @@ from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 
-class Board:
+class TensorBoardWriter:
     def __init__(self, file: IO[bytes], first_step: int) -> None:
         """A TensorBoard that is open forgets what it has read from `first_step` on."""
         self._records = RecordWriter(file)

@@ -13,12 +13,12 @@ from envs.settings import InputError
 from runners.config import shipped
 from runners.config.gin_files import Binding, GinFiles, read_gin_files
 from runners.config.released import old_behaviour
-from runners.requests.continuation import differences, saved_bindings, saved_config
-from runners.requests.request import Request, make_request
-from runners.requests.shipped_copies import ShippedCopies, copies_of, todays_copies, with_copies
 from runners.storage import risks, trust
 from runners.storage.folder import RunFolder
 from runners.system.paths import fixed, shown
+from runners.training.continuation import differences, saved_bindings, saved_config
+from runners.training.request import Request, make_request
+from runners.training.shipped_copies import ShippedCopies, copies_of, todays_copies, with_copies
 
 # Whether a folder's name needs a digest depends on which other bindings exist, and releases add some.
 _DIGEST = re.compile(r"-[0-9a-f]{6}$")
