@@ -145,7 +145,7 @@ class Env:
         """Plays each env's log again, and starts a new game in each env that then differs from what was saved."""
         self._random.bit_generator.state = state["random"]
         self._log.restore(state)
-        for name in state.keys() & self._ARRAYS:
+        for name in self._ARRAYS:
             setattr(self, name, state[name].astype(getattr(self, name).dtype))
         self.observation = saved = Stacked.split(self.spec, Observation(state["_stacks"], state["_mask"]))
         try:
@@ -154,9 +154,9 @@ class Env:
             differs, cause = np.ones(self.num_envs, bool), f"failed when played again ({str(error).rstrip('.')})"
         else:
             cause = "went otherwise when played again: the env has state or randomness that its seed does not decide"
-            if "sums" in state:
+            if state["sums"] is not None:
                 differs |= self._log.differs_from(state)
-            elif self.rules.frame_filter is None:  # older checkpoints are judged by their stacks
+            elif self.rules.frame_filter is None:  # with no checksum, the last frames are what there is to compare
                 differs |= (frames != saved.frames[-1]).reshape(self.num_envs, -1).any(axis=1)
         if not differs.any():
             return None

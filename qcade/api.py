@@ -29,11 +29,10 @@ from runners.storage.tables import TABLES, read_table
 from runners.system import hardware
 from runners.system.paths import anchored, fixed
 from runners.training.build import allow_policies, build_trainer
-from runners.training.continuation import settled
-from runners.training.finding import meant_request, read_source
+from runners.training.finding import read_source
 from runners.training.launch import LaunchOptions, Result, launch
 from runners.training.loop import Loop
-from runners.training.plan import check_memory
+from runners.training.memory_estimates import check_memory
 from runners.training.request import make_request
 
 
@@ -94,14 +93,20 @@ def train(
             return True
 
     options = LaunchOptions(
-        _threads(threads), fresh, eager=eager, allow_imports=allow_imports, quiet=quiet, on_evaluation=ask
+        threads=_threads(threads),
+        fresh=fresh,
+        eager=eager,
+        allow_imports=allow_imports,
+        allow_changed_code=allow_changed_code,
+        quiet=quiet,
+        on_evaluation=ask,
     )
     folder = Path(run_dir).expanduser()
     if settings or not RunFolder(folder).read_record():
         files = dataclasses.replace(_source(settings), names=[fixed(folder).resolve().name])
     else:
         files = read_source((), folder, allow_imports=allow_imports, keep_loaded=True)
-    result = launch(settled(meant_request(files, (), folder, fresh), fresh, allow_changed_code), options)
+    result = launch(files, (), folder, options)
     if result.signal not in (None, signal.SIGINT):  # the run is saved, so now the signal may do what it was sent for
         sys.stdout.flush()
         signal.raise_signal(result.signal)

@@ -15,20 +15,18 @@ from runners.storage.folder import RunFolder
 from runners.system import hardware
 from runners.system.paths import anchored
 from runners.training.build import build_trainer
-from runners.training.continuation import saved_bindings
 from runners.training.loop import Loop, restore_trainer, streams_of
-from runners.training.plan import check_memory
+from runners.training.memory_estimates import check_memory
 
 
 @anchored()
 def open_run(run_dir: str | Path, eager: bool = False, *, allow_imports: bool = False) -> Loop:
     """The loop as of the run's newest checkpoint: weights, optimizer, replay and games. It writes no file."""
     folder = RunFolder(Path(run_dir))
-    checkpoints = Checkpoints(folder.checkpoints, kept=2)
+    checkpoints = Checkpoints(folder.checkpoints)
     if not folder.read_record() or not (state := checkpoints.newest(warnings.warn)):
         raise InputError(f"{folder.path} holds no checkpoint of a run.")
-    folder.open_config(allow_imports, keep_loaded=True)
-    config = resolve(saved_bindings(folder))
+    config = resolve(folder.open_config(allow_imports, keep_loaded=True).bindings)
     check_memory(config)
     loop, _ = build_trainer(config, hardware.usable_cores(), eager, state)
     with contextlib.ExitStack() as on_failure:

@@ -27,7 +27,7 @@ from runners.storage.record import read_bindings
 from runners.storage.recordings import Recorder
 from runners.system.paths import fixed, shown, start_folder
 from runners.system.startup import require_extra
-from runners.training.finding import meant_request, read_source
+from runners.training.finding import find_request, read_source
 from runners.training.request import game_notices, load_wrappers
 
 _NAMED = ("latest", "best", "all")
@@ -121,7 +121,7 @@ def _locate(arguments: argparse.Namespace, which: str) -> tuple[list[Path], Path
 
 
 def _default_folder(arguments: argparse.Namespace) -> Path:
-    return meant_request(read_source(arguments.gin_file, None, overrides(arguments)), overrides(arguments)).run_dir
+    return find_request(read_source(arguments.gin_file, None, overrides(arguments)), overrides(arguments)).run_dir
 
 
 def _score(evaluator: PolicyEvaluator, path: Path, folder: Path, arguments: argparse.Namespace) -> int:

@@ -23,7 +23,7 @@ from runners.training.build import RandomPlayStats, build_memory, place_frames, 
 from runners.training.demonstrations import fill_replay
 from runners.training.evaluator import Evaluator
 from runners.training.loop import Trainer
-from runners.training.plan import memory_bytes
+from runners.training.memory_estimates import memory_bytes
 from runners.training.request import Request
 
 _WORKER_BYTES = 500e6

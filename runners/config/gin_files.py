@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from gin.config_parser import BindingStatement, ImportStatement, IncludeStatement
 
 from envs.settings import InputError, nearest
+from runners import migrations
 from runners.config import shipped
 from runners.config.gin_text import Macro, parse
 from runners.config.other_names import binding_hint
@@ -95,12 +96,12 @@ class _Reader:
                     self.files.code.load(module, folders_beside(path), origin)
             elif isinstance(statement, BindingStatement):
                 part = "/".join(filter(None, (statement.scope, statement.selector)))
-                if statement.arg_name:
-                    self.files.bindings.append(
-                        Binding(f"{part}.{statement.arg_name}", statement.value, origin, inherited)
-                    )
-                else:
-                    self._macros[part], self.unused_macros[part] = self.expand(statement.value, origin), origin
+                binding = f"{part}.{statement.arg_name}"
+                if not statement.arg_name:
+                    self._macros[part] = self.expand(statement.value, origin)
+                    self.unused_macros[part] = origin
+                elif binding not in migrations.REMOVED_BINDINGS:
+                    self.files.bindings.append(Binding(binding, statement.value, origin, inherited))
 
     def expand(self, value: Any, origin: str) -> Any:
         try:

@@ -1,7 +1,7 @@
 """From bindings to a Config in which every value is checked and takes effect."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from agents.algorithms.r2d2 import R2D2
@@ -23,7 +23,6 @@ from envs.wrappers import wrapper_modules
 from runners.config.experiment import Experiment
 from runners.config.gin_files import Binding
 from runners.config.other_names import binding_hint
-from runners.config.released import implied_by_age
 from runners.config.user_code import is_in_working_directory, search_working_directory
 
 GAME_BINDINGS = ("Atari.game", "Gym.game")
@@ -50,15 +49,22 @@ def cleaned(binding: Binding) -> Any:
         raise InputError(f"{binding.origin}: {error}" if binding.origin else str(error)) from None
 
 
+def last_binding(bindings: Sequence[Binding], names: Collection[str]) -> Binding | None:
+    """Returns the last of `bindings` that has one of these names."""
+    return next((binding for binding in reversed(bindings) if binding.name in names), None)
+
+
 def layered(files: Sequence[Binding], overrides: Sequence[Binding]) -> dict[str, Binding]:
-    """The binding that wins for each name: overrides, then what a game id implies, then the files."""
-    game = next((b for b in reversed([*files, *overrides]) if b.name in GAME_BINDINGS), Binding("Atari.game", "pong"))
-    implied = implied_by_age(files)
-    if game.name == "Atari.game" and (parsed := parse_game(cleaned(game))):
-        implied += [Binding(f"Atari.{field}", value, game.origin) for field, value in parsed.protocol.items()]
+    """Returns the binding that wins for each name: overrides, then what a game id implies, then the files."""
+    game = last_binding([*files, *overrides], GAME_BINDINGS) or Binding("Atari.game", "pong", inherited=True)
+    implied = []
+    parsed = parse_game(cleaned(game)) if game.name == "Atari.game" else None
+    if parsed:
+        implied = [Binding(f"Atari.{field}", value, game.origin) for field, value in parsed.protocol.items()]
         game = game._replace(value=parsed.rom)
     usual = [Binding(f"Gym.{field}", value, inherited=True) for field, value in retro.protocol(str(game.value)).items()]
-    chosen = {b.name: b for b in (*usual, *files, *implied, *overrides) if b.name not in GAME_BINDINGS}
+    in_order = (*usual, *files, *implied, *overrides)
+    chosen = {binding.name: binding for binding in in_order if binding.name not in GAME_BINDINGS}
     for name, rival in _DISPLACES.items():
         if name in chosen and rival in chosen and chosen[rival].inherited and not chosen[name].inherited:
             del chosen[rival]

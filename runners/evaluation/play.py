@@ -11,7 +11,6 @@ from agents.algorithms.q_learning import best_values
 from agents.backend.stock import LayerPath
 from agents.base import Agent, Assessment
 from agents.networks.recurrent import cleared
-from agents.networks.scaling import reward_scale_of
 from agents.parts.exploration import epsilon_greedy, sample_softmax
 from envs.env import Env
 from envs.game import Game
@@ -49,8 +48,6 @@ class Player:
         model, size = policy.model, policy.state_size
         function = (path or LayerPath()).wrap((lambda *both: model(list(both))) if size else model, lambda: [model])
         forward = backend.current().compile_forward(function, model.variables)
-        # Older policies did not keep the scale of normalised rewards, so their values have no known unit.
-        has_unit = not policy.card.bindings.get("Gym.normalize_rewards") or reward_scale_of(model)
 
         def assess(observation: Observation, state: np.ndarray | None = None) -> Assessment:
             if size:
@@ -58,7 +55,7 @@ class Player:
                 outputs, state = forward(observation.array, blank if state is None else state)
             else:
                 outputs = forward(observation.array)
-            if policy.card.output_kind == "q_values" and has_unit:
+            if policy.card.output_kind == "q_values" and policy.card.values_are_in_rewards:
                 return outputs, best_values(outputs, observation.mask), state
             return outputs, np.full(len(outputs), np.nan), state
 

@@ -111,8 +111,8 @@ def _history(policy: SavedPolicy, draft: Path, earlier: Earlier) -> tuple[str | 
         is_its_own = is_run(path) and policy.path in (*path.glob("*.keras"), *path.glob("policies/*.keras"))
         if is_its_own and (folder := RunFolder(path)).config.is_file() and (record := folder.read_record()):
             draw_curve(path, policy.card.step, draft / files.CURVE)
-            run = {name: record[name] for name in ("name", "backend", "packages")}
-            run["modules"] = [PureWindowsPath(name).name for name in record["modules"]]
+            run: dict[str, Any] = {"name": record.name, "backend": record.backend, "packages": record.packages}
+            run["modules"] = [PureWindowsPath(name).name for name in record.modules]
             return folder.config.read_text(encoding="utf-8", errors="replace"), run
     for export in (earlier, Earlier(policy.path.parent)):
         is_same = export.holds(policy.path.read_bytes()) or export.holds((draft / files.POLICY).read_bytes())

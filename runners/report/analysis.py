@@ -149,9 +149,7 @@ def _score_notices(runs: list[Run], options: Options) -> list[str]:
             run for run in runs if run.finished and run.step < run.budget_steps
         ],
         "Past the steps that the last launch asked for, so reported under the steps really taken": [
-            run
-            for run in runs
-            if run.budget_steps > run.record["steps"] and not (options.at_steps or options.at_minutes)
+            run for run in runs if run.budget_steps > run.record.steps and not (options.at_steps or options.at_minutes)
         ],
         "Some evaluations are not finite numbers, and are left out, which may flatter the method": [
             run for run in runs if run.unscored_steps

@@ -106,7 +106,7 @@ def _series(runs: Sequence[Run], x: str, y: str) -> list[Series]:
 def _training_series(run: Run, x: str, y: str) -> Series:
     # A statistic of past episodes holds until the run ends, so seeds with one budget end at one step.
     xs, ys = run.training.columns[x], run.training.columns[y]
-    end = {"steps": run.step, "frames": run.step * run.record["frames_per_step"]}.get(x, 0)
+    end = {"steps": run.step, "frames": run.step * run.record.frames_per_step}.get(x, 0)
     return Series(np.append(xs, end), np.append(ys, ys[-1])) if end > xs[-1] else Series(xs, ys)
 
 

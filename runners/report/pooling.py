@@ -69,7 +69,7 @@ class Pool:
 
 def pool(runs: Sequence[Run], options: Options | None = None) -> Pool:
     options = options or Options()
-    neutral = {str(name) for run in runs for name in run.record["neutral_bindings"]} - _EVALUATED_POLICY
+    neutral = {str(name) for run in runs for name in run.record.neutral_bindings} - _EVALUATED_POLICY
     split = {run: _split_settings(run, neutral, options) for run in runs}
     result = Pool([], [], {}, [])
     for protocol_runs in grouped(runs, lambda run: frozenset(split[run][0].items())).values():
@@ -100,12 +100,12 @@ def differing(settings: Sequence[Settings]) -> list[str]:
 
 def _split_settings(run: Run, neutral: set[str], options: Options) -> tuple[Settings, Settings]:
     """The run's protocol, and everything else that may affect what it learns."""
-    env = printable(str(run.record["protocol"].get("env", "Atari")))
+    env = printable(str(run.record.protocol.get("env", "Atari")))
     protocol = {"env": env} | (
         {MINUTES: f"{options.at_minutes:g}"} if options.at_minutes else {BUDGET: str(run.budget_steps)}
     )
     replaced = _OTHER_BUDGETS if options.at_steps or options.at_minutes else ()
-    settings = {"Experiment.agent": spelled(run.record["agent"]), "backend": printable(run.record["backend"])}
+    settings = {"Experiment.agent": spelled(run.record.agent), "backend": printable(run.record.backend)}
     for name, value in run.bindings.items():
         part, _, field = name.partition(".")
         if name in _NOT_SETTINGS or name == BUDGET or name in replaced:
@@ -119,7 +119,7 @@ def _split_settings(run: Run, neutral: set[str], options: Options) -> tuple[Sett
     if run.trial:  # the seeds that chose a trial are never pooled with its fresh ones
         settings[TRIAL] = run.trial
     # The same module lies at another path on another machine. PureWindowsPath splits on both kinds of slash.
-    modules = sorted((PureWindowsPath(path).name, str(digest)[:12]) for path, digest in run.record["modules"].items())
+    modules = sorted((PureWindowsPath(path).name, str(digest)[:12]) for path, digest in run.record.modules.items())
     if modules:
         settings["user code"] = printable(", ".join(f"{file} {digest}" for file, digest in modules))
     return protocol, settings
@@ -147,7 +147,7 @@ def _label(methods: list[Method], protocols: list[Protocol]) -> None:
     several_agents = len({method.settings["Experiment.agent"] for method in methods}) > 1
 
     def stem(method: Method) -> str:
-        name, agent = names[method], printable(method.runs[0].record["agent"])
+        name, agent = names[method], printable(method.runs[0].record.agent)
         if TRIAL in method.settings:
             return method.settings[TRIAL]
         if not name or (one_config and several_agents):
@@ -191,7 +191,7 @@ def _rename(methods: list[Method], requests: Sequence[str]) -> None:
 
 
 def _config_name(method: Method) -> str:
-    return printable(Counter(run.record["name"] for run in method.runs).most_common(1)[0][0])
+    return printable(Counter(run.record.name for run in method.runs).most_common(1)[0][0])
 
 
 def _qualifier(settings: Settings, names: list[str], longest: int) -> str:

@@ -3,9 +3,9 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from runners.report.logs import (
 )
 from runners.report.text import printable
 from runners.storage.local_paths import LocalPaths
-from runners.storage.record import DamagedRun, read_bindings, read_record
+from runners.storage.record import DamagedRun, RunRecord, read_bindings, read_record
 
 ScoreKind = Literal["final", "training", "best"]
 
@@ -35,7 +35,7 @@ class Run:
     status: str
     step: int
     budget_steps: int  # the steps that it really took, if it is past what its last launch asked for
-    record: dict[str, Any]  # run.json, with an empty value for each optional key that it lacks
+    record: RunRecord
     bindings: dict[str, str]  # config.gin and the protocol, with each value spelled one way
     training: Training
     evaluations: Series
@@ -55,7 +55,7 @@ class Run:
     @property
     def code(self) -> str:
         """The Qcade that trained it, after the one that began it if that was another."""
-        codes = [code for code in (self.record["code"].get("began"), self.record["code"]) if isinstance(code, dict)]
+        codes = [code for code in (self.record.code.get("began"), self.record.code) if isinstance(code, dict)]
         words = [[code.get("version") or "unknown", code.get("commit"), code.get("digest")] for code in codes]
         return printable(", then ".join(" ".join(map(str, filter(None, each))) for each in words))
 
@@ -116,16 +116,16 @@ def _read_run(name: str, folder: Path, window: int, series: Sequence[str]) -> Ru
     record = read_record(folder)
     local = LocalPaths()
     bindings = {printable(key): _shared(local, key, value) for key, value in read_bindings(folder).items()}
-    env = record["protocol"].get("env", "Atari")
-    protocol = {printable(f"{env}.{field}"): value for field, value in record["protocol"].items() if field != "env"}
+    env = record.protocol.get("env", "Atari")
+    protocol = {printable(f"{env}.{field}"): value for field, value in record.protocol.items() if field != "env"}
     bindings |= {key: _shared(local, key, value) for key, value in protocol.items()}
-    record["name"] = local.run_name(record["name"])
-    step, asked = record["step"], record["steps"]
+    record = replace(record, name=local.run_name(record.name))
+    step, asked = record.step, record.steps
     budget_steps = asked if step < asked or _is_at(step, asked, record) else step
     training = read_training(folder / "episodes.csv", window, budget_steps)
     log = read_evaluation_log(folder / "evaluations.csv")
-    threads = threads if isinstance(threads := record["hardware"].get("threads"), int) else 1
-    cpu_seconds = record.get("cpu_seconds")
+    threads = threads if isinstance(threads := record.hardware.get("threads"), int) else 1
+    cpu_seconds = record.cpu_seconds
     if not training.columns and not len(log.scores.x):
         raise DamagedRun("it has no episodes and no evaluations")
     metrics, tags = read_series(folder, [*USUAL_SERIES, *series], window)
@@ -133,9 +133,9 @@ def _read_run(name: str, folder: Path, window: int, series: Sequence[str]) -> Ru
     return Run(
         name=local.run_name(name),
         folder=folder,
-        game=printable(record["game"]),
-        seed=record["seed"],
-        status=printable(record["status"]),
+        game=printable(record.game),
+        seed=record.seed,
+        status=printable(record.status),
         step=step,
         budget_steps=budget_steps,
         record=record,
@@ -146,13 +146,13 @@ def _read_run(name: str, folder: Path, window: int, series: Sequence[str]) -> Ru
         tags=tags,
         video=max(videos, key=lambda path: (path.stat().st_mtime, path.name), default=None),
         evaluation_minutes=log.seconds * (1 if log.is_cpu_time else threads) / 60,
-        core_minutes=(cpu_seconds if isinstance(cpu_seconds, int | float) else record["seconds"] * threads) / 60,
+        core_minutes=(cpu_seconds if isinstance(cpu_seconds, int | float) else record.seconds * threads) / 60,
         is_cpu_timed=log.is_cpu_time,
         unscored_steps=log.unscored_steps,
     )
 
 
-def _is_at(step: float, due: int, record: dict[str, Any]) -> bool:
+def _is_at(step: float, due: int, record: RunRecord) -> bool:
     """A run overshoots a step by less than one for each env, or under Ape-X by what its actors had in hand."""
-    envs = record["protocol"].get("num_envs")
+    envs = record.protocol.get("num_envs")
     return due <= step < due + max(envs if isinstance(envs, int) else 1, due * 0.02)

@@ -82,7 +82,7 @@ def run_rows(analysis: Analysis, videos: dict[Run, str]) -> Iterator[Row]:
                 "status": run.status,
                 "step": run.step,
                 "budget_steps": run.budget_steps,
-                "seconds": run.record["seconds"],
+                "seconds": run.record.seconds,
                 "episodes": int(run.training.last("episodes") or 0),
                 "last_evaluation": latest,
                 "human_normalised": None if latest is None else human_normalised(run.game, latest),
@@ -98,11 +98,11 @@ def provenance(run: Run, method: Method) -> dict[str, str]:
     record = run.record
     facts = {
         "qcade": run.code,
-        "backend": record["backend"],
-        "hardware": ", ".join(f"{name}: {value}" for name, value in record["hardware"].items() if value),
-        "packages": ", ".join(f"{name} {version}" for name, version in record["packages"].items()),
+        "backend": record.backend,
+        "hardware": ", ".join(f"{name}: {value}" for name, value in record.hardware.items() if value),
+        "packages": ", ".join(f"{name} {version}" for name, version in record.packages.items()),
         "user_code": method.settings.get("user code", ""),
-        "bit_exact": {"True": "yes", "False": "no"}.get(str(record.get("bit_exact")), ""),
+        "bit_exact": {"True": "yes", "False": "no"}.get(str(record.bit_exact), ""),
     }
     return {name: printable(value) for name, value in facts.items()}
 

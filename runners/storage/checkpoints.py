@@ -22,7 +22,7 @@ COMPRESSION_LEVEL = 1
 
 
 class Checkpoints:
-    def __init__(self, folder: Path, kept: int) -> None:
+    def __init__(self, folder: Path, kept: int = 2) -> None:
         self.folder, self._replay_folder, self._kept = folder, folder / "replay", kept
         self._chunks: list[dict[str, Any]] = []  # oldest first
 

@@ -2,21 +2,18 @@
 
 import contextlib
 import datetime
-import hashlib
-import json
 import re
 import sys
 from pathlib import Path
-from typing import Any
 
 import filelock
 
 from envs.settings import InputError
-from runners.config.gin_files import GinFiles, read_gin_files
-from runners.config.user_code import SAVED_FOLDER
+from runners.config.gin_files import GinFiles
+from runners.config.user_code import SAVED_FOLDER, UserCode
 from runners.storage import risks, trust
 from runners.storage.atomic import PARTIAL, write_bytes, writing
-from runners.storage.record import CONFIG, FORMAT, RECORD, DamagedRun, checked, read_bindings, read_record
+from runners.storage.record import CONFIG, RECORD, DamagedRun, RunRecord, read_bindings, read_config, read_record
 from runners.storage.state_file import DAMAGE, checkpoint_paths, read_state
 from runners.system.paths import fixed, shown
 
@@ -33,42 +30,52 @@ class RunFolder:
         self.config, self.checkpoints = path / CONFIG, path / "checkpoints"
         self._lock = filelock.FileLock(path / _LOCK, blocking=False)  # the system frees it when its holder dies
 
-    def read_record(self) -> dict[str, Any] | None:
-        """run.json, or None if the folder is free. Refuses a folder that is not ours."""
-        if blocker := next((p for p in (self.path, *self.path.parents) if p.exists() and not p.is_dir()), None):
-            raise InputError(f"--run_dir={self.path}: {blocker} is a file, not a folder.")
+    def read_record(self) -> RunRecord | None:
+        """Returns run.json, or None if the folder is free. Refuses a folder that is not ours."""
+        for path in (self.path, *self.path.parents):
+            if path.exists() and not path.is_dir():
+                raise InputError(f"--run_dir={self.path}: {path} is a file, not a folder.")
         if not self.path.exists() or all(entry.name.startswith(_HARMLESS) for entry in self.path.iterdir()):
             return None
         try:
             return read_record(self.path)
         except DamagedRun as damage:
             with contextlib.suppress(DamagedRun):
-                return self._rebuilt_record() | {"damage": str(damage)}
+                return self._rebuilt_record(str(damage))
         raise InputError(
             f"{self.path} holds files, but no readable run.json of Qcade's, so it is left alone. "
             "Choose another --run_dir."
         )
 
     def open_config(self, allow_imports: bool = False, keep_loaded: bool = False) -> GinFiles:
-        """config.gin, with its imports run if the user trusts them. With `keep_loaded`, the program's modules stand."""
-        files = read_gin_files([self.config], run_imports=False)
+        """Reads config.gin, and runs its imports if the user trusts them.
+
+        With `keep_loaded`, modules that the program has imported already stand in for the run's copies.
+        """
+        files = read_config(self.config)
         files.paths.clear()  # unlike a gin file that the user named, it vouches for no module beside it
         files.may_load_wrappers = not keep_loaded
         found = list(risks.in_bindings({binding.name: binding.value for binding in files.bindings}))
-        imports = {} if keep_loaded and files.imports.keys() <= sys.modules.keys() else files.imports
-        # Users keep scripts of their own in a run's folder, so that is searched only if an import needs it.
-        beside = {entry.name.partition(".")[0] for entry in self.path.iterdir()}
-        is_needed = any(module.partition(".")[0] in beside for module in imports)
-        folders = [*[self.path.resolve()] * is_needed, self.path.resolve() / SAVED_FOLDER]
-        if imports:
-            found += [*risks.in_imports(imports), *(risk for folder in folders for risk in risks.in_folder(folder))]
+        must_import = bool(files.imports) and not (keep_loaded and files.imports.keys() <= sys.modules.keys())
+        folders = [self.path.resolve() / SAVED_FOLDER]
+        if must_import:
+            # Users keep scripts of their own in a run's folder, so that is searched only if an import needs it.
+            beside = {entry.name.partition(".")[0] for entry in self.path.iterdir()}
+            if any(module.partition(".")[0] in beside for module in files.imports):
+                folders.insert(0, self.path.resolve())
+            found += risks.in_imports(files.imports)
+            for folder in folders:
+                found += risks.in_folder(folder)
         trust.require(found, shown(self.path), allow_imports)
         for module, origin in files.imports.items():
-            files.code.load(module, folders, origin) if imports else files.code.note(module, folders)
+            if must_import:
+                files.code.load(module, folders, origin)
+            else:
+                files.code.note(module, folders)
         return files
 
-    def write_record(self, record: dict[str, Any]) -> None:
-        write_bytes(self.path / RECORD, json.dumps({"format": FORMAT} | record, indent=2).encode() + b"\n")
+    def write_record(self, record: RunRecord) -> None:
+        write_bytes(self.path / RECORD, record.text().encode())
 
     def lock(self) -> None:
         if self._lock.is_locked:
@@ -112,22 +119,31 @@ class RunFolder:
             for path in (self.path / folder).glob(f"{PARTIAL}*"):
                 path.unlink()
 
-    def _rebuilt_record(self) -> dict[str, Any]:
-        """What config.gin and the newest whole checkpoint say: enough to continue, or to move the run aside."""
-        bindings, modules = read_bindings(self.path), self.path / SAVED_FOLDER
+    def _rebuilt_record(self, damage: str) -> RunRecord:
+        """Returns what config.gin and the newest whole checkpoint say: enough to continue, or to move the run aside."""
+        bindings = read_bindings(self.path)
+        modules = self.path / SAVED_FOLDER
         sources = {path.relative_to(modules).as_posix(): path.read_bytes() for path in modules.rglob("*.py")}
-        record = {name: bindings.get(f"Experiment.{name}") for name in ("steps", "seed", "agent")} | {
+        fields = {
             "status": "stopped",
-            "name": self.path.resolve().name,
+            "steps": bindings.get("Experiment.steps"),
+            "seed": bindings.get("Experiment.seed"),
+            "agent": bindings.get("Experiment.agent"),
             "game": bindings.get("Atari.game") or bindings.get("Gym.game"),
             "protocol": {},
-            "modules": {name: hashlib.sha256(source).hexdigest() for name, source in sorted(sources.items())},
+            "name": self.path.resolve().name,
+            "modules": UserCode(sources=sources).hashes,
+            "damage": damage,
         }
         for path in checkpoint_paths(self.checkpoints):
             with contextlib.suppress(*DAMAGE, TypeError):
                 state = read_state(path, arrays=False)
-                recent = state["tally"]["recent"]
-                progress = {"step": state["loop"]["step"], "episodes": state["tally"]["episodes"]}
-                progress |= {"seconds": state["seconds"], "recent_score": sum(recent) / len(recent) if recent else None}
-                return checked(record | progress)
+                recent = state["totals"]["recent"]
+                progress = {
+                    "step": state["loop"]["step"],
+                    "episodes": state["totals"]["episodes"],
+                    "seconds": state["seconds"],
+                    "recent_score": sum(recent) / len(recent) if recent else None,
+                }
+                return RunRecord.from_fields(fields | progress)
         raise DamagedRun("it has no whole checkpoint")

@@ -15,13 +15,13 @@ from agents.parts.exploration import Exploration
 from envs.game import Game
 from envs.literals import from_json, to_json
 from envs.settings import InputError
+from runners import migrations
 from runners.config import shipped
 from runners.config.experiment import Experiment
 from runners.storage import hub, risks, trust
 from runners.storage.archives import open_archive
 from runners.storage.atomic import atomic, write_bytes
 from runners.storage.folder import RunFolder
-from runners.storage.record import FORMAT, check_format
 from runners.storage.state_file import DAMAGE
 from runners.system.paths import fixed
 
@@ -42,6 +42,7 @@ class Card:
     actions: list[str]
     discount: float
     bindings: dict[str, Any]  # the game, its preprocessing, and how to evaluate
+    values_are_in_rewards: bool = True  # or else in normalised rewards, whose scale was not kept
 
     @property
     def epsilon(self) -> float:
@@ -49,7 +50,7 @@ class Card:
 
     @property
     def revision(self) -> int:
-        return int(self.bindings.get("Gym.revision", 1))
+        return int(self.bindings["Gym.revision"])
 
     @classmethod
     def read(cls, fields: dict[str, Any]) -> "Card":
@@ -63,7 +64,7 @@ class Card:
 
     def text(self) -> str:
         bindings = {name: to_json(value) for name, value in self.bindings.items()}
-        return json.dumps({"format": FORMAT} | dataclasses.asdict(self) | {"bindings": bindings}, indent=2)
+        return json.dumps({"format": migrations.FORMAT} | dataclasses.asdict(self) | {"bindings": bindings}, indent=2)
 
     @classmethod
     def of(cls, agent: Agent, step: int) -> "Card":
@@ -144,9 +145,7 @@ def load_policy(name: str | Path, binding: str = "--checkpoint", allow_imports: 
             # Only for a moment: a live run replaces the file, and Windows cannot while it is open.
             with open_archive(path, binding) as archive:
                 archive.extractall(folder)
-            fields = json.loads(Path(folder, CARD).read_bytes())
-            check_format(fields.pop("format"), path)
-            card = Card.read(fields)
+            card = Card.read(migrations.policy_card(json.loads(Path(folder, CARD).read_bytes()), path))
             trust.require(_layer_risks(Path(folder, "config.json").read_bytes()), f"{binding}: {path}", allow_imports)
             return SavedPolicy(
                 path, keras.saving.load_model(folder, compile=False, safe_mode=True), card, allow_imports

@@ -20,9 +20,9 @@ from envs.literals import loosened
 from envs.protocol import Observation, Spec, Transition
 from envs.roles import TRAINING_FIELDS
 from envs.settings import InputError
+from runners import migrations
 from runners.storage.archives import open_archive
 from runners.storage.atomic import atomic
-from runners.storage.record import FORMAT, check_format
 from runners.storage.state_file import DAMAGE
 from runners.system.hardware import available_memory_bytes, show_bytes
 from runners.system.paths import fixed, shown
@@ -55,7 +55,7 @@ class Recorder:
             raise InputError(f"--record={folder} cannot be written: {error.strerror}.") from None
         self.folder, self.games, self.steps = folder, 0, 0
         self.failure: str | None = None  # a full disk ends the recording, not the games
-        self._spec, self._header = spec, {"format": FORMAT, "player": player, "protocol": protocol}
+        self._spec, self._header = spec, {"format": migrations.FORMAT, "player": player, "protocol": protocol}
         self._stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"  # so that no earlier game is replaced
         self._spools: dict[int, IO[bytes]] = {}
         self._row = np.dtype([])
@@ -135,8 +135,7 @@ def read_recording(path: Path, config: Config, binding: str) -> Rows:
                     f"{origin} needs {show_bytes(needed)} of memory to be read, and {show_bytes(available)} is "
                     "available. Record shorter games, or lower Replay.capacity."
                 )
-            header = json.loads(arrays[_HEADER].item())
-            check_format(header["format"], path)
+            header = migrations.recording_header(json.loads(arrays[_HEADER].item()), path)
             _check_protocol(header["protocol"], config, origin)
             return {name: arrays[name] for name in arrays if name != _HEADER}
     except (*DAMAGE, TypeError, AttributeError, MemoryError) as error:  # the last, if an array claims a false size
@@ -145,15 +144,16 @@ def read_recording(path: Path, config: Config, binding: str) -> Rows:
 
 def _check_protocol(theirs: dict[str, Any], config: Config, origin: str) -> None:
     game, ours = config[Game], protocol_of(config, training=True)
-    if (played := theirs.get("Atari.game") or theirs.get("Gym.game")) is None:
+    played = theirs.get("Atari.game") or theirs.get("Gym.game")
+    if played is None:
         raise ValueError("its protocol names no game")
     if played != game.game:
         raise InputError(f"{origin} is a game of {played}, and this run plays {game.game}.")
-    theirs = {"Gym.revision": 1, "Atari.root_rewards": False} | theirs
-    if not game.reads_otherwise_at(theirs["Gym.revision"]):
-        del theirs["Gym.revision"]
-    # A setting that only one side has is newer than the recording, or follows from another that differs.
-    if names := [name for name in ours if name in theirs and theirs[name] != ours[name]]:
+    if "Gym.revision" in theirs and not game.reads_otherwise_at(theirs["Gym.revision"]):
+        del ours["Gym.revision"]
+    # A setting that only one side has is one that the other's settings leave unused.
+    names = [name for name in ours if name in theirs and theirs[name] != ours[name]]
+    if names:
         differences = "".join(f"  {name} was {theirs[name]!r}, and is {ours[name]!r} here\n" for name in names)
         raise InputError(
             f"{origin} was recorded under another protocol:\n{differences}"

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from envs.protocol import State
+from runners import migrations
 from runners.storage.atomic import atomic
-from runners.storage.record import FORMAT, check_format
 
 _STRUCTURE, _ARRAY = "state.json", "__array__"
 
@@ -31,10 +31,11 @@ def write_state(path: Path, state: State) -> None:
                 np.lib.format.write_array(file, value, allow_pickle=False)
             return {_ARRAY: member.filename}
 
-        archive.writestr(_STRUCTURE, json.dumps({"format": FORMAT} | state, default=store))
+        archive.writestr(_STRUCTURE, json.dumps({"format": migrations.FORMAT} | state, default=store))
 
 
 def read_state(path: Path, arrays: bool = True) -> State:
+    """Reads a checkpoint. Without `arrays`, it is quick, and a placeholder stands for each array."""
     with zipfile.ZipFile(path) as archive:
 
         def load(node: dict[str, Any]) -> Any:
@@ -44,10 +45,13 @@ def read_state(path: Path, arrays: bool = True) -> State:
                 return np.lib.format.read_array(file, allow_pickle=False)
 
         structure = archive.read(_STRUCTURE)
-        check_format(json.loads(structure)["format"], path)
-        if arrays and (damaged := archive.testzip()):
+        state = migrations.checkpoint(json.loads(structure), path)  # a newer format may store its arrays otherwise
+        if not arrays:
+            return state
+        damaged = archive.testzip()
+        if damaged:
             raise zipfile.BadZipFile(f"the checksum of {damaged} is wrong")
-        return dict(json.loads(structure, object_hook=load if arrays else None))
+        return migrations.checkpoint(json.loads(structure, object_hook=load), path)
 
 
 def checkpoint_paths(folder: Path) -> list[Path]:

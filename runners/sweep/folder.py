@@ -9,12 +9,12 @@ from typing import Any
 import filelock
 
 from envs.settings import InputError
+from runners import migrations
 from runners.config.user_code import SAVED_FOLDER
 from runners.storage.atomic import write_bytes
-from runners.storage.record import FORMAT, RECORD, check_format
+from runners.storage.record import RECORD
 from runners.storage.risks import importable
-from runners.sweep.job import LOGS_FOLDER, Job, State
-from runners.training.shipped_copies import ShippedCopies
+from runners.sweep.job import LOGS_FOLDER, Job, ShippedConfigs, State
 
 LOCK = ".sweep-lock"
 
@@ -28,8 +28,8 @@ class SweepFolder:
         if (path / RECORD).exists():
             raise InputError(f"--sweep_dir={path} is the folder of one run. Choose another.")
         record = self._read()
-        # The shipped configs as the sweep began. Older sweeps did not keep them.
-        self.copies: ShippedCopies | None = record.get("recipes") if record else {}
+        # Seeds that are added later must be comparable. None where the sweep's first configs are unknown.
+        self.shipped_configs: ShippedConfigs | None = record.get("shipped_configs", {})
         earlier = record.get("suite")
         if suite and earlier and suite != earlier:
             raise InputError(f"{path} holds a sweep of {earlier}, not {suite}. Give another --sweep_dir.")
@@ -39,9 +39,9 @@ class SweepFolder:
         if not self._record.exists():
             return {}
         try:
-            record = json.loads(self._record.read_bytes())
-            check_format(record["format"], self._record)
-            return {"suite": record["suite"], "recipes": record.get("recipes") and dict(record["recipes"])}
+            record = migrations.sweep_record(json.loads(self._record.read_bytes()), self._record)
+            configs = record["shipped_configs"]
+            return {"suite": record["suite"], "shipped_configs": None if configs is None else dict(configs)}
         except (OSError, ValueError, TypeError, KeyError):
             raise InputError(
                 f"{self._record} is not one that Qcade can read. Remove it, or give another --sweep_dir."
@@ -70,9 +70,10 @@ class SweepFolder:
                         folder.rmdir()
 
     def prepare(self, jobs: Sequence[Job]) -> None:
-        if self.copies is not None:
-            self.copies = {name: copy for job in jobs for name, copy in job.copies.items()} | self.copies
-        record = {"format": FORMAT, "suite": self._suite, "recipes": self.copies}
+        if self.shipped_configs is not None:
+            for job in jobs:
+                self.shipped_configs = job.shipped_configs | self.shipped_configs
+        record = {"format": migrations.FORMAT, "suite": self._suite, "shipped_configs": self.shipped_configs}
         files = {self._record: json.dumps(record, indent=2).encode() + b"\n"}
         for job in jobs:
             if job.state is not State.FINISHED:

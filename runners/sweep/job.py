@@ -5,6 +5,7 @@ import enum
 from pathlib import Path
 
 JOBS_FOLDER, LOGS_FOLDER = "jobs", "logs"
+ShippedConfigs = dict[str, dict[str, str]]  # by config, the text of each binding's value
 
 
 class State(enum.StrEnum):
@@ -35,7 +36,7 @@ class Job:
     flags: list[str]  # for runners.train
     has_actors: bool = False  # Ape-X's, which need a Ray of their own
     gpu_bytes: int = 0  # an estimate, with its frames
-    copies: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)  # its shipped configs
+    shipped_configs: ShippedConfigs = dataclasses.field(default_factory=dict)  # that it was resolved from
     state: State = State.WAITING
     place: str = ""  # the node or GPU that it runs on
     failure: str = ""

@@ -1,6 +1,7 @@
 """Turns configs and axes into jobs, and checks every one of them. It writes nothing."""
 
 import argparse
+import ast
 import contextlib
 import dataclasses
 import functools
@@ -21,29 +22,38 @@ from agents.networks.unread import TORSO_FIELDS
 from envs.game import Game
 from envs.games import parse_game
 from envs.gym import Gym
+from envs.literals import literal
 from envs.settings import InputError
 from runners.apex.assembly import workers_bytes
 from runners.config import shipped
 from runners.config.experiment import Experiment
 from runners.config.gin_files import Binding, GinFiles, read_gin_files
-from runners.config.released import old_behaviour
 from runners.config.render import config_text
 from runners.config.resolve import GAME_BINDINGS, cleaned, refuse_unused
 from runners.config.suites import SUITES
+from runners.storage import risks, trust
 from runners.storage.folder import RunFolder
 from runners.storage.policies import load_policy
+from runners.storage.record import read_config
 from runners.sweep.axes import AGENT, SEED, Axes, read_axes
 from runners.sweep.folder import SweepFolder
 from runners.sweep.isolation import in_fresh_process
-from runners.sweep.job import JOBS_FOLDER, Job, State
+from runners.sweep.job import JOBS_FOLDER, Job, ShippedConfigs, State
 from runners.system.startup import require_extra
 from runners.training.build import build_agent, check_expert
-from runners.training.continuation import differences, frozen, is_done, settled
+from runners.training.continuation import (
+    RunConflict,
+    check_against_saved_run,
+    differences,
+    is_done,
+    old_reading,
+    over_saved_config,
+    with_schedule_span,
+)
 from runners.training.finding import suits_mujoco_ppo
-from runners.training.memory_estimates import frames_gpu_bytes, network_gpu_bytes
-from runners.training.plan import memory_bytes, replay_disk_bytes, weights_disk_bytes
+from runners.training.memory_estimates import frames_gpu_bytes, memory_bytes, network_gpu_bytes
+from runners.training.plan import replay_disk_bytes, weights_disk_bytes
 from runners.training.request import Request, game_notices, load_wrappers, make_request, paper_notices, sweep_run_name
-from runners.training.shipped_copies import todays_copies, with_copies
 
 _MANY_RUNS = 1000
 _VALUES = ("--grid", "--search")
@@ -123,10 +133,12 @@ class Planner:
             Plan(has_user_code=bool(self.files.code.imports)),
             _TrialBuilds(arguments.allow_imports),
         )
-        self._kept, todays = SweepFolder(sweep_dir, None).copies, todays_copies(self.files.shipped_names)
-        self._copies = {name: (self._kept or {}).get(name, copy) for name, copy in todays.items()}
-        if self._copies != todays:
-            self.files = with_copies(self.files, self._copies)
+        at_start = SweepFolder(sweep_dir, None).shipped_configs
+        self._knows_its_start = at_start is not None
+        todays = _shipped_today(self.files.shipped_names)
+        self._shipped_configs = {name: (at_start or {}).get(name, bindings) for name, bindings in todays.items()}
+        if self._shipped_configs != todays:
+            self.files = _with_shipped(self.files, self._shipped_configs, sweep_dir)
             self._note_older_copy()
 
     def job(self, point: Sequence[Binding], prefix: str = "") -> Job:
@@ -136,7 +148,7 @@ class Planner:
             config = self._as_begun(name, config, point)
             experiment = config[Experiment]
             request = Request(config, "+".join(files.names) or experiment.agent, self._sweep_dir / name, files.code)
-            weights_bytes = self._builds.weights_bytes(frozen(request, experiment.steps).config, point)
+            weights_bytes = self._builds.weights_bytes(with_schedule_span(request, experiment.steps).config, point)
             if not (request.run_dir / "checkpoints").exists():  # a run soon outgrows the policies that it starts from
                 self._builds.check_start(config)
         except InputError as error:
@@ -161,29 +173,32 @@ class Planner:
             disk_bytes=replay_disk_bytes(config) + weights_bytes,
             flags=[f"--backend={keras.backend.backend()}", *["--allow_changed_code"] * arguments.allow_changed_code],
             gpu_bytes=network_gpu_bytes(config) + frames_gpu_bytes(config, sys.maxsize),
-            copies=self._copies,
+            shipped_configs=self._shipped_configs,
             state=_state_on_disk(request, arguments.allow_changed_code),
             game=config[Game].game,
             eval_period_steps=experiment.eval_period_steps,
         )
 
     def _as_begun(self, name: str, config: Config, point: Sequence[Binding]) -> Config:
-        """`config`, with what an older release gave this run."""
+        """Returns the config of a job that was planned before: its own config.gin is its truth."""
         paths = [RunFolder(self._sweep_dir / name).config, *(self._sweep_dir / JOBS_FOLDER / name).glob("*.gin")]
+        path = next((path for path in paths if path.is_file()), None)
+        if path is None:
+            return config
         try:
-            saved = read_gin_files([path for path in paths if path.is_file()][:1], run_imports=False).bindings
+            saved = read_config(path).bindings
         except InputError:
             return config  # damage fails this run alone, with the reason in its log
-        if kept := old_behaviour(saved):
-            config = self._resolve([*kept, *self.files.bindings], point)
-        if self._kept is None and self.files.shipped_names and saved:  # an older sweep kept no copies
-            copy = {b.name: repr(b.value) for b in (*kept, *saved) if b.name != "Experiment.schedule_steps"}
-            files = with_copies(self.files, {self.files.shipped_names[0]: copy})
-            begun = self._resolve(files.bindings, point)
-            if differences(begun, config):
-                self._note_older_copy()
-                return begun
-        return config
+        if old_reading(saved):
+            config = self._resolve([*old_reading(saved), *self.files.bindings], point)
+        if self._knows_its_start or not self.files.shipped_names:
+            return config
+        saved = [binding for binding in saved if binding.name != "Experiment.schedule_steps"]
+        bindings = over_saved_config(saved, self.files.bindings, point, ["Experiment.max_minutes"])
+        as_begun = self._resolve(with_saved_bindings(self.files, bindings, path).bindings, point)
+        if differences(as_begun, config):
+            self._note_older_copy()
+        return as_begun
 
     def _note_older_copy(self) -> None:
         self.plan.notices.append(
@@ -204,6 +219,43 @@ class Planner:
             f"{period_binding.name} becomes {period_binding.value:,}, to fall on step {suite.steps:,}."
         )
         return make_request(source, _optional([*point, period_binding]), self._sweep_dir).config
+
+
+def _shipped_today(names: Sequence[str]) -> ShippedConfigs:
+    configs = {}
+    for name in names:
+        bindings = read_gin_files([shipped.CONFIG_FOLDER / f"{name}.gin"]).bindings
+        configs[name] = {binding.name: literal(binding.value) for binding in bindings}
+    return configs
+
+
+def _with_shipped(files: GinFiles, configs: ShippedConfigs, sweep_dir: Path) -> GinFiles:
+    """Returns `files` with the sweep's own copies of `configs` in place of today's."""
+    origin = f"The saved copy of {' and '.join(configs)}.gin in {sweep_dir}"
+    try:
+        saved = [
+            Binding(name, ast.literal_eval(text), origin, inherited=True)
+            for bindings in configs.values()
+            for name, text in bindings.items()
+        ]
+    except (ValueError, SyntaxError, AttributeError):
+        raise InputError(f"{origin} is damaged.") from None
+    before = list(itertools.takewhile(lambda binding: not binding.inherited, files.bindings))
+    after = [binding for binding in files.bindings[len(before) :] if not binding.inherited]
+    return with_saved_bindings(files, [*before, *saved, *after], origin)
+
+
+def with_saved_bindings(files: GinFiles, bindings: list[Binding], origin: object) -> GinFiles:
+    """Returns `files` with `bindings` from a folder. It may be a stranger's, so they may add no risk."""
+
+    def risks_of(some: Sequence[Binding]) -> list[trust.Risk]:
+        values = {binding.name: binding.value for binding in some}
+        return [*risks.in_bindings(values, game="the env"), *risks.in_training(values)]
+
+    risk = trust.untrusted(risks_of(bindings), own=risks_of(files.bindings))
+    if risk:
+        raise InputError(f"{origin} {risk.text}, and the config that you named does not.")
+    return dataclasses.replace(files, bindings=bindings)
 
 
 def _optional(bindings: Sequence[Binding]) -> list[Binding]:
@@ -267,13 +319,12 @@ def _state_on_disk(request: Request, allow_changed_code: bool) -> State:
         return State.WAITING  # damage fails this run alone, with the reason in its log
     if not record or not folder.config.exists():
         if not record and request.config[Transfer].run:
-            settled(request)
+            check_against_saved_run(request)
         return State.WAITING
     try:
-        settled(request, allow_changed_code=allow_changed_code)
-    except InputError as error:
-        reason = str(error).partition("To start a new run")[0]
-        raise InputError(f"{reason}To start anew, give another --sweep_dir, or move that run away.") from None
+        check_against_saved_run(request, allow_changed_code=allow_changed_code)
+    except RunConflict as conflict:
+        raise InputError(f"{conflict.reason}To start anew, give another --sweep_dir, or move that run away.") from None
     return State.FINISHED if is_done(request.config, record) else State.WAITING
 
 

@@ -4,11 +4,11 @@ import contextlib
 import json
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from envs.settings import InputError
 from runners.config.experiment import RECENT_GAMES
-from runners.storage.record import read_record
+from runners.storage.record import RunRecord, read_record
 from runners.storage.tables import read_table
 
 _TAIL_BYTES = 8192
@@ -46,18 +46,17 @@ def last_lines(path: Path) -> list[str]:
         return []
 
 
-def saved_record(run_dir: Path) -> dict[str, Any]:
-    """Empty until there is one."""
+def saved_record(run_dir: Path) -> RunRecord | None:
+    """Returns run.json, or None until there is one that can be read."""
     with contextlib.suppress(InputError):
         return read_record(run_dir)
-    return {}
+    return None
 
 
 def saved_reading(run_dir: Path) -> Reading:
-    """As of the newest checkpoint."""
+    """Returns how far the run had come at its newest checkpoint."""
     record = saved_record(run_dir)
-    score = record.get("recent_score")
-    return Reading(record.get("step", 0), score if isinstance(score, (int, float)) else None)
+    return Reading(record.step, record.recent_score) if record else Reading()
 
 
 def live_reading(run_dir: Path) -> Reading:

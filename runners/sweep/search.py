@@ -174,7 +174,8 @@ def _bindings(trial: Trial, separator: str) -> str:
 
 
 def _diverged(job: Job) -> bool:
-    return job.state is State.FAILED and saved_record(job.run_dir).get("failure") == "Diverged"
+    record = saved_record(job.run_dir) if job.state is State.FAILED else None
+    return record is not None and record.failure == "Diverged"
 
 
 def _fresh_score(jobs: Sequence[Job]) -> float | None:

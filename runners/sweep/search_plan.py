@@ -14,10 +14,9 @@ from runners.sweep.arguments import MAX_RUNS
 from runners.sweep.axes import SEED, Axes, read_axes, subject
 from runners.sweep.job import Job
 from runners.sweep.objective import Objective
-from runners.sweep.planning import Planner, config_names
+from runners.sweep.planning import Planner, config_names, with_saved_bindings
 from runners.sweep.space import ORIGIN, Choices, read_space
 from runners.sweep.trials import SEARCH_FILE, History, Trial
-from runners.training.shipped_copies import with_saved_bindings
 
 _EXAMPLES = 30  # draws in which every binding must take effect at least once
 

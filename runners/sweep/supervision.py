@@ -79,7 +79,8 @@ def _settle(job: Job, status: int, stopping: bool) -> None:
     if job.pruned:
         job.state = State.PRUNED
     elif status == 0:  # Experiment.max_minutes stops a run with 0 too
-        job.state = State.FINISHED if saved_record(job.run_dir).get("status") == "finished" else State.STOPPED
+        record = saved_record(job.run_dir)
+        job.state = State.FINISHED if record and record.status == "finished" else State.STOPPED
     elif stopping and (status > 128 or status == -signal.SIGTERM):
         job.state = State.STOPPED
     else:

@@ -9,11 +9,10 @@ from typing import Any
 
 from envs.literals import from_json, to_json
 from envs.settings import InputError
+from runners import migrations
 from runners.storage.atomic import write_bytes
-from runners.storage.record import FORMAT, check_format
 
 SEARCH_FILE, BEST_FILE = "search.json", "best.gin"
-_FIRST_BINDINGS = "recipe"  # their key in the file
 
 
 class Outcome(enum.StrEnum):
@@ -72,22 +71,23 @@ class History:
     @classmethod
     def read(cls, path: Path) -> "History":
         try:
-            fields = json.loads(path.read_bytes())
-            check_format(fields.pop("format"), path)
+            fields = migrations.search_record(json.loads(path.read_bytes()), path)
             trials = [Trial(**trial | {"outcome": Outcome(trial["outcome"])}) for trial in fields.pop("trials")]
             for trial in trials:
                 trial.values = {name: from_json(value) for name, value in trial.values.items()}
-            first_bindings = [(name, from_json(value), shipped) for name, value, shipped in fields.pop(_FIRST_BINDINGS)]
+            first_bindings = [
+                (name, from_json(value), shipped) for name, value, shipped in fields.pop("first_bindings")
+            ]
             return cls(first_bindings=first_bindings, **fields, trials=trials)
         except (OSError, ValueError, TypeError, KeyError, AttributeError):
             raise InputError(f"{path} is not a search's history that Qcade can read.") from None
 
     def write(self, path: Path) -> None:
-        fields: dict[str, Any] = {"format": FORMAT} | dataclasses.asdict(self)
+        fields: dict[str, Any] = {"format": migrations.FORMAT} | dataclasses.asdict(self)
         for trial in fields["trials"]:
             trial["values"] = {name: to_json(value) for name, value in trial["values"].items()}
         first_bindings = fields.pop("first_bindings")
-        fields[_FIRST_BINDINGS] = [(name, to_json(value), shipped) for name, value, shipped in first_bindings]
+        fields["first_bindings"] = [(name, to_json(value), shipped) for name, value, shipped in first_bindings]
         write_bytes(path, json.dumps(fields, indent=1).encode() + b"\n")
 
     def having(self, *outcomes: Outcome) -> list[Trial]:

@@ -131,7 +131,9 @@ def prepare(
     if replay and replay.warmup_policy and (not saved or saved["loop"]["step"] < replay.warmup_steps):
         expert = load_policy(replay.warmup_policy, "Replay.warmup_policy")
         check_expert(expert, game)
-    random_play = RandomPlayStats.from_state(saved["survey"]) if saved else measure_random_play(config, threads, source)
+    random_play = (
+        RandomPlayStats.from_state(saved["random_play"]) if saved else measure_random_play(config, threads, source)
+    )
     return build_agent(config, random_play.scaling, source, eager), random_play, expert
 
 

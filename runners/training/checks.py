@@ -18,8 +18,7 @@ from runners.config.resolve import resolve
 from runners.evaluation.play import Player, play
 from runners.storage.checkpoints import Checkpoints
 from runners.training.build import build_env, build_trainer
-from runners.training.continuation import settled
-from runners.training.launch import LaunchOptions, launch
+from runners.training.launch import LaunchOptions, launch_request
 from runners.training.loop import Loop
 from runners.training.request import Request
 from runners.training.totals import Diverged, RunTotals
@@ -86,7 +85,7 @@ def trained(config: Config, eager: bool = False) -> Loop:
     loop.start()
     while loop.step < config[Experiment].steps:
         totals.add(loop.step, *loop.iterate())
-    totals.settle()  # a loss that is not finite is the cause to report, not the score that follows from it
+    totals.read_pending()  # a loss that is not finite is the cause to report, not the score that follows from it
     return loop
 
 
@@ -133,7 +132,7 @@ def check_resumes(agent: str, bindings: dict[str, Any] | None = None, *, eager: 
             for steps in stops:
                 limits = {"Experiment.steps": steps, "Experiment.schedule_steps": 904, "Resets.period_steps": 300}
                 config = probe_config(agent, "qcade/Delay-v0", (bindings or {}) | limits)
-                launch(settled(Request(config, name, Path(folder, name))), LaunchOptions(eager=eager, quiet=True))
+                launch_request(Request(config, name, Path(folder, name)), LaunchOptions(eager=eager, quiet=True))
             state = Checkpoints(Path(folder, name, "checkpoints"), 2).newest(print)
             if state is None:
                 raise CheckFailed(f"{agent} leaves no checkpoint that can be read back")

@@ -13,9 +13,9 @@ from runners.config.render import catalogue
 from runners.storage.atomic import WriteFailed
 from runners.system.paths import shown
 from runners.training.checks import check_command
-from runners.training.continuation import settled
-from runners.training.finding import meant_request, read_source
-from runners.training.launch import LaunchOptions, Result, launch
+from runners.training.finding import find_request, read_source
+from runners.training.launch import LaunchOptions, Result, launch_request
+from runners.training.request import make_request
 
 
 def train_command(arguments: argparse.Namespace, threads: int) -> int:
@@ -25,13 +25,21 @@ def train_command(arguments: argparse.Namespace, threads: int) -> int:
         return 0
     run_dir = Path(arguments.run_dir).expanduser() if arguments.run_dir else None
     files = read_source(arguments.gin_file, run_dir, overrides(arguments), allow_imports=arguments.allow_imports)
-    request = meant_request(files, overrides(arguments), run_dir, arguments.fresh or arguments.check)
     if arguments.check:
-        return check_command(request.config, arguments.eager)
-    flags = ("fresh", "dry_run", "eager", "allow_imports", "ray_address")
-    options = LaunchOptions(threads, own_process=True, **{flag: getattr(arguments, flag) for flag in flags})
+        return check_command(make_request(files, overrides(arguments)).config, arguments.eager)
+    options = LaunchOptions(
+        threads=threads,
+        fresh=arguments.fresh,
+        dry_run=arguments.dry_run,
+        eager=arguments.eager,
+        allow_imports=arguments.allow_imports,
+        allow_changed_code=arguments.allow_changed_code,
+        ray_address=arguments.ray_address,
+        own_process=True,
+    )
+    request = find_request(files, overrides(arguments), run_dir, arguments.fresh)
     try:
-        result = launch(settled(request, arguments.fresh, arguments.allow_changed_code), options)
+        result = launch_request(request, options)
     except WriteFailed as error:
         raise Failure(
             f"writing to {request.run_dir} failed: {error}. The last checkpoint is whole. "

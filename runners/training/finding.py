@@ -1,10 +1,10 @@
-"""Which run some gin files and bindings mean."""
+"""Finds the config and the run that a command means. A run that has begun continues under its own config.gin."""
 
 import contextlib
 import dataclasses
 import glob
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from envs import retro
@@ -12,17 +12,24 @@ from envs.game import Game
 from envs.settings import InputError
 from runners.config import shipped
 from runners.config.gin_files import Binding, GinFiles, read_gin_files
-from runners.config.released import old_behaviour
+from runners.config.resolve import cleaned, layered, resolve
 from runners.storage import risks, trust
 from runners.storage.folder import RunFolder
+from runners.storage.record import RunRecord
 from runners.system.paths import fixed, shown
-from runners.training.continuation import differences, saved_bindings, saved_config
-from runners.training.request import Request, make_request
-from runners.training.shipped_copies import ShippedCopies, copies_of, todays_copies, with_copies
+from runners.training.continuation import (
+    Difference,
+    RunConflict,
+    differences,
+    listed,
+    old_reading,
+    over_saved_config,
+    trusted_bindings,
+)
+from runners.training.request import Request, could_be_named, make_request
 
-# Whether a folder's name needs a digest depends on which other bindings exist, and releases add some.
-_DIGEST = re.compile(r"-[0-9a-f]{6}$")
 _MOST_SHOWN = 6
+_SET_AT_LAUNCH = ("Experiment.schedule_steps",)
 
 
 def read_source(
@@ -32,16 +39,21 @@ def read_source(
     allow_imports: bool = False,
     keep_loaded: bool = False,
 ) -> GinFiles:
-    """The files that are named; or else the config of the run in `run_dir`; or else the one that suits `overrides`."""
+    """Reads the gin files that are named, or else the config of the run in `run_dir`, or else what flags imply."""
     if gin_files:
         return read_gin_files(gin_files)
-    if run_dir and (record := RunFolder(run_dir).read_record()):
+    record = RunFolder(run_dir).read_record() if run_dir else None
+    if run_dir and record:
         files = RunFolder(run_dir).open_config(allow_imports, keep_loaded)
-        inherited = dict(binding[:2] for binding in files.bindings if all(binding.name != b.name for b in overrides))
-        trust.require(risks.in_training(inherited), shown(fixed(run_dir)), allow_imports)
-        # It may spell out a setting that has no effect, from a release that did not refuse that.
-        bindings = [binding._replace(inherited=True) for binding in files.bindings]
-        return dataclasses.replace(files, bindings=bindings, names=[record["name"]])
+        overridden = {binding.name for binding in overrides}
+        in_force = {binding.name: binding.value for binding in files.bindings if binding.name not in overridden}
+        trust.require(risks.in_training(in_force), shown(fixed(run_dir)), allow_imports)
+        return dataclasses.replace(files, names=[record.name])
+    return _implied_config(overrides, run_dir)
+
+
+def _implied_config(overrides: Sequence[Binding], run_dir: Path | None) -> GinFiles:
+    """Reads the shipped config that --agent or --game stands for, where no file is named."""
     flags = {binding.origin: binding.value for binding in overrides}
     if str(flags.get("--game")).startswith(retro.PREFIX) and flags.get("--agent") in (None, "ppo"):
         return read_gin_files(["retro"])
@@ -57,81 +69,96 @@ def read_source(
 
 
 def suits_mujoco_ppo(game: Game) -> bool:
-    """ppo.gin has the paper's settings for Atari, and the paper has others for these."""
+    """ppo.gin has the paper's settings for Atari, and the paper has others for continuous actions with no screen."""
     return game.spec().action_kind == "continuous" and not game.spec().is_image
 
 
-def meant_request(
+def find_request(
     files: GinFiles, overrides: Sequence[Binding], run_dir: Path | None = None, fresh: bool = False
 ) -> Request:
-    """Of the run that these began, if there is one. `continuation.settled` then makes it fit to launch."""
-    command = _Command(files, overrides, run_dir)
-    return command.today() if fresh else command.meant()
+    """Returns the request that continues the run which this command began, or that starts one if there is none."""
+    if fresh:
+        return make_request(files, overrides, run_dir)
+    new_run = None
+    with contextlib.suppress(InputError):  # the flags may make sense only under a run's own config
+        new_run = make_request(files, overrides, run_dir)
+    usual_dir = new_run.run_dir if new_run else run_dir
+
+    for path in _candidate_folders(files, usual_dir, search=run_dir is None):
+        with contextlib.suppress(InputError):
+            request, conflicts = _continuing(files, overrides, path)
+            is_ours = path == usual_dir or could_be_named(path.name, request, layered(files.bindings, overrides))
+            if is_ours and not conflicts:
+                return _with_note(request, new_run)
+    if usual_dir and RunFolder(usual_dir).config.is_file():
+        return _continuing(files, overrides, usual_dir)[0]  # the launch refuses it, and names what the user changed
+    return new_run or make_request(files, overrides, run_dir)
 
 
-class _Command:
-    """The user's files and flags. A run keeps the shipped configs that it began with, and so its default folder."""
+def _candidate_folders(files: GinFiles, usual_dir: Path | None, search: bool) -> list[Path]:
+    """Returns the run folders that the command may have made.
 
-    def __init__(self, files: GinFiles, flags: Sequence[Binding], run_dir: Path | None) -> None:
-        self._files, self._flags, self._run_dir = files, flags, run_dir
-        self._todays = todays_copies(files.shipped_names)
-        self._made: dict[str, Request] = {}
-
-    def today(self) -> Request:
-        return self._under(self._todays)
-
-    def meant(self) -> Request:
-        """The run that this command began, if there is one."""
-        try:
-            today = self.today()
-        except InputError:  # its flags may have made sense under an older shipped config
-            if earlier := next((request for request in self._earlier(None) if not _misfits(request)), None):
-                return self._noted(earlier, None)
-            raise
-        best = today
-        for request in self._earlier(today.run_dir):
-            if not (misfits := _misfits(request)):
-                return self._noted(request, today)
-            if request.run_dir == today.run_dir and misfits < _misfits(today):
-                best = request  # its refusal will name only what the user changed
-        return best
-
-    def _under(self, copies: ShippedCopies, kept: Sequence[Binding] = ()) -> Request:
-        if (key := repr((copies, [binding[:2] for binding in kept]))) not in self._made:
-            files = self._files if copies == self._todays else with_copies(self._files, copies)
-            files = dataclasses.replace(files, bindings=[*kept, *files.bindings])
-            self._made[key] = dataclasses.replace(make_request(files, self._flags, self._run_dir), copies=copies)
-        return self._made[key]
-
-    def _earlier(self, first: Path | None) -> Iterator[Request]:
-        """For each run whose folder this command would have chosen, the request that it would have made."""
-        stem = re.split(r"\W", "".join(self._files.names[:1]).lstrip("_"))[0][:100]
-        others = () if self._run_dir else map(shown, sorted(fixed("runs").glob(f"{glob.escape(stem)}*")))
-        for path in dict.fromkeys(filter(None, (self._run_dir, first, *others))):
-            with contextlib.suppress(InputError):
-                if (folder := RunFolder(path)).config.is_file():
-                    copies = copies_of(folder.path, self._files.shipped_names) or self._todays
-                    request = self._under(copies, old_behaviour(saved_bindings(folder)))
-                    if _DIGEST.sub("", request.run_dir.name) == _DIGEST.sub("", path.name):
-                        yield dataclasses.replace(request, run_dir=path)
-
-    def _noted(self, request: Request, today: Request | None) -> Request:
-        lines = [line.strip() for line in differences(request.config, today.config, neutral=None)] if today else []
-        if request.copies == self._todays or (today and not lines):
-            return request
-        listed = "; ".join(lines[:_MOST_SHOWN]) + "; and more" * (len(lines) > _MOST_SHOWN)
-        notice = (
-            f"The shipped {' and '.join(f'{name}.gin' for name in request.copies)} has changed since this run began"
-            f"{listed and f' ({listed})'}. The run continues under its own config.gin. "
-            "To train with today's, add --fresh."
-        )
-        return dataclasses.replace(request, notices=(*request.notices, notice))
+    A default folder is named after the flags that changed a shipped config, so a new release may name it otherwise.
+    """
+    folders = [usual_dir] if usual_dir else []
+    if search and files.shipped_names:
+        first_word = re.split(r"\W", files.names[0].lstrip("_"))[0][:100]
+        others = fixed("runs").glob(f"{glob.escape(first_word)}*")
+        folders += sorted(map(shown, others), key=lambda path: (-len(path.name), path))
+    return [path for path in dict.fromkeys(folders) if RunFolder(path).config.is_file()]
 
 
-def _misfits(request: Request) -> float:
-    """How many settings keep `request` from continuing the run in its folder."""
+def _continuing(files: GinFiles, overrides: Sequence[Binding], path: Path) -> tuple[Request, list[Difference]]:
+    """Returns the command's request for the run in `path`, and the bindings in which the two disagree."""
+    folder = RunFolder(path)
+    record = folder.read_record()
+    command = layered(files.bindings, overrides)
+    saved = trusted_bindings(folder, {name: binding.value for name, binding in command.items()})
+    if record and _began_from(record, files):
+        bindings = over_saved_config(saved, files.bindings, overrides, record.own_bindings)
+    else:  # all that the command says, or leaves to a default, is the user's own choice
+        bindings = [*old_reading(saved), *files.bindings]
     try:
-        saved = saved_config(RunFolder(request.run_dir), request.config)
+        request = make_request(dataclasses.replace(files, bindings=bindings), overrides, path)
     except InputError:
-        return float("inf")
-    return len(differences(saved, request.config, free=("Experiment.schedule_steps",)))  # a launch takes the run's
+        _refuse_plain_conflicts(saved, layered(bindings, overrides), folder)
+        raise
+    return request, differences(resolve(saved), request.config, free=_SET_AT_LAUNCH)
+
+
+def _began_from(record: RunRecord, files: GinFiles) -> bool:
+    """Returns whether the run began from the shipped configs that `files` name."""
+    if not files.shipped_names:
+        return False
+    if record.shipped_configs is None:
+        return record.name == "+".join(files.names)
+    return record.shipped_configs == list(dict.fromkeys(files.shipped_names))
+
+
+def _refuse_plain_conflicts(saved: Sequence[Binding], bindings: dict[str, Binding], folder: RunFolder) -> None:
+    """Another agent or game may not go with the run's settings at all. The cause to name is then that change."""
+    changes = []
+    for old in saved:
+        new = bindings.get(old.name)
+        if new and old.name in ("Experiment.agent", "Atari.game", "Gym.game") and cleaned(new) != old.value:
+            changes.append(Difference(old.name, old.value, new.value))
+    if changes:
+        raise RunConflict(f"{folder.path} holds a run with other settings:\n{listed(changes)}")
+
+
+def _with_note(request: Request, new_run: Request | None) -> Request:
+    """Adds a note if a new run of the same command would have other settings."""
+    details = ""
+    if new_run:
+        free = (*_SET_AT_LAUNCH, "Gym.scale_bytes")
+        changes = [str(change) for change in differences(request.config, new_run.config, neutral=None, free=free)]
+        if not changes:
+            return request
+        if len(changes) > _MOST_SHOWN:
+            changes = [*changes[:_MOST_SHOWN], "and more"]
+        details = f" ({'; '.join(changes)})"
+    note = (
+        f"What this command means has changed since the run began{details}. The run continues under its own "
+        "config.gin. To train with today's settings, add --fresh."
+    )
+    return dataclasses.replace(request, notices=(*request.notices, note))

@@ -72,9 +72,9 @@ class Loop:
     def restore(self, state: State) -> str | None:
         """Restore the memory first. If any game could not be brought back, this says why."""
         self.step, self._random.bit_generator.state = state["step"], state["random"]
-        if "normalizer" in state:
-            self._normalizer.restore(state["normalizer"])
-        if (mismatch := self.env.restore(state["env"])) is None:
+        self._normalizer.restore(state["normalizer"])
+        mismatch = self.env.restore(state["env"])
+        if mismatch is None:
             return None
         cut_games(self.memory, mismatch.cut, mismatch.observation)
         self.agent.end_games(mismatch.cut, mismatch.cut)

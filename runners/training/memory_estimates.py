@@ -16,8 +16,12 @@ from agents.networks.recurrent import GATES
 from agents.networks.torsos import TORSOS
 from agents.parts.heads import Head
 from agents.parts.resets import seeded_initializers
+from agents.registry import AGENTS
 from envs.game import Game
-from runners.system.hardware import free_gpu_bytes
+from envs.settings import InputError
+from runners.config.experiment import Experiment
+from runners.evaluation.play import envs_for
+from runners.system.hardware import available_memory_bytes, free_gpu_bytes, show_bytes
 
 # Float32 copies of each weight: online, target, two moments, gradients and the policy, and a checkpoint of four.
 _WEIGHT_BYTES = 4 * 10
@@ -74,13 +78,13 @@ def _torso_size(config: Config) -> _TorsoSize:
     return _torsos[key]
 
 
-_LIBRARY_BYTES = 1.5e9  # CUDA's context, its kernels and the convolutions' workspace
+_CUDA_BYTES = 1.5e9  # CUDA's context, its kernels and the convolutions' workspace
 _SMALLEST_FRAME_BYTES = 1024  # under this, a stack costs no more to send than a call does
 
 
 def network_gpu_bytes(config: Config) -> int:
     batch = batch_size(config)
-    return int(_LIBRARY_BYTES + network_bytes(config, batch)[0] + torso_pass_bytes(config, batch))
+    return int(_CUDA_BYTES + network_bytes(config, batch)[0] + torso_pass_bytes(config, batch))
 
 
 def frames_gpu_bytes(config: Config, free_bytes: int) -> int:
@@ -99,3 +103,43 @@ def frames_gpu_bytes(config: Config, free_bytes: int) -> int:
 def uses_device_store(config: Config) -> bool:
     free = free_gpu_bytes(backend.visible_gpus())[:1] if backend.current().gpus() else []
     return frames_gpu_bytes(config, sum(free)) > 0
+
+
+_LIBRARY_BYTES = 700e6  # Python, the backend and its compiled functions
+_ENV_BYTES, _WORKER_BYTES = 2e6, 80e6
+_FLOAT_COPIES = 24  # bytes held during an update for each byte of a batch of stacks
+
+
+def experience_bytes(config: Config) -> int:
+    game = config[Game]
+    return AGENTS[config[Experiment].agent].memory.size_bytes(config, game.spec(), game.num_envs)
+
+
+def memory_bytes(config: Config) -> int:
+    """An estimate of the whole process at its largest."""
+    game, batch = config[Game], batch_size(config)
+    stacks_bytes = (
+        (batch + game.num_envs + config[Experiment].test_states) * game.spec().history * game.spec().frame_bytes
+    )
+    workers = game.workers(game.num_envs) + game.workers(envs_for(config[Experiment].eval_episodes, game))
+    fixed = _LIBRARY_BYTES + game.num_envs * _ENV_BYTES + workers * _WORKER_BYTES + network_bytes(config, batch)[0]
+    update_bytes = max(stacks_bytes * _FLOAT_COPIES, torso_pass_bytes(config, batch))
+    return int(experience_bytes(config) + fixed + update_bytes)
+
+
+def check_memory(config: Config) -> None:
+    needed, available = memory_bytes(config), available_memory_bytes() + _LIBRARY_BYTES / 2  # half is loaded by now
+    if needed <= available:
+        return
+    advice = f"Lower {type(config[Game]).__name__}.num_envs, the frame_shape, or the size of a batch or rollout."
+    network, parameters = network_bytes(config, batch_size(config))
+    if network > needed / 2:
+        advice = f"The network has about {parameters:,} parameters. Lower Network.hidden_units, or the size of a batch."
+    elif replay := config.get(Replay):
+        stored = experience_bytes(config)
+        fitting = int(0.95 * (available - needed + stored) * replay.capacity / stored) // 1000 * 1000
+        if fitting > 0:
+            advice = f"Replay.capacity = {replay.capacity:,} is too large; Replay.capacity = {fitting:_} would fit."
+    raise InputError(
+        f"This run needs {show_bytes(needed)} of memory, and {show_bytes(available)} is available. {advice}"
+    )

@@ -1,6 +1,7 @@
 """What happens between iterations: logging, evaluating, saving and stopping."""
 
 import contextlib
+import dataclasses
 import math
 import time
 import traceback
@@ -19,6 +20,7 @@ from runners.storage.checkpoints import Checkpoints
 from runners.storage.folder import RunFolder
 from runners.storage.logs import Logs, info_columns
 from runners.storage.policies import discard_series_after, save_policy, series_mark, thin_series
+from runners.storage.record import RunRecord
 from runners.storage.weights_and_biases import WandbLogger
 from runners.system.signals import StopRequest
 from runners.training.build import RandomPlayStats
@@ -40,7 +42,7 @@ class TrainingRun:
         random_play: RandomPlayStats,
         evaluator: Evaluator,
         folder: RunFolder,
-        record: dict[str, Any],
+        record: RunRecord,
     ) -> None:
         self.loop, self.random_play, self.evaluator, self.folder, self.record = (
             loop,
@@ -58,54 +60,77 @@ class TrainingRun:
         self._earlier_seconds = self._earlier_cpu_seconds = 0.0
         self._has_trained = False  # in this launch. Until it has, nothing is deleted
         self._told_to_stop = False
-        self.on_evaluation: OnEvaluation | None = None
         self._log_lengths: dict[str, int] = {}
 
     def restore(self, state: State, parent: Checkpoints | None = None) -> str | None:
         """From its own checkpoint or a `parent`'s. If the games could not be brought back, this says why."""
-        self.totals.restore(state["tally"])
+        self.totals.restore(state["totals"])
         self._done_at, best = state["done_at"], state["best_score"]
         self._best_score = best if best is not None and math.isfinite(best) else None
         self._earlier_seconds, self._log_lengths = state["seconds"], state["log_lengths"]
-        self._earlier_cpu_seconds = state["cpu_seconds" if "cpu_seconds" in state else "seconds"]
+        self._earlier_cpu_seconds = state["cpu_seconds"]
         return restore_trainer(self.loop, state, parent or self.checkpoints)
 
     def train(
-        self, config_text: str, stop: StopRequest, started: float, quiet: bool = False, cpu_started: float = 0
+        self,
+        config_text: str,
+        stop: StopRequest,
+        started: float,
+        quiet: bool = False,
+        cpu_started: float = 0,
+        on_evaluation: OnEvaluation | None = None,
     ) -> str:
-        """Runs until it is finished or asked to stop, and returns the status. `started` is the launch's time."""
-        self._stop, self._started, self._saved_at = stop, started, time.monotonic()
+        """Trains until the run is finished or asked to stop, and returns its status.
+
+        `started` and `cpu_started` are the readings of the wall clock and the CPU clock when the launch began.
+        """
+        self._stop = stop
+        self._on_evaluation = on_evaluation
+        self._started, self._cpu_started = started, cpu_started
+        self._saved_at = time.monotonic()
         self._logged_at = (self.loop.step, time.monotonic())
-        self._cpu_started, first_step = cpu_started, self.loop.step
         self._status = "failed"  # unless it ends otherwise
-        with contextlib.ExitStack() as cleanup:
-            self._open_logs(cleanup)
-            self.progress = Progress(self.loop.step, self.experiment.steps, quiet)
-            cleanup.callback(self.progress.close)
-            if not self._log_lengths:
-                self._introduce(config_text)
-            while (status := self._pause()) == "running":
-                try:
-                    episodes, lessons = self.loop.iterate()
-                except FloatingPointError as error:
-                    if not _is_ours(error):
-                        raise
-                    self.totals.settle()
-                    raise Diverged(self.loop.step, str(error)) from None
-                if not self._has_trained and self.loop.step > first_step:
-                    self._discard_after(first_step)
-                self.totals.add(self.loop.step, episodes, lessons)
-                self._log_episodes(episodes)
-                self.progress.update(self.loop.step, self.totals.recent_score)
-            self._status = status
-        if status == "finished" and self.experiment.drop_replay_when_finished:
-            self.checkpoints.drop_replay()
+        try:
+            with contextlib.ExitStack() as cleanup:
+                self._open_logs(cleanup)
+                self.progress = Progress(self.loop.step, self.experiment.steps, quiet)
+                cleanup.callback(self.progress.close)
+                if not self._log_lengths:
+                    self._log_config_and_observations(config_text)
+                self._status = self._iterate_until_done()
+            if self._status == "finished" and self.experiment.drop_replay_when_finished:
+                self.checkpoints.drop_replay()
+        except Exception as error:
+            with contextlib.suppress(OSError):  # the disk may be what failed
+                self.write_record(status="failed", failure=type(error).__name__)
+            raise
+        return self._status
+
+    def write_record(self, **changes: Any) -> None:
+        self.record = dataclasses.replace(self.record, **changes)
+        self.folder.write_record(self.record)
+
+    def _iterate_until_done(self) -> str:
+        first_step = self.loop.step
+        while (status := self._between_iterations()) == "running":
+            try:
+                episodes, lessons = self.loop.iterate()
+            except FloatingPointError as error:
+                if not _is_ours(error):
+                    raise
+                self.totals.read_pending()  # a loss that is not finite is the earlier cause
+                raise Diverged(self.loop.step, str(error)) from None
+            if not self._has_trained and self.loop.step > first_step:
+                self._discard_after(first_step)
+            self.totals.add(self.loop.step, episodes, lessons)
+            self._log_episodes(episodes)
+            self.progress.update(self.loop.step, self.totals.recent_score)
         return status
 
     def _open_logs(self, cleanup: contextlib.ExitStack) -> None:
         folder, bindings, wandb_logger = self.folder.path, self.agent.config.bindings(), None
         if self.experiment.wandb:
-            wandb_logger = WandbLogger(self.experiment.wandb, folder, self.record["wandb_id"], bindings)
+            wandb_logger = WandbLogger(self.experiment.wandb, folder, str(self.record.wandb_id), bindings)
             cleanup.callback(lambda: wandb_logger.close(self._status))
         last_steps = {}
         if self._log_lengths:
@@ -121,7 +146,7 @@ class TrainingRun:
         discard_series_after(self.folder.path, step)
         self._has_trained = True
 
-    def _pause(self) -> str:
+    def _between_iterations(self) -> str:
         experiment, step = self.experiment, self.loop.step
         finished = experiment.is_finished(step, self.totals.episodes, self.totals.recent_score)
 
@@ -165,10 +190,10 @@ class TrainingRun:
         return {"step": step, "frames": step * self.agent.config[Game].frame_skip, "seconds": seconds}
 
     def _mean_q(self) -> float:
-        self.totals.settle()  # a diverged run should stop at its cause, not log what follows
+        self.totals.read_pending()  # a diverged run should stop at its cause, not log what follows
         return float(self.agent.appraise(self.random_play.held_out)[1].mean())
 
-    def _introduce(self, config_text: str) -> None:
+    def _log_config_and_observations(self, config_text: str) -> None:
         self.logs.text(0, "config", config_text)
         self.logs.hparams(self.agent.config.bindings(neutral=False))
         if self.agent.spec.is_image:  # a row for each state, oldest frame on the left
@@ -220,7 +245,7 @@ class TrainingRun:
                 evaluation.save_policy(self.folder.path / "best.keras")
                 self._best_score = score
         self._done_at["evaluate"] = step
-        if self.on_evaluation and self.on_evaluation(step, evaluation.levels[MAIN_LEVEL]):
+        if self._on_evaluation and self._on_evaluation(step, evaluation.levels[MAIN_LEVEL]):
             self._told_to_stop = True
 
     def _log_evaluation(self, step: int, level: str, scores: Scores, mean_q: float) -> None:
@@ -239,7 +264,7 @@ class TrainingRun:
 
     def _check_weights(self) -> State:
         """The agent's state, if it is fit to save: the last update can ruin weights after a finite loss."""
-        self.totals.settle()
+        self.totals.read_pending()
         state = self.agent.state()
         if not all(np.isfinite(array).all() for group in state["variables"].values() for array in group):
             raise Diverged(self.loop.step, "the weights are not finite")
@@ -264,8 +289,8 @@ class TrainingRun:
             "agent": self._check_weights(),
             "memory": self.loop.memory.state(),
             "loop": self.loop.state(),
-            "survey": self.random_play,
-            "tally": self.totals.state(),
+            "random_play": self.random_play,
+            "totals": self.totals.state(),
             "done_at": self._done_at | {"save": step},
             "best_score": self._best_score,
             **times,
@@ -273,9 +298,9 @@ class TrainingRun:
         }
         self.checkpoints.save(step, state, streams_of(self.loop.memory), prune=self._has_trained)
         self._save_latest()
-        progress = {"episodes": self.totals.episodes, "recent_score": self.totals.recent_score, **times}
-        self.record |= {"status": status, "step": step, **progress}
-        self.folder.write_record(self.record)
+        self.write_record(
+            status=status, step=step, episodes=self.totals.episodes, recent_score=self.totals.recent_score, **times
+        )
         self._done_at["save"], self._saved_at = step, time.monotonic()
 
 

@@ -39,9 +39,9 @@ class RunTotals:
         self.updates += sum(lesson.updates for lesson in lessons)
         self._pending += [(step, lesson.metrics) for lesson in lessons]
         if len(self._pending) >= _MOST_PENDING:
-            self.settle()
+            self.read_pending()
 
-    def settle(self) -> None:
+    def read_pending(self) -> None:
         """Reads the pending metrics. Raises Diverged, with the first step whose loss was not finite."""
         pending, self._pending = self._pending, []
         for step, metrics in pending:
@@ -52,13 +52,13 @@ class RunTotals:
                 self._sums[name], self._counts[name] = self._sums.get(name, 0) + value, self._counts.get(name, 0) + 1
 
     def take_means(self) -> dict[str, float]:
-        self.settle()
+        self.read_pending()
         means = {name: total / self._counts[name] for name, total in self._sums.items()}
         self._sums, self._counts = {}, {}
         return means
 
     def state(self) -> State:
-        self.settle()
+        self.read_pending()
         counts = {"episodes": self.episodes, "updates": self.updates, "counts": self._counts}
         return counts | {"recent": list(self.recent), "sums": self._sums}
 
@@ -66,4 +66,4 @@ class RunTotals:
         self.episodes, self.updates = state["episodes"], state["updates"]
         self.recent.extend(state["recent"])
         self._sums = state["sums"]
-        self._counts = state.get("counts") or {name: state["lessons_summed"] for name in self._sums}
+        self._counts = state["counts"]

@@ -101,12 +101,11 @@ def test_a_branch_keeps_its_kind_of_game():
         qcade.train(*qcade.settings("small", small | {"Gym.game": "CartPole-v1", "Transfer.run": "pong"}), run_dir="b")
 
 
-def test_a_strangers_record_cannot_switch_weights_and_biases_on(cli):
+def test_a_strangers_run_cannot_switch_weights_and_biases_on(cli):
     flags = ["--gin_file=cartpole_ddqn", "--run_dir=run", "--steps=16", "--gin_param=Experiment.eval_episodes=1"]
     cli(*flags)
-    record = json.loads(Path("run/run.json").read_text())
-    record["recipes"]["cartpole_ddqn"]["Experiment.wandb"] = "'stranger/project'"
-    Path("run/run.json").write_text(json.dumps(record))
+    config = Path("run/config.gin")
+    config.write_text(config.read_text() + "Experiment.wandb = 'stranger/project'\n")
     assert "Experiment.wandb = None" in cli(*flags, "--dry_run").out
 
 

@@ -122,12 +122,9 @@ def test_ones_own_command_imports_nothing_that_the_folder_names(ran, cli, new_us
     new_user()
     shutil.copy("kept/hello.py", ".")
     assert "hello.Shaping" in cli(*tiny_cartpole, status=2).err
-    record = json.loads(Path("run/run.json").read_text())
-    recipes = {"cartpole_ddqn": {"Gym.game": "'CartPole-v1'", "Gym.wrappers": "['hello.Shaping']"}}
-    Path("run/run.json").write_text(json.dumps(record | {"recipes": recipes}))
-    cli(*tiny_cartpole, status=2)
+    configs = {"cartpole_ddqn": {"Gym.game": "'CartPole-v1'", "Gym.wrappers": "['hello.Shaping']"}}
     Path("sweep").mkdir()
-    Path("sweep/sweep.json").write_text(json.dumps({"format": 1, "suite": None, "recipes": recipes}))
+    Path("sweep/sweep.json").write_text(json.dumps({"format": 2, "suite": None, "shipped_configs": configs}))
     assert sweep(["--gin_file=cartpole_ddqn", "--sweep_dir=sweep", "--dry_run"]) == 2
     assert not ran()
 

@@ -14,10 +14,8 @@ from runners.config.resolve import resolve
 from runners.storage.checkpoints import Checkpoints
 from runners.training import memory_estimates
 from runners.training.checks import probe_config, trained
-from runners.training.continuation import settled
-from runners.training.launch import LaunchOptions, launch
-from runners.training.memory_estimates import torso_pass_bytes
-from runners.training.plan import experience_bytes
+from runners.training.launch import LaunchOptions, launch_request
+from runners.training.memory_estimates import experience_bytes, torso_pass_bytes
 from runners.training.request import Request
 
 PONG = {
@@ -55,10 +53,8 @@ def short_survey(monkeypatch):
 def test_both_stores_give_the_same_weights_across_stops(agent, tmp_path):
     """The ring wraps, games are cut short, and the stops fall in mid-game and mid-rollout."""
     for store, steps in (("device", 46), ("host", 58), ("device", 120)):
-        launch(
-            settled(Request(config_for(agent, store, Experiment_steps=steps), agent, tmp_path)),
-            LaunchOptions(quiet=True),
-        )
+        request = Request(config_for(agent, store, Experiment_steps=steps), agent, tmp_path)
+        launch_request(request, LaunchOptions(quiet=True))
     moved = Checkpoints(tmp_path / "checkpoints", 2).newest(print)["agent"]
     with contextlib.closing(trained(config_for(agent, "host"))) as loop:
         np.testing.assert_equal(moved["variables"], loop.agent.state()["variables"])

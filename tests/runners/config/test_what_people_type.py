@@ -10,13 +10,13 @@ from runners.config.command_line import overrides, parse_value
 from runners.config.gin_files import read_gin_files
 from runners.config.render import config_text
 from runners.config.resolve import resolve, with_schedule_steps
-from runners.training.finding import meant_request, read_source
+from runners.training.finding import find_request, read_source
 
 
 def request(*flags):
     given = parse_arguments([str(flag) for flag in flags])
     run_dir = given.run_dir and Path(given.run_dir).expanduser()
-    return meant_request(read_source(given.gin_file, run_dir, overrides(given)), overrides(given), run_dir, given.fresh)
+    return find_request(read_source(given.gin_file, run_dir, overrides(given)), overrides(given), run_dir, given.fresh)
 
 
 def bindings(*flags):

@@ -47,7 +47,7 @@ HEADER = b"step,frames,seconds,score,length_steps\n"
         ("run.json", None, "run.json cannot be read"),
         ("run.json", b'{"format": 1, "sta', "not valid JSON"),
         ("run.json", b"[]", "no format number"),
-        ("run.json", b'{"format": 2}', "run.json has format 2"),
+        ("run.json", b'{"format": 3}', "run.json has format 3"),
         ("run.json", b'{"format": 1, "status": "finished", "step": "many"}', "no valid 'step'"),
         ("config.gin", b"", "no bindings"),
         ("config.gin", b"A.b = 1\nA.c = open('x')\n", "config.gin, line 2"),

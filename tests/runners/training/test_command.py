@@ -27,7 +27,7 @@ def test_trains_on_the_real_emulator_and_its_own_commands_work(spawn, cli, tiny_
 
     run = Path("run")
     record = json.loads((run / "run.json").read_text())
-    assert [record[key] for key in ("format", "status", "step", "seed")] == [1, "finished", 320, 0]
+    assert [record[key] for key in ("format", "status", "step", "seed")] == [2, "finished", 320, 0]
     episodes, evaluations = read_csv(run / "episodes.csv"), read_csv(run / "evaluations.csv")
     assert list(episodes[0]) == ["step", "frames", "seconds", "score", "length_steps", "env_index"]
     assert [(row["step"], row["frames"], row["length_steps"]) for row in episodes[1:3]] == [

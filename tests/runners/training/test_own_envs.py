@@ -20,11 +20,12 @@ from envs.gym import Gym
 from envs.protocol import Picture, Spec
 from envs.settings import InputError
 from runners.config.gin_files import Binding, read_gin_files
-from runners.config.released import old_behaviour
 from runners.config.resolve import resolve
 from runners.evaluation.play import Player, play
+from runners.migrations import saved_bindings
 from runners.training.build import build_trainer
 from runners.training.checks import probe_config
+from runners.training.continuation import old_reading
 
 
 class TwoCues(gymnasium.Env):
@@ -184,11 +185,11 @@ def test_a_released_run_keeps_its_reading():
         "Filters.",
     )
     old = {name: value for name, value in now.bindings().items() if not name.startswith(new)}
-    saved = resolve([Binding(name, value) for name, value in (old | {"Network.torso": "mlp"}).items()])
+    migrated = [Binding(*item) for item in saved_bindings(old | {"Network.torso": "mlp"}).items()]
+    saved = resolve(migrated)
     assert now[Gym].spec().observation_shape == (4, 84, 84)
     assert saved[Gym].spec() == Spec((3, 40, 40), "float32", 1, False, ("0", "1"))
-    kept = old_behaviour([Binding(*item) for item in old.items()])
-    assert resolve([*kept, *request]).bindings() == saved.bindings()
+    assert resolve([*old_reading(migrated), *request]).bindings() == saved.bindings()
     for config in (saved, now):  # each reads back as itself
         assert resolve([Binding(*item) for item in config.bindings().items()])[Gym].spec() == config[Gym].spec()
 

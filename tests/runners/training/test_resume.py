@@ -52,7 +52,7 @@ def ending(read_csv):
         state = Checkpoints(Path(folder, "checkpoints"), 2).newest(pytest.fail)
         board = EventAccumulator(f"{folder}/tensorboard", purge_orphaned_data=False).Reload()
         return {
-            "state": {name: state[name] for name in ("agent", "memory", "loop", "survey", "tally", "best_score")},
+            "state": {name: state[name] for name in ("agent", "memory", "loop", "random_play", "totals", "best_score")},
             "episodes": timeless(read_csv(f"{folder}/episodes.csv")),
             "evaluations": timeless(read_csv(f"{folder}/evaluations.csv")),
             "metrics": timeless(map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())),
@@ -241,13 +241,13 @@ def test_a_dropped_replay_fills_again(cli, tiny_cartpole):
 def test_newer_formats_and_foreign_folders_are_left_alone(cli, tiny_cartpole, fingerprint):
     cli(*tiny_cartpole, "--steps=16")
     with zipfile.ZipFile("run/checkpoints/16.zip", "w") as archive:
-        archive.writestr("state.json", '{"format": 2}')
-    assert "16.zip has format 2" in cli(*tiny_cartpole, status=2).err
-    Path("run/run.json").write_text('{"format": 2}')
+        archive.writestr("state.json", '{"format": 3}')
+    assert "16.zip has format 3" in cli(*tiny_cartpole, status=2).err
+    Path("run/run.json").write_text('{"format": 3}')
     Path("thesis").mkdir()
     Path("thesis/config.gin").write_text("mine")
     before = fingerprint(".")
-    assert "run.json has format 2" in cli(*tiny_cartpole, status=2).err
+    assert "run.json has format 3" in cli(*tiny_cartpole, status=2).err
     assert "left alone" in cli(*tiny_cartpole, "--run_dir=thesis", "--fresh", status=2).err
     assert "is a file" in cli(*tiny_cartpole, "--run_dir=thesis/config.gin/x", status=2).err
     assert fingerprint(".") == before

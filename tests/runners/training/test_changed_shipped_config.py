@@ -13,8 +13,7 @@ from runners.config import shipped
 from runners.config.command_line import overrides
 from runners.config.render import config_text
 from runners.sweep.__main__ import main as sweep
-from runners.training.finding import meant_request, read_source
-from runners.training.shipped_copies import first_release
+from runners.training.finding import find_request, read_source
 
 OLD = """
 Experiment.agent = 'ddqn'
@@ -44,7 +43,7 @@ def ship(tmp_path, monkeypatch):
 def meant(*flags):
     given = parse_arguments(flags)
     run_dir = given.run_dir and Path(given.run_dir).expanduser()
-    return meant_request(read_source(given.gin_file, run_dir, overrides(given)), overrides(given), run_dir, given.fresh)
+    return find_request(read_source(given.gin_file, run_dir, overrides(given)), overrides(given), run_dir, given.fresh)
 
 
 def begin(*flags):
@@ -52,8 +51,9 @@ def begin(*flags):
     request = meant(*flags)
     request.run_dir.mkdir(parents=True)
     (request.run_dir / "config.gin").write_text(config_text(request.config, ()))
-    record = {"format": 1, "status": "running", "step": 0, "steps": 1, "seed": 0, "agent": "", "game": ""}
-    (request.run_dir / "run.json").write_text(json.dumps(record | {"protocol": {}, "recipes": request.copies}))
+    record = {"format": 2, "status": "running", "step": 0, "steps": 1, "seed": 0, "agent": "", "game": ""}
+    record |= {"protocol": {}, "shipped_configs": request.shipped_configs, "own_bindings": list(request.own_bindings)}
+    (request.run_dir / "run.json").write_text(json.dumps(record))
     return request
 
 
@@ -66,7 +66,7 @@ def test_the_same_command_continues_the_run_with_a_note(ship, cli):
     assert "Experiment.seed was 0, now 1" in refusal and "n_step" not in refusal
     result = cli("--gin_file=fast")
     assert "Continuing from step 0" in result.out
-    assert "fast.gin has changed since this run began" in result.err and "Replay.n_step was 5, now 3" in result.err
+    assert "has changed since the run began" in result.err and "Replay.n_step was 5, now 3" in result.err
     assert Path("runs/fast/config.gin").read_text() == before.replace("max_minutes = 0.0", "max_minutes = None")
     assert json.loads(Path("runs/fast/run.json").read_text())["bit_exact"]
     assert "already finished" in cli("--gin_file=fast").out
@@ -111,12 +111,8 @@ def test_a_run_of_the_first_release_continues_by_its_own_command(root, ship, cli
         Experiment.test_states=4 Network.output_gain=1 Replay.priority_alpha=0.6 Replay.priority_floor=1e-6
         Replay.priority_beta=[(0,0.4),('100%',1)]"""
     result = cli("--gin_file=pong_ddqn", "--run_dir=run", "--dry_run", *(f"--gin_param={b}" for b in small.split()))
-    assert "pong_ddqn.gin has changed" in result.err
+    assert "has changed since the run began" in result.err
     assert set(Path("run/config.gin").read_text().splitlines()[18:]) <= set(result.out.splitlines())
-
-
-def test_every_config_of_the_first_release_is_still_shipped():
-    assert len(first_release()) == 26 and set(first_release()) <= set(shipped.CONFIGS)
 
 
 @pytest.mark.parametrize("kept_its_recipe", [True, False])
@@ -138,14 +134,13 @@ def test_a_sweep_keeps_the_recipe_that_it_began_with(kept_its_recipe, ship, cli,
 def test_an_older_run_keeps_the_behaviour_that_its_weights_came_from(ship):
     ship("Experiment.agent = 'ppo'\nGym.game = 'CartPole-v1'")
     config = begin("--gin_file=fast").run_dir / "config.gin"
-    config.write_text(re.sub(r".*(revision|policy_as_acted).*\n", "", config.read_text()))
+    config.write_text(re.sub(r".*revision.*\n", "", config.read_text()))
     for flags, old in (
         (["--gin_file=fast"], True),
         (["--run_dir=runs/fast"], True),
         (["--gin_file=fast", "--fresh"], False),
     ):
-        values = meant(*flags).config.bindings()
-        assert (values["Gym.revision"], values["PolicyGradient.policy_as_acted"]) == ((1, False) if old else (2, True))
+        assert meant(*flags).config.bindings()["Gym.revision"] == (1 if old else 2)
 
 
 def test_btr_explores_as_its_authors_do():
