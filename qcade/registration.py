@@ -16,10 +16,9 @@ from agents.registry import AGENTS, Recipe
 from envs.games import parse_game
 from envs.settings import InputError, Settings
 from runners.config.resolve import known_parts
+from runners.config.user_code import IMPORTING_SAVED_RUN
 
-# Programs may have registered these names before Qcade had the agents. Theirs still take the place of ours.
-_REPLACEABLE = {"drq", "spr", "bbf", "iqn", "btr", "r2d2", "sac", "td3"}
-_BUILT_IN = {"agent": frozenset(AGENTS) - _REPLACEABLE, "network": frozenset(TORSOS)}
+_BUILT_IN = {"agent": frozenset(AGENTS), "network": frozenset(TORSOS)}
 
 
 def register_agent(name: str, recipe: Recipe) -> None:
@@ -38,7 +37,8 @@ def register_agent(name: str, recipe: Recipe) -> None:
             raise InputError(f"The agent {name!r} uses {part!r}: expected a subclass of Settings, not an instance.")
         if part not in recipe.uses:
             raise InputError(f"The agent {name!r} needs {part.__name__} in `uses`. Start it with *Agent.uses.")
-        if (owner := known.get(part.__name__, part).__module__) != part.__module__:  # gin knows a class by name alone
+        owner = known.get(part.__name__, part).__module__
+        if owner != part.__module__ and not IMPORTING_SAVED_RUN.get():  # gin knows a class by name alone
             raise InputError(f"{owner} has settings named {part.__name__} already. Give your class another name.")
     AGENTS[name] = recipe
 
@@ -84,5 +84,6 @@ def _is_class(value: Any, kind: type) -> bool:
 def _check_name(kind: str, name: str) -> None:
     if not (isinstance(name, str) and name):
         raise InputError(f"register_{kind} takes a name first, and got {name!r}.")
-    if name in _BUILT_IN.get(kind, ()):
+    # A saved run may have taken a name before Qcade did. Its weights fit only its own code.
+    if name in _BUILT_IN.get(kind, ()) and not IMPORTING_SAVED_RUN.get():
         raise InputError(f"Qcade has the {kind} {name!r} already. Register yours under another name.")

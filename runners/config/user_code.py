@@ -1,5 +1,6 @@
 """The user's own modules, which their gin files import."""
 
+import contextvars
 import dataclasses
 import hashlib
 import importlib
@@ -13,6 +14,7 @@ from envs.settings import InputError
 from runners.system.paths import start_folder
 
 SAVED_FOLDER = "modules"  # a run keeps copies here, beside its config.gin
+IMPORTING_SAVED_RUN = contextvars.ContextVar("importing_saved_run", default=False)
 _OURS = ("agents", "envs", "runners", "qcade", "__main__")
 
 
@@ -47,6 +49,12 @@ class UserCode:
         finally:
             sys.dont_write_bytecode = wrote_no_bytecode
         self.note(module, folders)
+
+    def load_saved(self, module: str, folders: list[Path], origin: str) -> None:
+        """Imports a module of a saved run. Unlike new code, it may register a name that Qcade has taken since."""
+        context = contextvars.copy_context()
+        context.run(IMPORTING_SAVED_RUN.set, True)
+        context.run(self.load, module, folders, origin)
 
     def note(self, module: str, folders: list[Path]) -> None:
         """`module` is loaded, so the run imports it and keeps its source."""

@@ -69,7 +69,7 @@ class RunFolder:
         trust.require(found, shown(self.path), allow_imports)
         for module, origin in files.imports.items():
             if must_import:
-                files.code.load(module, folders, origin)
+                files.code.load_saved(module, folders, origin)
             else:
                 files.code.note(module, folders)
         return files

@@ -69,7 +69,7 @@ def plan_lines(request: Request, loop: Trainer, random_play: RandomPlayStats, re
     store = f"replay of {replay.capacity:,} steps" if replay else "rollout"
     store += ", with its frames on the device too" * uses_device_store(config)
     rows = {
-        "TrainingRun": f"{request.run_dir}: {experiment.steps:,} steps, seed {experiment.seed}, {game.num_envs} envs",
+        "Run": f"{request.run_dir}: {experiment.steps:,} steps, seed {experiment.seed}, {game.num_envs} envs",
         "Game": game.describe(),
         "Filters": filters and "; ".join(f"{k}: {', '.join(v)}" for k, v in filters.literals().items() if v),
         "Agent": f"{experiment.agent} ({AGENTS[experiment.agent].summary})",

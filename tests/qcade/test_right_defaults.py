@@ -139,17 +139,21 @@ def test_leaving_from_a_callback_saves_first(error, tmp_path):
 
 
 def test_a_run_is_bit_exact_only_under_the_same_code(tmp_path):
-    def train(steps, weight):
-        class Weighted(qcade.QAgent):
-            def loss(self, batch):
-                return qcade.Loss(weight * super().loss(batch).per_sample)
+    class Before(qcade.QAgent):
+        def loss(self, batch):
+            return qcade.Loss(super().loss(batch).per_sample)
 
-        qcade.register_agent("mine", qcade.Recipe("", Weighted, qcade.ReplayMemory, qcade.ScalarHead, qcade.MaxTarget))
+    class Edited(qcade.QAgent):
+        def loss(self, batch):
+            return qcade.Loss(2 * super().loss(batch).per_sample)
+
+    def train(steps, agent):
+        qcade.register_agent("mine", qcade.Recipe("", agent, qcade.ReplayMemory, qcade.ScalarHead, qcade.MaxTarget))
         experiment = qcade.Experiment(agent="mine", steps=steps, eval_episodes=1)
         qcade.train(experiment, CARTPOLE, *TINY, run_dir=tmp_path, quiet=True)
         return record(tmp_path)["bit_exact"]
 
-    assert [train(8, 1.0), train(16, 1.0), train(24, 2.0)] == [True, True, False]
+    assert [train(8, Before), train(16, Before), train(24, Edited)] == [True, True, False]
 
 
 def test_a_gpu_is_not_said_to_repeat(tmp_path, monkeypatch):
