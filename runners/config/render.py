@@ -21,10 +21,13 @@ def config_text(config: Config, imports: Sequence[str] = ()) -> str:
 
 
 def catalogue() -> Iterator[str]:
+    """Yields the lines of --list: the configs, agents, networks, games and bindings."""
     yield "Configs (--gin_file)"
-    for name in shipped.CONFIGS:
-        header = (shipped.CONFIG_FOLDER / f"{name}.gin").read_text(encoding="utf-8").partition("\n")[0]
-        yield f"  {name:<24}{header.lstrip('# ')}"
+    for heading, names in shipped.CONFIG_GROUPS.items():
+        yield f"\n  {heading}"
+        for name in names:
+            header = (shipped.CONFIG_FOLDER / f"{name}.gin").read_text(encoding="utf-8").partition("\n")[0]
+            yield f"    {name:<24}{header.lstrip('# ')}"
     yield "\nAgents (--agent)"
     yield from (f"  {name:<24}{recipe.summary}" for name, recipe in AGENTS.items())
     yield "\nNetworks (Network.torso)"
