@@ -14,8 +14,10 @@ from typing import Any
 import numpy as np
 
 ROOT = Path(__file__).resolve().parent.parent
-RESULTS, INDEX = ROOT / "benchmarks/results", ROOT / "benchmarks/results/index.csv"
-_POINTS, _RECENT_GAMES = 100, 20
+RESULTS = ROOT / "benchmarks/results"
+INDEX = RESULTS / "index.csv"
+_POINTS = 100
+_RECENT_EPISODES = 20
 _FROM_EVALUATIONS = ("mean_score", "predicted_q", "discounted_return")
 
 
@@ -33,18 +35,22 @@ def write(path: Path, rows: Sequence[dict[str, Any]], columns: Sequence[str]) ->
 
 def keep(run: Path, changes: Sequence[str]) -> None:
     """Adds a run of a shipped config. `changes` names any binding but its game, agent, seed, limits and periods."""
-    record, episodes = json.loads((run / "run.json").read_text()), read(run / "episodes.csv")
-    scores, evaluations = [float(row["score"]) for row in episodes], read(run / "evaluations.csv")
+    record = json.loads((run / "run.json").read_text())
+    episodes = read(run / "episodes.csv")
+    scores = [float(row["score"]) for row in episodes]
+    evaluations = read(run / "evaluations.csv")
     rows: dict[int, dict[str, Any]] = {}
-    first = min(_RECENT_GAMES, len(scores)) - 1  # the first games to end are the shortest, and no fair sample
-    for game in np.linspace(first, len(scores) - 1, _POINTS).round().astype(int).tolist():
-        recent = np.mean(scores[max(0, game + 1 - _RECENT_GAMES) : game + 1])
-        rows[int(episodes[game]["step"])] = {"recent_score": f"{recent:.4g}"}
+    first = min(_RECENT_EPISODES, len(scores)) - 1  # the first episodes to end are the shortest, and no fair sample
+    for episode in np.linspace(first, len(scores) - 1, _POINTS).round().astype(int).tolist():
+        recent = np.mean(scores[max(0, episode + 1 - _RECENT_EPISODES) : episode + 1])
+        rows[int(episodes[episode]["step"])] = {"recent_score": f"{recent:.4g}"}
     for row in evaluations:
-        rows.setdefault(int(row["step"]), {}).update({k: row[k] and f"{float(row[k]):.4g}" for k in _FROM_EVALUATIONS})
+        rounded = {column: f"{float(row[column]):.4g}" for column in _FROM_EVALUATIONS if row[column]}
+        rows.setdefault(int(row["step"]), {}).update(rounded)
     words = [record["name"], record["game"].replace("/", "_"), record["agent"], str(record["seed"])]
     name = "-".join(dict.fromkeys([*words, *(change.partition(".")[2] for change in changes)]))
-    if (threads := record["hardware"]["threads"]) > 1:  # rounding differs, so it is another run of that seed
+    threads = record["hardware"]["threads"]
+    if threads > 1:  # rounding differs, so it is another run of that seed
         name += f"-{threads}threads"
     columns = ("step", "recent_score", *_FROM_EVALUATIONS)
     write(RESULTS / f"{name}.csv", [{"step": step, **row} for step, row in sorted(rows.items())], columns)

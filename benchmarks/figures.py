@@ -1,5 +1,6 @@
 """The learning curves in the README and docs, drawn from benchmarks/results/."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from matplotlib.ticker import EngFormatter
 
 from benchmarks import suite
 from benchmarks.curves import INDEX, RESULTS, ROOT, read
-from benchmarks.strong import DEFAULT_STEPS, DOPAMINE, DOPAMINE_AGENTS, STEPS_IN_A_MILLION_FRAMES, recipe_runs
+from benchmarks.strong import DOPAMINE, DOPAMINE_AGENTS, STEPS_IN_A_MILLION_FRAMES, strong_runs
 
 Entry = dict[str, str]
 
@@ -26,9 +27,10 @@ def curve(axes: Axes, entry: Entry, column: str = "recent_score", *style: str, *
     axes.plot([int(row["step"]) for row in rows], [float(row[column]) for row in rows], *style, **options)
 
 
-def panels(titles: list[str], label: str = "Mean of the last 20 training games") -> list[Axes]:
+def panels(titles: list[str], label: str = "Mean of 20 training episodes") -> list[Axes]:
+    """Starts a figure with one panel for each title, and returns the panels."""
     columns = len(titles) if len(titles) <= 3 else 2
-    lines = -(-len(titles) // columns)
+    lines = math.ceil(len(titles) / columns)
     _, grid = plt.subplots(
         lines, columns, figsize=(2.6 + 2.6 * columns, 3.1 * lines), squeeze=False, layout="constrained"
     )
@@ -62,7 +64,8 @@ def draw_pong() -> None:
     for axes in (plain, sticky):
         axes.axhline(18, color="grey", linestyle=":")
     for entry in runs(lambda entry: entry["config"] == "pong_ddqn"):
-        two_threads, axes = entry["flags"].endswith("--threads=2"), sticky if "sticky" in entry["name"] else plain
+        two_threads = entry["flags"].endswith("--threads=2")
+        axes = sticky if "sticky" in entry["name"] else plain
         label = f"seed {entry['seed']}, {'2 threads' if two_threads else '1 thread'}"
         curve(axes, entry, "recent_score", f"C{entry['seed']}{'-' if two_threads else ':'}", label=label)
     save("pong_ddqn")
@@ -100,16 +103,20 @@ def draw_by_game(name: str, entries: list[Entry]) -> None:
     save(name)
 
 
-def draw_memory() -> None:
+def draw_recurrent() -> None:
     entries = runs(lambda entry: entry["config"].startswith("memory"))
     games = list(dict.fromkeys(entry["game"] for entry in entries))
     for axes, game in zip(panels([game.removeprefix("qcade/") for game in games]), games, strict=True):
         for entry in (entry for entry in entries if entry["game"] == game):
-            forgets = entry["name"].endswith("recurrent=none")
-            label = f"{entry['agent']}{', no memory' * forgets}" if entry["seed"] == "0" else None
-            style = f"C{int(entry['agent'] == 'r2d2')}{':' if forgets else '-'}"
+            colour = "C1" if entry["agent"] == "r2d2" else "C0"
+            if entry["name"].endswith("recurrent=none"):
+                label = f"{entry['agent']}, not recurrent"
+                style = f"{colour}:"
+            else:
+                label = entry["agent"]
+                style = f"{colour}-"
             curve(axes, entry, "recent_score", style, label=label, linewidth=1)
-    save("memory")
+    save("memory", one_legend=True)
 
 
 def draw_suite() -> None:
@@ -128,12 +135,16 @@ def draw_suite() -> None:
 
 
 def draw_strong() -> None:
-    entries = [entry for entry in recipe_runs() if int(entry["step"]) >= DEFAULT_STEPS]
-    titles = {entry["game"]: entry["game"] + ", not sticky" * ("sticky" not in entry["name"]) for entry in entries}
+    entries = strong_runs()
+    titles = {}
+    for entry in entries:
+        game = entry["game"]
+        titles[game] = game if "sticky" in entry["name"] else f"{game}, not sticky"
     published = read(DOPAMINE)
     for axes, game in zip(panels(list(titles.values()), "Score"), titles, strict=False):
         for entry in (entry for entry in entries if entry["game"] == game):
-            label, colour = f"Seed {entry['seed']}", f"C{entry['seed']}"
+            label = f"Seed {entry['seed']}"
+            colour = f"C{entry['seed']}"
             curve(axes, entry, "recent_score", colour, label=f"{label}: training", linewidth=1)
             curve(axes, entry, "mean_score", f"{colour}o", label=f"{label}: evaluation")
         for (agent, name), style in zip(DOPAMINE_AGENTS.items(), ("k--", "k:"), strict=True):
@@ -148,7 +159,7 @@ def draw_all() -> None:
     draw_suite()
     draw_pong()
     draw_overestimation()
-    draw_memory()
+    draw_recurrent()
     draw_by_game("control", runs(lambda entry: entry["config"] in ("control", "pendulum_sac")))
     for example in ("combinatorial", "grids"):
         entries = [entry for entry in read(INDEX) if f"examples/{example}/" in entry["flags"]]

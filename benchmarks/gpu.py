@@ -21,11 +21,11 @@ from runners.storage.state_file import checkpoint_paths, read_state
 from runners.system import hardware
 
 PAPERS = {
-    "btr": Workload("btr", ("Replay.warmup_steps=2048", "Replay.capacity=200_000"), 0, settled_steps=8192),
-    "pqn": Workload("pqn", (), 0, settled_steps=12_288),
+    "btr": Workload("btr", ("Replay.warmup_steps=2048", "Replay.capacity=200_000"), 0, measured_from_step=8192),
+    "pqn": Workload("pqn", (), 0, measured_from_step=12_288),
     # These two keep their own replay, which is past the 2 GB where 32-bit offsets end.
-    "strong": Workload("strong", ("Replay.warmup_steps=2048",), 0, settled_steps=8192),
-    "r2d2": Workload("r2d2", ("Replay.warmup_steps=12_288",), 0, settled_steps=16_384),
+    "strong": Workload("strong", ("Replay.warmup_steps=2048",), 0, measured_from_step=8192),
+    "r2d2": Workload("r2d2", ("Replay.warmup_steps=12_288",), 0, measured_from_step=16_384),
 }
 TINY = ("Atari.num_envs=2", "Network.torso=small", "Network.width=0.25", "Experiment.log_period_steps=64")
 TINY_REPLAY = ("Replay.warmup_steps=64", "Replay.batch_size=4", "Replay.capacity=2000")
@@ -38,7 +38,8 @@ TINY_CHANGES = {
 
 
 def emulator_rate(num_envs: int, seconds: float) -> float:
-    random, steps = np.random.default_rng(0), 0
+    random = np.random.default_rng(0)
+    steps = 0
     with contextlib.closing(Atari(game="qbert").build(num_envs, (), hardware.usable_cores())) as env:
         env.reset(0)
         started = time.perf_counter()
@@ -48,7 +49,7 @@ def emulator_rate(num_envs: int, seconds: float) -> float:
 
 
 def timed(work: Workload, arguments: argparse.Namespace) -> tuple[float, str]:
-    """Steps a second, and the share of the time in which the busiest GPU ran a kernel, as its driver samples it."""
+    """Returns steps a second, and the share of the time in which the busiest GPU ran a kernel, by its driver."""
     shares = []
 
     def sample() -> None:
@@ -61,7 +62,7 @@ def timed(work: Workload, arguments: argparse.Namespace) -> tuple[float, str]:
 
 
 def pong(backend: str, bindings: Sequence[str]) -> tuple[dict[str, Any], Any]:
-    """The record of a run of pong_ddqn, and its last variables."""
+    """Trains pong_ddqn, and returns its run.json and the last variables of its online network."""
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--gin_file=pong_ddqn", f"--run_dir={folder}", f"--backend={backend}"]
         flags += [f"--gin_param={binding}" for binding in (*bindings, "Experiment.eval_episodes=1")]
@@ -82,7 +83,8 @@ def rows(arguments: argparse.Namespace) -> Iterator[Sequence[str]]:
     for name, work in PAPERS.items():
         bindings = ["Atari.game=qbert", "Experiment.log_period_steps=4096", *work.bindings]
         if arguments.tiny:
-            bindings, work = [*bindings, *TINY, *TINY_CHANGES[name]], work._replace(settled_steps=256)
+            bindings += [*TINY, *TINY_CHANGES[name]]
+            work = work._replace(measured_from_step=256)
         for store in ("host", "device"):
             for precision in ("float32", "mixed_bfloat16"):
                 choices = [

@@ -18,7 +18,7 @@ REPLAY = Replay(capacity=100_000, warmup_steps=2000, batch_size=256, steps_per_u
 PARTS = ("Gathering batches", "Acting's stacks", "`Env.receive`", "`memory.add`", "Priorities")
 
 
-class Wire:
+class CountingBuffer:
     """Stands in for a device's buffer, and counts what would cross to it."""
 
     sent_bytes = 0
@@ -37,14 +37,17 @@ class Wire:
 
 
 def measure(store: str, iterations: int) -> str:
-    env, wire, random = GAME.build(GAME.num_envs), Wire(), np.random.default_rng(0)
+    env = GAME.build(GAME.num_envs)
+    buffer = CountingBuffer()
+    random = np.random.default_rng(0)
     memory = ReplayMemory(Config([REPLAY]), env.spec, env.num_envs, discount=0.99, seed=0, schedule_steps=10**6)
-    device = memory.use_device(lambda shape, dtype: wire) if store == "device" else None
+    device = memory.use_device(lambda shape, dtype: buffer) if store == "device" else None
     spent: dict[str, float] = collections.defaultdict(float)
 
     def timed(name: str, function: Callable[..., Any], clock: Callable[[], float] = time.thread_time) -> Any:
         def call(*arguments: Any) -> Any:
-            started, result = clock(), function(*arguments)
+            started = clock()
+            result = function(*arguments)
             spent[name] += clock() - started
             return result
 
@@ -57,20 +60,22 @@ def measure(store: str, iterations: int) -> str:
     memory.add(env.observation, Decision(np.zeros(env.num_envs, int)), env.step(np.zeros(env.num_envs, int)))
     memory.streams.columns["frames"].fill(0)  # a replay pays for fresh pages only until it is full
     for _ in range(iterations):
-        observation, actions = env.observation, random.integers(env.spec.num_actions, size=env.num_envs)
-        wire.send(*timed(PARTS[1], device.show if device else tuple)(observation))
+        observation = env.observation
+        actions = random.integers(env.spec.num_actions, size=env.num_envs)
+        buffer.send(*timed(PARTS[1], device.show if device else tuple)(observation))
         env.send(actions)
         for batch in timed(PARTS[0], list)(memory.due_batches(0)):
-            wire.send(*batch)
+            buffer.send(*batch)
             memory.feedback(batch, Lesson(2, {}, random.random(batch.actions.shape)))
         transition = timed(PARTS[2], env.receive)()
         timed(PARTS[4], memory.read_errors)()
         timed(PARTS[3], memory.add)(observation, Decision(actions), transition)
     env.close()
     spent[PARTS[2]] -= spent["within"]
-    steps, times = iterations * env.num_envs, [spent[part] for part in PARTS]
+    steps = iterations * env.num_envs
+    times = [spent[part] for part in PARTS]
     cells = [f"{1e6 * seconds / steps:.1f}" for seconds in (*times, sum(times), spent["Resets"])]
-    return f"| {store} | {' | '.join(cells)} | {wire.sent_bytes / steps / 1e3:.1f} KB |"
+    return f"| {store} | {' | '.join(cells)} | {buffer.sent_bytes / steps / 1e3:.1f} KB |"
 
 
 if __name__ == "__main__":

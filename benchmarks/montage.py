@@ -9,12 +9,14 @@ import qcade
 from benchmarks.curves import ROOT
 
 _POLICIES = ("fast_assault", "fast_boxing", "strong_breakout", "fast_kung_fu_master", "fast_road_runner", "pong_ddqn")
-_SKIPPED_STEPS, _SHOWN_STEPS = 120, 200  # games open slowly
+_SKIPPED_STEPS = 120  # games open slowly
+_SHOWN_STEPS = 200
 _STEP_MILLISECONDS = 70
 
 
 def screens(path: Path) -> list[np.ndarray]:
-    policy, found = qcade.load(path), []
+    policy = qcade.load(path)
+    found = []
     with policy.make_env("rgb_array") as env:
         observation, _ = env.reset(seed=0)
         for _ in range(_SKIPPED_STEPS + _SHOWN_STEPS):

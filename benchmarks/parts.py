@@ -41,9 +41,12 @@ def warm_loop(config: str, bindings: Sequence[str], warmup_steps: int = 320) -> 
 
 
 def time_parts(name: str, loop: Any) -> None:
-    memory, agent, env = loop.memory, loop.agent, loop.env
+    memory = loop.memory
+    agent = loop.agent
+    env = loop.env
     shape = (memory.updates_a_call, memory.settings.batch_size)
-    batch, actions = memory.sample(shape), np.zeros(env.num_envs, np.int32)
+    batch = memory.sample(shape)
+    actions = np.zeros(env.num_envs, np.int32)
     parts = {
         "whole iteration": milliseconds(loop.iterate),
         f"{shape[0]} updates alone": milliseconds(lambda: np.asarray(agent.learn(batch, 0).errors)),
@@ -55,16 +58,18 @@ def time_parts(name: str, loop: Any) -> None:
 
 
 def replay_of(loop: Any, capacity: int, prioritized: bool, shared: Any = None) -> Any:
-    """A full replay that repeats the loop's real frames, since playing a million steps would take minutes."""
+    """Returns a full replay that repeats the loop's real frames, since playing a million steps would take minutes."""
     from agents.config import Config
     from agents.memory.replay import Replay, ReplayMemory
 
-    source, width = loop.memory.streams, loop.env.num_envs
+    source = loop.memory.streams
+    width = loop.env.num_envs
     settings = Replay(**loop.memory.settings.literals() | {"capacity": capacity, "prioritized": prioritized})
     memory = ReplayMemory(Config([settings]), source.spec, width, discount=0.99, seed=0, schedule_steps=1)
     if shared:
         memory.streams.columns = shared.streams.columns
-    streams, played = np.arange(width), source.counts.min()
+    streams = np.arange(width)
+    played = source.counts.min()
     for position in range(memory.streams.slots):
         index = source.index(streams, np.full(width, position % played))
         memory.append(streams, {name: column[index] for name, column in source.columns.items() if name != "ages"})
@@ -79,15 +84,18 @@ def time_replay(loop: Any) -> None:
     memories["1M, prioritized"] = replay_of(loop, 1_000_000, True, shared=memories["1M"])
     times: dict[str, list[float]] = {name: [] for name in memories}
     for _ in range(5):  # in turns, so that drift hits all alike
-        for name, loop.memory in memories.items():
+        for name, memory in memories.items():
+            loop.memory = memory
             times[name].append(milliseconds(loop.iterate, 12))
     print(
         f"An iteration with a full replay, ms: {', '.join(f'{k} {statistics.median(v):.2f}' for k, v in times.items())}"
     )
 
-    streams, process = memories["1M"].streams, psutil.Process()
+    streams = memories["1M"].streams
+    process = psutil.Process()
     with tempfile.TemporaryDirectory() as folder:
-        checkpoints, before = Checkpoints(Path(folder), 2), process.memory_info().rss
+        checkpoints = Checkpoints(Path(folder), 2)
+        before = process.memory_info().rss
         for label in ("all 1M steps", "the next 100k steps"):
             state = {"agent": loop.agent.state(), "memory": memories["1M"].state(), "loop": loop.state()}
             started = time.perf_counter()

@@ -41,11 +41,12 @@ def trial(agent: str, seconds: float, num_envs: int, threads: int, processes: in
     torch.set_num_threads(threads)
     vector = SubprocVecEnv if processes else DummyVecEnv
     env = VecFrameStack(make_atari_env("ale_py:PongNoFrameskip-v4", num_envs, seed=0, vec_env_cls=vector), 4)
-    model, (settled, cycle) = {"dqn": dqn, "ppo": ppo}[agent](env), CYCLES[agent]
+    model = {"dqn": dqn, "ppo": ppo}[agent](env)
+    from_step, cycle = CYCLES[agent]
     marks: list[tuple[int, float]] = []
 
     def go_on(*_: object) -> bool:
-        if not marks or (model.num_timesteps >= settled and model.num_timesteps % cycle == 0):
+        if not marks or (model.num_timesteps >= from_step and model.num_timesteps % cycle == 0):
             marks.append((model.num_timesteps, time.time()))
         return len(marks) < 3 or marks[-1][1] - marks[1][1] < seconds
 

@@ -14,16 +14,15 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
 if __name__ == "__main__":
-    agent, task, steps = sys.argv[1], sys.argv[2], int(sys.argv[3])
+    agent, task = sys.argv[1:3]
+    steps = int(sys.argv[3])
     torch.set_num_threads(1)
     if agent == "sac":
         warmup = min(10_000, steps // 4)
         model = SAC("MlpPolicy", task, learning_starts=warmup, seed=0)
     else:
-        warmup, sizes = (
-            256,
-            {"lstm_hidden_size": 64, "net_arch": [64], "shared_lstm": True, "enable_critic_lstm": False},
-        )
+        warmup = 256
+        sizes = {"lstm_hidden_size": 64, "net_arch": [64], "shared_lstm": True, "enable_critic_lstm": False}
         model = RecurrentPPO("MlpLstmPolicy", make_vec_env(task, 8), 1e-3, 32, 256, 20, policy_kwargs=sizes, seed=0)
     model.learn(warmup)
     started = time.process_time()

@@ -16,15 +16,16 @@ def main() -> None:
     parser.add_argument("--capacity", type=int, default=6000)
     capacity = parser.parse_args().capacity
     bindings = [f"Replay.capacity={capacity}", "Replay.warmup_steps=500", "Replay.batch_size=16"]
-    # Short games and periods, so that every duty has come round before the replay is full, and many times after.
+    # Short episodes and periods, so that the run evaluates and saves before the replay is full, and often after.
     bindings += ["Atari.max_episode_frames=1200", "Experiment.eval_episodes=2", "Experiment.log_period_steps=400"]
-    bindings += [f"Experiment.{duty}_period_steps={capacity // 2}" for duty in ("eval", "checkpoint")]
+    bindings += [f"Experiment.{task}_period_steps={capacity // 2}" for task in ("eval", "checkpoint")]
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--gin_file=pong_ddqn", f"--run_dir={folder}", "--threads=1"]
         flags += [f"--gin_param={binding}" for binding in bindings]
         command = [sys.executable, "-m", "runners.train", *flags]
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        metrics, sizes = Path(folder, "metrics.jsonl"), []
+        metrics = Path(folder, "metrics.jsonl")
+        sizes = []
         for fills in range(1, 11):
             step = 0
             while step < fills * capacity + 800 and process.poll() is None:  # clear of the save at that step

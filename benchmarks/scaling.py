@@ -21,7 +21,7 @@ LINK_BYTES_PER_SECOND = 125e6  # 1 Gbit/s
 
 
 class Meter:
-    """Totals by name, each per step that it covered."""
+    """Adds up costs by name. `meter[name]` is that cost for one step."""
 
     def __init__(self) -> None:
         self._totals: dict[str, float] = collections.defaultdict(float)
@@ -33,7 +33,8 @@ class Meter:
 
     @contextlib.contextmanager
     def timing(self, name: str, steps: float) -> Iterator[None]:
-        cpu, wall = time.process_time(), time.monotonic()
+        cpu = time.process_time()
+        wall = time.monotonic()
         yield
         self.add(name, time.process_time() - cpu, steps)
         self.add(f"{name}, wall", time.monotonic() - wall, steps)
@@ -60,16 +61,19 @@ def measure(gin_file: str, game: str, steps_a_round: int, rounds: int) -> Meter:
     from runners.training.request import make_request
 
     request = make_request(read_gin_files([gin_file]), [game_binding(game), Binding("Apex.num_actors", 1)])
-    config, meter = request.config, Meter()
-    apex, replay, num_envs = config[Apex], config[Replay], config[Game].num_envs
+    config = request.config
+    meter = Meter()
+    apex = config[Apex]
+    replay = config[Replay]
+    num_envs = config[Game].num_envs
     agent, random_play, _ = prepare(config, 1, False, None)
-    memory, worker_config, step = (
-        build_memory(agent, num_envs),
-        make_worker_config(request, random_play),
-        replay.warmup_steps,
-    )
+    memory = build_memory(agent, num_envs)
+    worker_config = make_worker_config(request, random_play)
+    step = replay.warmup_steps
     assert isinstance(memory, SharedReplay)
-    intake, local, weights = Intake(memory, num_envs), Actor(config, worker_config, 0, seed=1), weights_of(agent)
+    intake = Intake(memory, num_envs)
+    local = Actor(config, worker_config, 0, seed=1)
+    weights = weights_of(agent)
     chunk_steps = apex.chunk_steps * num_envs
     chunks = max(1, steps_a_round // chunk_steps)
     steps = chunks * chunk_steps
@@ -106,7 +110,8 @@ def measure(gin_file: str, game: str, steps_a_round: int, rounds: int) -> Meter:
                     while not intake.is_empty:
                         intake.feed()
 
-    shape, steps_a_call = (1, replay.batch_size), replay.steps_per_update
+    shape = (1, replay.batch_size)
+    steps_a_call = replay.steps_per_update
     agent.learn(memory.sample(shape), step)  # traces
     for _ in range(max(3, int(steps_a_round / 8 / steps_a_call))):
         with meter.timing("sample", steps_a_call):

@@ -1,4 +1,4 @@
-"""The kept Atari 100k runs beside published scores: `python -m benchmarks.suite` prints the docs' tables."""
+"""The kept Atari 100k runs beside published scores: `python -m benchmarks.suite` prints them as tables."""
 
 from collections.abc import Iterable, Sequence
 
@@ -8,21 +8,12 @@ from runners.report.estimates import AGGREGATES
 from runners.report.published_scores import MeanScores, published_scores
 
 CHOSEN_ON = ("boxing", "freeway", "kung_fu_master", "pong", "road_runner")
-ABLATED_ON = ("freeway", "kung_fu_master", "road_runner")
-OURS, OURS_EARLY = "`fast`", "`fast` at 100k"
-# What a run went without, by how its name ends in the index.
-INGREDIENTS = {
-    "held random actions": "-max_hold_steps=1",
-    "the averaged network acting": "-act_with_average=False",
-    "a lost life as an end": "-life_loss_terminal=False",
-    "annealing (n-step 5, discount 0.98)": "-n_step=5-discount=0.98",
-    "augmentation": "-enabled=False",
-}
+OURS = "`fast`"
+OURS_EARLY = "`fast` at 100k"
 # The published scores that each paper's config is checked against.
 PAPERS = {
     "rainbow_data_efficient": ("Data-efficient Rainbow, 2019", "Data-efficient Rainbow"),
     "drq": ("DrQ(ε)",),
-    "spr": ("SPR",),
 }
 
 
@@ -30,10 +21,15 @@ def published() -> dict[str, MeanScores]:
     return {source.label: scores for source, scores in published_scores("atari100k").items()}
 
 
-def our_scores(step: int = 250_000, seed: int = 0, suffix: str = "") -> MeanScores:
-    entries = [entry for entry in read(INDEX) if entry["name"] == f"fast-{entry['game']}-dqn-{seed}{suffix}"]
-    rows = [(entry["game"], row) for entry in entries for row in read(RESULTS / f"{entry['name']}.csv")]
-    return MeanScores({game: float(r["mean_score"]) for game, r in rows if r["mean_score"] and int(r["step"]) == step})
+def our_scores(step: int = 250_000, seed: int = 0) -> MeanScores:
+    """Returns the evaluation of `fast` at that step, for each game that has a kept run of that seed."""
+    scores = {}
+    for entry in read(INDEX):
+        if entry["name"] == f"fast-{entry['game']}-dqn-{seed}":
+            for row in read(RESULTS / f"{entry['name']}.csv"):
+                if row["mean_score"] and int(row["step"]) == step:
+                    scores[entry["game"]] = float(row["mean_score"])
+    return MeanScores(scores)
 
 
 def methods() -> dict[str, MeanScores]:
@@ -42,13 +38,21 @@ def methods() -> dict[str, MeanScores]:
 
 
 def table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Returns a Markdown table, with all columns but the first aligned to the right."""
     header, *body = (f"| {' | '.join(cells)} |" for cells in (titles, *rows))
     return "\n".join([header, "|---" + "|--:" * (len(titles) - 1) + "|", *body])
 
 
-def raw(game: str, columns: Iterable[MeanScores]) -> list[str]:
-    scores = (column.by_game.get(game) for column in columns)
-    return ["" if score is None else f"{score:,.{int(abs(score) < 100)}f}" for score in scores]
+def score_cells(game: str, columns: Iterable[MeanScores]) -> list[str]:
+    """Returns the game's raw score in each column, as text. A column that lacks the game gets an empty cell."""
+    cells = []
+    for column in columns:
+        score = column.by_game.get(game)
+        if score is None:
+            cells.append("")
+        else:
+            cells.append(f"{score:,.1f}" if abs(score) < 100 else f"{score:,.0f}")
+    return cells
 
 
 def aggregates() -> str:
@@ -65,7 +69,7 @@ def aggregates() -> str:
 def by_game() -> str:
     scores = methods()
     rows = [
-        [f"`{game}`", f"{human_normalised(game, score):.2f}", *raw(game, scores.values())]
+        [f"`{game}`", f"{human_normalised(game, score):.2f}", *score_cells(game, scores.values())]
         for game, score in sorted(scores[OURS].by_game.items())
     ]
     return table(["Game", "Normalised", *scores], rows)
@@ -73,26 +77,8 @@ def by_game() -> str:
 
 def by_seed() -> str:
     seeds = {f"Seed {seed}": our_scores(seed=seed) for seed in range(3)}
-    rows = [[f"`{game}`", *raw(game, seeds.values())] for game in sorted(seeds["Seed 1"].by_game)]
+    rows = [[f"`{game}`", *score_cells(game, seeds.values())] for game in sorted(seeds["Seed 1"].by_game)]
     return table(["Game", *seeds], rows)
-
-
-def by_ingredient() -> str:
-    recipes = {"The whole of `fast`": "", **{f"Without {label}": suffix for label, suffix in INGREDIENTS.items()}}
-    rows = [
-        [label, *(cell for game in ABLATED_ON for cell in raw(game, [our_scores(suffix=suffix)]))]
-        for label, suffix in recipes.items()
-    ]
-    return table(["Seed 0", *(f"`{game}`" for game in ABLATED_ON)], rows)
-
-
-def by_augmentation() -> str:
-    ours, without, rows = our_scores(), our_scores(suffix=INGREDIENTS["augmentation"]), []
-    for kind, games in (("chosen on", CHOSEN_ON), ("unseen", sorted(without.by_game.keys() - {*CHOSEN_ON}))):
-        gains = sum(ours.by_game[game] > without.by_game[game] for game in games)
-        iqms = (f"{scores.statistic('iqm', games):.2f}" for scores in (ours, without))
-        rows.append([f"{len(games)} {kind}", *iqms, str(gains)])
-    return table(["Games", "IQM with augmentation", "Without", "Games better with it"], rows)
 
 
 def by_paper() -> str:
@@ -101,10 +87,10 @@ def by_paper() -> str:
         if entry["config"] in PAPERS and entry["step"] == "100000":
             game = entry["game"]
             ours = (MeanScores({game: float(entry[column])}) for column in ("recent_score", "last_evaluation"))
-            theirs = raw(game, (published()[label] for label in PAPERS[entry["config"]]))
-            rows.append([f"`{entry['config']}`", f"`{game}`", *raw(game, ours), "; ".join(theirs)])
+            theirs = score_cells(game, (published()[label] for label in PAPERS[entry["config"]]))
+            rows.append([f"`{entry['config']}`", f"`{game}`", *score_cells(game, ours), "; ".join(theirs)])
     return table(["Config, seed 0", "Game", "Training", "Evaluation", "Published"], rows)
 
 
 if __name__ == "__main__":
-    print(aggregates(), by_game(), by_seed(), by_ingredient(), by_augmentation(), by_paper(), sep="\n\n")
+    print(aggregates(), by_game(), by_seed(), by_paper(), sep="\n\n")

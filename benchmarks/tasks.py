@@ -9,7 +9,7 @@ from typing import Any
 
 import gymnasium
 
-from benchmarks.compare import run_ours, spread
+from benchmarks.compare import median_and_range, run_ours
 from benchmarks.workloads import Workload
 
 _SLOW_SECONDS = 0.005
@@ -18,7 +18,9 @@ _SAC = ("Gym.game=HalfCheetah-v5", "Replay.warmup_steps=100", "Experiment.log_pe
 # Ours, and the peer's arguments for the same work.
 BESIDE_PEER = {
     "PPO with an LSTM": (
-        Workload("memory_ppo", (*_RECURRENT, "Experiment.log_period_steps=256"), 0, one_core=True, settled_steps=768),
+        Workload(
+            "memory_ppo", (*_RECURRENT, "Experiment.log_period_steps=256"), 0, one_core=True, measured_from_step=768
+        ),
         ("recurrent_ppo", "CartPole-v1", "2304"),
     ),
     "SAC": (Workload("sac", _SAC, 0, one_core=True), ("sac", "HalfCheetah-v5", "600")),
@@ -46,10 +48,9 @@ def slow_speed(processes: int, seconds: float) -> float:
 
 def show(work: str, baseline: str, pairs: list[tuple[float, float]]) -> None:
     theirs, ours = zip(*pairs, strict=True)
-    print(
-        f"| {work} | {spread(ours)} | {baseline} | {spread(theirs)} | {spread([b / a for a, b in pairs], 2)} |",
-        flush=True,
-    )
+    ratios = [our_speed / their_speed for their_speed, our_speed in pairs]
+    cells = [work, median_and_range(ours), baseline, median_and_range(theirs), median_and_range(ratios, 2)]
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def main() -> None:
@@ -58,7 +59,8 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=4, help="measured in each of our trials")
     arguments = parser.parse_args()
-    turns, seconds = range(arguments.repeats), arguments.seconds
+    turns = range(arguments.repeats)
+    seconds = arguments.seconds
     print("| Work | Steps/s | Beside | Steps/s | Ratio |\n|---|--:|---|--:|--:|")
     for name, (work, theirs) in BESIDE_PEER.items():
         pairs = [(peer_speed(arguments.peer_python, *theirs), run_ours(work, seconds, "tensorflow")[0]) for _ in turns]

@@ -26,18 +26,19 @@ class Workload(NamedTuple):
     megaflops_a_step: float
     peer_envs: Sequence[int] = ()  # those that the peer is tried with; if none, stock layers are the baseline
     one_core: bool = False
-    settled_steps: int = 320  # by when everything is compiled
+    measured_from_step: int = 320  # by then, everything is compiled
 
 
 def megaflops(layers: Sequence[int], samples: int, forwards: int) -> float:
-    """Of a step: acting, and for each sample that it replays, some forward passes and a backward one."""
-    forward, backward = sum(layers), 2 * sum(layers) - layers[0]
+    """Returns a step's arithmetic: acting, and for each sample that it replays, forward passes and a backward one."""
+    forward = sum(layers)
+    backward = 2 * sum(layers) - layers[0]
     return 2e-6 * (forward + samples * (forwards * forward + backward))
 
 
 WORKLOADS = {
     "dqn": Workload("dqn", (*_REPLAY, *EQUAL_WORK), megaflops(NATURE, 8, 2), peer_envs=(1, 4, 16)),
-    "ppo": Workload("ppo", _ROLLOUT, megaflops(NATURE, 4, 1), peer_envs=(8,), settled_steps=2048),
+    "ppo": Workload("ppo", _ROLLOUT, megaflops(NATURE, 4, 1), peer_envs=(8,), measured_from_step=2048),
     "pong_ddqn": Workload("pong_ddqn", _REPLAY, megaflops(SMALL, 8, 3)),
     "fast": Workload("fast", _REPLAY, megaflops(SMALL, 6, 2), one_core=True),
     "rainbow_data_efficient": Workload(
