@@ -1,4 +1,4 @@
-"""N games at once: stacks, true scores, starts and caps."""
+"""Steps many envs at once, and adds frame stacks, true scores, random starts and time limits."""
 
 import dataclasses
 from collections.abc import Callable
@@ -17,30 +17,30 @@ FrameFilter = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
 @dataclasses.dataclass(frozen=True)
 class Rules:
-    """How raw games become what the learner sees."""
+    """How the simulator's raw steps become what the learner sees."""
 
     max_episode_steps: int
     clip_rewards: bool = False
     root_rewards: bool = False
-    max_idle_steps: int | None = None  # a game is cut short after this many with no reward
+    max_idle_steps: int | None = None  # an episode is cut short after this many with no reward
     life_loss_terminal: bool = False
     random_start_steps: int = 0
     fire_action: int | None = None
     fire_steps: int = 1  # for which it is held
     frame_filter: FrameFilter | None = None
-    reseed_after_steps: int = 0  # seeding may be slow, so it waits for an env's first new game after this many steps
+    reseed_after_steps: int = 0  # seeding may be slow, so it waits for an env's first new episode after this many steps
 
 
 class Mismatch(NamedTuple):
-    """Games that a restore could not bring back, and that were replaced by new ones."""
+    """Episodes that a restore could not bring back, and that were replaced by new ones."""
 
     reason: str
-    cut: np.ndarray  # [env], True where such a game had taken a step
+    cut: np.ndarray  # [env], True where such an episode had taken a step
     observation: Observation  # of every env, as it was saved
 
 
 class Env:
-    """Call `reset` or `restore` once, then `send` and `receive` in turn. Finished games restart by themselves."""
+    """Call `reset` or `restore` once, then `send` and `receive` in turn. Finished episodes restart by themselves."""
 
     def __init__(self, simulator: Simulator, spec: Spec, rules: Rules, num_envs: int) -> None:
         self.simulator, self.spec, self.rules, self.num_envs = simulator, spec, rules, num_envs
@@ -60,7 +60,7 @@ class Env:
         self._log = ActionLog(spec, num_envs)
 
     def reset(self, *seed: int) -> None:
-        """Starts new games. `seed` is hashed, so that neighbouring seeds share none."""
+        """Starts new episodes. `seed` is hashed, so that neighbouring seeds share none."""
         self._random = np.random.default_rng(seed)
         self._restart(np.arange(self.num_envs), reseed=True)
 
@@ -82,7 +82,7 @@ class Env:
         self._sent = actions, overridden
 
     def receive(self, on_step: Callable[[], None] | None = None) -> Transition:
-        """Ends the step. `on_step` runs before finished games restart, which is when a camera can see them."""
+        """Ends the step. `on_step` runs before finished episodes restart, so that a video can show their end."""
         if self._sent is None:
             raise RuntimeError("receive was called without send")  # the native emulator would hang
         (actions, overridden), self._sent = self._sent, None
@@ -142,7 +142,7 @@ class Env:
         return {**arrays, "random": self._random.bit_generator.state, **self._log.state()}
 
     def restore(self, state: State) -> Mismatch | None:
-        """Plays each env's log again, and starts a new game in each env that then differs from what was saved."""
+        """Plays each env's logged actions again. An env that then differs from what was saved starts a new episode."""
         self._random.bit_generator.state = state["random"]
         self._log.restore(state)
         for name in self._ARRAYS:
@@ -165,7 +165,7 @@ class Env:
         return Mismatch(f"{differs.sum()} of {self.num_envs} games start anew, since they {cause}", cut, saved)
 
     def _checked(self, actions: np.ndarray) -> np.ndarray:
-        """A copy that the simulator can take: the native one hangs on an action out of range."""
+        """Returns a copy of `actions` that the simulator can take. The native one hangs on one out of range."""
         if self.spec.continuous:
             if not np.isfinite(actions).all():
                 raise FloatingPointError("an action is not finite")
@@ -187,7 +187,7 @@ class Env:
         self._must_fire[envs] = self.rules.fire_steps
 
     def _shaped(self, rewards: np.ndarray) -> np.ndarray:
-        """The rewards as the learner sees them."""
+        """Returns the [env] rewards as the learner sees them: raw, clipped, or as roots in units of the smallest."""
         if self.rules.clip_rewards:
             return np.clip(rewards, -1, 1)
         if not self.rules.root_rewards or not rewards.any():

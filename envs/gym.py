@@ -44,7 +44,9 @@ _WATCHED_STEPS = 30
 _BAD_CALL = re.compile(r"__init__\(\) (got|missing|takes)|unexpected keyword|takes no arguments|must inherit")
 
 
-class _Sample(NamedTuple):
+class _EnvFacts(NamedTuple):
+    """What one instance of the env showed when it was opened and reset."""
+
     observations: spaces.Space
     actions: spaces.Space
     has_mask: bool
@@ -80,11 +82,11 @@ class Gym(Game):
     scale_bytes: bool = setting(
         True,
         "the network divides bytes that are no picture by their upper bound",
-        when=lambda s: s.scale_bytes or s.has_byte_numbers,  # a saved config that lacks it is an older one
+        when=lambda s: s.scale_bytes or s.has_byte_numbers,
     )
-    normalize_observations: bool = setting(False, "by their running mean and spread, inside the network")
-    normalize_rewards: bool = setting(False, "the learner sees rewards over the running spread of returns")
-    revision: int = setting(REVISION, "of reading and scaling; a run keeps the one it began with", low=1, high=REVISION)
+    normalize_observations: bool = setting(False, "by their running mean and standard deviation, inside the network")
+    normalize_rewards: bool = setting(False, "the learner sees rewards over the standard deviation of returns")
+    revision: int = setting(REVISION, "of how observations are read; a run keeps its own", low=1, high=REVISION)
     logged_info: tuple[str, ...] = setting((), "keys of a game's last info to log, as in ['is_success']", neutral=True)
 
     @classmethod
@@ -120,10 +122,11 @@ class Gym(Game):
             raise InputError(f"Gym.game = {self.game!r} with Gym.kwargs = {self.kwargs} fails: {error}") from None
 
     @functools.cached_property
-    def _sample(self) -> _Sample:
+    def _facts(self) -> _EnvFacts:
         with blamed_on(self.game), contextlib.closing(self.make()) as env:
             for name in ("observation_space", "action_space"):
-                if not isinstance(space := getattr(env, name, None), spaces.Space):
+                space = getattr(env, name, None)
+                if not isinstance(space, spaces.Space):
                     raise BrokenContract(f"{name} must be one of gymnasium.spaces, and is {space!r}")
             contract.watch(env)
             _, info = contract.from_reset(env.reset(seed=0))
@@ -132,21 +135,21 @@ class Gym(Game):
             specs = [wrapper.spec for wrapper in layers(env) if isinstance(wrapper, gymnasium.wrappers.TimeLimit)]
             limits = [spec.max_episode_steps for spec in specs if spec and spec.max_episode_steps]
             has_mask = "action_mask" in info
-            return _Sample(env.observation_space, env.action_space, has_mask, can_render, is_stacked, limits)
+            return _EnvFacts(env.observation_space, env.action_space, has_mask, can_render, is_stacked, limits)
 
     @functools.cached_property
     def _reader(self) -> Reader:
         return self._reader_for(self.layout)
 
     def _reader_for(self, layout: str, revision: int | None = None) -> Reader:
-        space, stacked = self._sample.observations, self._sample.is_stacked
+        space, stacked = self._facts.observations, self._facts.is_stacked
         return Reader(space, layout, self.grayscale, self.frame_shape, stacked, revision or self.revision)
 
     def reads_otherwise_at(self, revision: int) -> bool:
         return self._reader_for(self.layout, revision).parts != self._reader.parts
 
     def action_space(self) -> spaces.Space:
-        return self._sample.actions
+        return self._facts.actions
 
     @property
     def pictorial(self) -> bool:
@@ -164,19 +167,19 @@ class Gym(Game):
 
     @property
     def cap_steps(self) -> int:
-        """At which a game is cut short: `max_episode_steps`, or the env's own time limit if that comes first."""
-        own = (math.ceil(limit / self.frame_skip) for limit in self._sample.time_limits)
+        """The step at which an episode is cut: `max_episode_steps`, or the env's own limit if that comes first."""
+        own = (math.ceil(limit / self.frame_skip) for limit in self._facts.time_limits)
         return min([self.max_episode_steps, *own])
 
     @property
     def has_action_parts(self) -> bool:
-        return has_parts(self._sample.actions)
+        return has_parts(self._facts.actions)
 
     def screen_shape(self) -> tuple[int, ...]:
         return self._reader.shape
 
     def spec(self) -> Spec:
-        reader, actions = self._reader, actions_for(self._sample.actions, bool(self.joint_actions))
+        reader, actions = self._reader, actions_for(self._facts.actions, bool(self.joint_actions))
         return Spec(
             (*self.frame_shape, *reader.shape[2:]) if reader.is_screen else reader.shape,
             reader.dtype,
@@ -185,7 +188,7 @@ class Gym(Game):
             actions.names,
             actions.low,
             actions.high,
-            masked=self._sample.has_mask and actions.can_be_masked,
+            masked=self._facts.has_mask and actions.can_be_masked,
             picture=reader.picture,
             action_parts=actions.parts,
             normalized=self.normalize_observations,
@@ -193,7 +196,7 @@ class Gym(Game):
         )
 
     def check(self) -> None:
-        check_bounds(self._sample.actions)
+        check_bounds(self._facts.actions)
         env, random = self.make(), np.random.default_rng(0)
         contract.watch(env)
         seen: list[Any] = []
@@ -209,14 +212,15 @@ class Gym(Game):
             played.reset(0)
             for _ in range(_WATCHED_STEPS if coloured else 1):
                 if played.step(random_actions(played.spec, played.observation, random)).episodes:
-                    seen.pop()  # the next game's first
+                    seen.pop()  # the next episode's first
                     break
-        if stack := next((part for part in coloured if part.channels_move_along(seen)), None):
+        stack = next((part for part in coloured if part.channels_move_along(seen)), None)
+        if stack:
             raise InputError(
                 f"The three channels of {self.game}'s {stack.name} are successive frames, and turning them grey would "
                 "blend them. Set Gym.layout = 'planes'."
             )
-        if not self._sample.can_render or type(env.unwrapped).__module__.startswith("gymnasium."):
+        if not self._facts.can_render or type(env.unwrapped).__module__.startswith("gymnasium."):
             return
         picture = None
         # Training needs no pictures, so an env may fail to draw here, as on a node with no display.
@@ -228,18 +232,20 @@ class Gym(Game):
                 contract.check_render(picture)
 
     def build(self, num_envs: int, filters: Sequence[Filter] = (), threads: int = 1, film: bool = False) -> Env:
-        make = functools.partial(Gym._share, film=film and self._sample.can_render, filtered=bool(filters))
-        if not (processes := self.workers(num_envs)):
+        make = functools.partial(Gym._simulator_of, film=film and self._facts.can_render, filtered=bool(filters))
+        processes = self.workers(num_envs)
+        if not processes:
             return self._assemble(make(self, range(num_envs)), num_envs, filters)
         # A worker imports what these come from. What a notebook or a script defined crosses by value.
         own, wrappers = _own_specs(self.game), wrapper_classes(self.wrappers)
         settings = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        sample = self._sample
+        facts = self._facts
 
         def in_worker(envs: range) -> Simulator:
             remember_classes(wrappers)
             gymnasium.registry.update({name: pickle.loads(own[name]) for name in own.keys() & {settings["game"]}})
-            vars(game := Gym(**settings))["_sample"] = sample
+            game = Gym(**settings)
+            vars(game)["_facts"] = facts  # so that the worker opens no env only to look at it
             try:
                 return make(game, envs)
             except InputError:  # it may be built on another of them. Loading them all can import much
@@ -249,7 +255,10 @@ class Gym(Game):
         return self._assemble(WorkerSimulator(self.game, in_worker, num_envs, processes), num_envs, filters)
 
     def workers(self, num_envs: int) -> int:
-        """No worker holds more envs than one in training does: many simulators allow only one in a process."""
+        """Returns how many worker processes step `num_envs` envs.
+
+        No worker holds more envs than one in training does, since many simulators allow only one in a process.
+        """
         if self.game.startswith(retro.PREFIX):
             return num_envs
         if not self.processes:
@@ -257,11 +266,11 @@ class Gym(Game):
         envs_in_a_worker = math.ceil(self.num_envs / self.processes)
         return min(num_envs, max(self.processes, math.ceil(num_envs / envs_in_a_worker)))
 
-    def _share(self, envs: range, film: bool, filtered: bool) -> Simulator:
+    def _simulator_of(self, envs: range, film: bool, filtered: bool) -> Simulator:
         return self._simulator([self.make(render=film and env == 0) for env in envs], filtered)
 
     def _simulator(self, envs: list[gymnasium.Env], filtered: bool = False) -> Simulator:
-        """Unless filters need the whole screen, it is resized here, which may be in a worker."""
+        """Returns a simulator of `envs`. It resizes screens itself, unless filters need them whole."""
         spec, reader = self.spec(), self._reader
 
         def shrunk(observation: Any) -> np.ndarray:
@@ -280,29 +289,35 @@ class Gym(Game):
         return Env(simulator, spec, rules, num_envs)
 
     def describe(self) -> str:
-        spec, space = self.spec(), self._sample.actions
+        spec, space = self.spec(), self._facts.actions
         actions = f"{spec.num_actions} {'masked' if spec.masked else spec.action_kind} actions"
         if spec.action_parts:
-            actions = f"{'masked ' * spec.masked}actions in parts of {', '.join(map(str, spec.action_parts))} choices"
+            actions = f"actions in parts of {', '.join(map(str, spec.action_parts))} choices"
+            if spec.masked:
+                actions = f"masked {actions}"
         elif has_parts(space):
             actions += ", rounded to whole numbers" if spec.continuous else f", the combinations of {space}"
         shape = "x".join(map(str, spec.observation_shape))
-        facts = [
-            f"observations of {shape} (from {self._reader.describe()})",
-            self.pictorial and f"{'grey' if self.grayscale else 'colour'} screens",
-            spec.history > 1 and f"{spec.history} frames stacked",
-            actions,
-            f"cap {self.cap_steps:,} steps",
-            self.workers(self.num_envs) and f"in {self.workers(self.num_envs)} worker processes",
-            self.normalize_observations and "normalised observations",
-            self.normalize_rewards and "normalised rewards",
-            self.wrappers and f"wrapped in {', '.join(w if isinstance(w, str) else w[0] for w in self.wrappers)}",
-        ]
-        return f"{self.game}{self.kwargs or ''}: {', '.join(str(fact) for fact in facts if fact)}"
+        facts = [f"observations of {shape} (from {self._reader.describe()})"]
+        if self.pictorial:
+            facts.append("grey screens" if self.grayscale else "colour screens")
+        if spec.history > 1:
+            facts.append(f"{spec.history} frames stacked")
+        facts += [actions, f"cap {self.cap_steps:,} steps"]
+        if self.workers(self.num_envs):
+            facts.append(f"in {self.workers(self.num_envs)} worker processes")
+        if self.normalize_observations:
+            facts.append("normalised observations")
+        if self.normalize_rewards:
+            facts.append("normalised rewards")
+        if self.wrappers:
+            names = [wrapper if isinstance(wrapper, str) else wrapper[0] for wrapper in self.wrappers]
+            facts.append(f"wrapped in {', '.join(names)}")
+        return f"{self.game}{self.kwargs or ''}: {', '.join(facts)}"
 
 
 def _own_specs(game: str) -> dict[str, bytes]:
-    """What the program has registered, pickled."""
+    """Returns the Gymnasium registrations that the program has made, pickled for a worker."""
     specs = {}
     for name, entry in gymnasium.registry.items():
         if name == game or not str(entry.entry_point).startswith(("gymnasium.", "ale_py.", "envs.", "mini")):

@@ -22,21 +22,23 @@ class InputError(Exception):
 
 
 def nearest(name: str, choices: Iterable[str]) -> str:
-    """A sentence that suggests the choice closest to `name`, or nothing."""
+    """Returns a sentence that suggests the choice closest to `name`, or an empty one."""
     by_lower_case = {choice.lower(): choice for choice in choices}
     matches = difflib.get_close_matches(name[:200].lower(), by_lower_case, n=1, cutoff=0.5)
     return f" Did you mean {by_lower_case[matches[0]]}?" if matches else ""
 
 
 def number_hint(text: str) -> str:
-    """A sentence on how to write the number in `text`, if it has a comma or a space in it, or nothing."""
-    if found := re.search(r"(?<![\w.])[1-9]\d{0,2}([,\s]\d{3})+(?![\d.])", text[:200]):
+    """Returns a sentence on how to write a number that has a comma or a space in it, or an empty one."""
+    found = re.search(r"(?<![\w.])[1-9]\d{0,2}([,\s]\d{3})+(?![\d.])", text[:200])
+    if found:
         return f" Write {found[0]} as {re.sub(r'[^0-9]', '_', found[0])}."
     found = re.fullmatch(r"\s*(-?\d+),(\d+(e-?\d+)?)\s*", text[:200])
     return f" Write {found[0].strip()} as {found[1]}.{found[2]}, or a list in brackets." if found else ""
 
 
 def choose(what: str, name: str, choices: Collection[str]) -> str:
+    """Returns `name` if it is one of `choices`, and otherwise refuses it as a value of `what`."""
     if name not in choices:
         raise InputError(f"{what} = {name!r} is unknown.{nearest(name, choices)} The choices: {', '.join(choices)}.")
     return name
@@ -64,7 +66,10 @@ def setting(
     when: Callable[[Any], bool] | None = None,
     neutral: bool = False,
 ) -> Any:
-    """One field. `when` says whether its siblings let it take effect; `neutral` ones never affect learning."""
+    """Declares a field, with its help text and its allowed values.
+
+    `when` takes the settings object, and says whether the field has an effect. A `neutral` one never affects learning.
+    """
     return dataclasses.field(default=default, metadata={"rule": Rule(doc, low, high, choices, when, neutral)})
 
 
@@ -83,7 +88,7 @@ class Settings:
         return settings
 
     def was_given(self, field: str) -> bool:
-        """Whether the constructor got it, even at its default."""
+        """Returns whether the constructor got this field, even at its default."""
         return field in vars(self)["_given"]
 
     def __post_init__(self) -> None:
@@ -100,7 +105,7 @@ class Settings:
 
     @classmethod
     def clean(cls, name: str, value: Any) -> Any:
-        """`value` as field `name` stores it, or an InputError that names the binding."""
+        """Returns `value` as the field `name` stores it. Raises an InputError that names the binding."""
         binding, rule, kind = f"{cls.__name__}.{name}", cls.rules()[name], _kinds(cls)[name]
         if value is None and "none" in (rule.choices or ()):  # the word, typed without quotes
             value = "none"
@@ -120,7 +125,7 @@ class Settings:
         return cleaned
 
     def literals(self) -> dict[str, Any]:
-        """The fields as plain values that gin and JSON can hold, and that the constructor takes back."""
+        """Returns the fields as plain values that gin and JSON can hold, and that the constructor takes back."""
         values = {name: getattr(self, name) for name in self.rules()}
         return {name: value.literal if hasattr(value, "literal") else value for name, value in values.items()}
 
@@ -129,6 +134,7 @@ _kinds: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints
 
 
 def _convert(value: Any, kind: Any) -> Any:
+    """Returns `value` as the annotated type `kind`, or raises TypeError."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
         for option in arguments:
@@ -158,6 +164,7 @@ def _convert(value: Any, kind: Any) -> Any:
 
 
 def _describe(kind: Any) -> str:
+    """Returns the annotated type `kind` in words, for a message."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
         return ", or ".join(map(_describe, arguments))
@@ -172,7 +179,7 @@ def _describe(kind: Any) -> str:
 
 
 def _numbers(value: Any) -> Iterator[float]:
-    """Every number in `value` that a range applies to."""
+    """Yields every number in `value` that a range applies to."""
     if isinstance(value, tuple):
         for item in value:
             yield from _numbers(item)

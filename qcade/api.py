@@ -38,7 +38,7 @@ from runners.training.request import make_request
 
 @anchored()
 def settings(gin_file: str | Path, bindings: Mapping[str, Any] | None = None) -> list[Any]:
-    """The settings of a gin file, or of a shipped config, for `train` and `build`. `bindings` go by their gin names."""
+    """Returns the settings of a gin file or shipped config, for `train` and `build`. `bindings` have gin's names."""
     if not isinstance(bindings, Mapping | None):
         raise InputError(f"bindings = {bindings!r}: expected a dict, such as {{'Experiment.steps': 2000}}.")
     overrides = [Binding(str(name), value) for name, value in (bindings or {}).items()]
@@ -53,7 +53,10 @@ def settings(gin_file: str | Path, bindings: Mapping[str, Any] | None = None) ->
 
 @anchored()
 def build(*settings: Any, eager: bool = False, allow_imports: bool = False) -> Loop:
-    """A started loop, with `.agent`, `.env`, `.memory`, `.step`, `.iterate()` and `.close()`. It writes no file."""
+    """Returns a started loop, with `.agent`, `.env`, `.memory`, `.step`, `.iterate()` and `.close()`.
+
+    It writes no file.
+    """
     config = make_request(_source(settings), ()).config
     if config[Transfer].run:
         raise InputError("Transfer.run needs a run of its own: use train. open_run gives that checkpoint's loop.")
@@ -87,7 +90,7 @@ def train(
 
     def ask(step: int, scores: Scores) -> object:
         try:
-            return on_evaluation and on_evaluation(step, scores)
+            return on_evaluation(step, scores) if on_evaluation else False
         except BaseException as error:  # sys.exit() and KeyboardInterrupt too
             raised.append(error)
             return True
@@ -117,7 +120,7 @@ def train(
 
 @anchored()
 def load(run_or_policy: str | Path, *, allow_imports: bool = False) -> Policy:
-    """A policy file, an exported folder, "hf://owner/name", or a run folder's newest policy."""
+    """Loads a policy from a file, an exported folder or "hf://owner/name", or the newest one of a run folder."""
     return Policy(_saved(run_or_policy, allow_imports))
 
 
@@ -144,7 +147,7 @@ def evaluate(
 
 
 def curves(run_dir: str | Path) -> dict[str, dict[str, np.ndarray]]:
-    """The run's `episodes`, `evaluations` and `metrics`, each as arrays by column. What a row lacks is NaN."""
+    """Returns a run's `episodes`, `evaluations` and `metrics`, each as arrays by column. A missing value is NaN."""
     if not policies.is_run(run_dir):
         raise InputError(f"{run_dir} is not the folder of a run.")
     return {name: read_table(fixed(run_dir) / file) for name, file in TABLES.items()}
@@ -171,8 +174,10 @@ def _threads(asked: int | None) -> int:
 
 
 def _source(given: tuple[Any, ...]) -> GinFiles:
+    """Returns settings objects as if a gin file had bound them."""
     code = next((item for item in given if isinstance(item, UserCode)), UserCode())  # from `settings`
-    parts, kinds = [item for item in given if item is not code], collections.defaultdict(list)
+    parts = [item for item in given if item is not code]
+    kinds = collections.defaultdict(list)
     for part in parts:
         if not isinstance(part, Settings):
             raise InputError(f"Expected settings, such as Experiment(steps=1000), and got {part!r}.")

@@ -66,7 +66,7 @@ def register_env(name: str, make: Callable[..., gymnasium.Env], **options: Any) 
 
 
 def _check_soft_target(name: str, recipe: Recipe) -> None:
-    """A head with its own `q_values` may give logits or roots, which the usual blend would take for returns."""
+    """Refuses Munchausen targets on a head that may give logits or roots, which they would take for returns."""
     head = recipe.head
     if head and _is_class(head, Head) and _is_class(recipe.target, Munchausen):
         gives_returns = head.q_values is Head.q_values or issubclass(head, QuantileHead)

@@ -42,6 +42,13 @@ def saved_bindings(bindings: Fields) -> Fields:
     return bindings | {name: value for name, value in old_reading.items() if name not in bindings}
 
 
+def is_hidden(name: str, value: Any) -> bool:
+    """Returns whether a binding serves only older runs, so that --list and model cards leave it out."""
+    if name == "Gym.layout":
+        return bool(value == OLD_READING[name])
+    return name in OLD_READING
+
+
 def run_record(fields: Fields, path: Path) -> Fields:
     """Migrates run.json."""
     record, version = _opened(fields, path)

@@ -5,7 +5,7 @@ from typing import Any
 from agents.registry import AGENTS
 from envs.settings import Settings, setting
 
-RECENT_GAMES = 20
+RECENT_EPISODES = 20
 
 
 class Experiment(Settings):
@@ -33,12 +33,11 @@ class Experiment(Settings):
     drop_replay_when_finished: bool = setting(False, "delete a finished run's saved replay", neutral=True)
 
     def is_finished(self, step: int, episodes: int, recent_score: float | None) -> bool:
-        can_judge = episodes >= RECENT_GAMES
-        if (
-            can_judge
-            and self.target_score is not None
-            and recent_score is not None
-            and recent_score >= self.target_score
-        ):
+        """Returns whether a run has reached its budget of steps or episodes, or its target score."""
+        if step >= self.steps:
             return True
-        return step >= self.steps or (self.max_episodes is not None and episodes >= self.max_episodes)
+        if self.max_episodes is not None and episodes >= self.max_episodes:
+            return True
+        if self.target_score is None or recent_score is None or episodes < RECENT_EPISODES:
+            return False
+        return recent_score >= self.target_score

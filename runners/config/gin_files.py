@@ -47,6 +47,7 @@ class GinFiles:
 
 
 def read_gin_files(names: Iterable[str | Path], run_imports: bool = True) -> GinFiles:
+    """Reads the named files in order, with their includes and macros. It imports their modules if `run_imports`."""
     reader = _Reader(run_imports)
     for name in names:
         path = _find(str(name), [start_folder()], "--gin_file")
@@ -67,16 +68,20 @@ class _Reader:
         self._opened = self._bytes = self._values = 0
 
     def read(self, path: Path, including: tuple[Path, ...]) -> None:
+        """Adds one file's bindings. `including` holds the files through whose includes it was reached."""
         if any(path.samefile(earlier) for earlier in including):
             circle = " -> ".join(str(shown(file)) for file in (*including, path))
             raise InputError(f"These gin files include each other: {circle}.")
-        self._opened, name = self._opened + 1, shown(path)
+        name = shown(path)
+        self._opened += 1
         if self._opened > MAX_FILES or path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{name}: a config may have {MAX_FILES} files, of {MAX_FILE_BYTES:,} bytes each, at most.")
         self._bytes += path.stat().st_size
         if self._bytes > MAX_TOTAL_BYTES:
             raise InputError(f"{name}: a config's files may have {MAX_TOTAL_BYTES:,} bytes in all, at most.")
-        inherited, statements, imported = shipped.is_config(path), _statements(path), set()
+        inherited = shipped.is_config(path)
+        statements = _statements(path)
+        imported = set()
         if not inherited:
             self.files.paths.append(path)
         elif not (including and shipped.is_config(including[-1])):
@@ -104,6 +109,7 @@ class _Reader:
                     self.files.bindings.append(Binding(binding, statement.value, origin, inherited))
 
     def expand(self, value: Any, origin: str) -> Any:
+        """Returns `value` with each macro replaced by what it stands for."""
         try:
             return self._expanded(value, origin)
         except RecursionError:
@@ -112,7 +118,7 @@ class _Reader:
             raise InputError(f"{origin}: the key of a dict cannot be a list or a dict.") from None
 
     def _expanded(self, value: Any, origin: str) -> Any:
-        """Counts as it copies: macros that each use the last one twice would soon fill any memory."""
+        """Copies `value` and counts its size, since macros that each use the last one twice would fill the RAM."""
         self._values += 1 + (len(value) if isinstance(value, (str, bytes)) else 0)
         if self._values > MAX_VALUES:
             raise InputError(f"{origin}: with its macros written out, a config may hold {MAX_VALUES:,} values at most.")
@@ -135,7 +141,7 @@ class _Reader:
 
 
 def _find(name: str, folders: list[Path], asked_by: str) -> Path:
-    """Beside the asker, then among the shipped configs, then in the working directory."""
+    """Returns the file `name` from one of `folders`, or else from the shipped configs or the working directory."""
     path = Path(name.replace("\\", "/")).expanduser()
     for candidate in (*(folder / path for folder in folders), shipped.find(name, "gin", ".gin"), fixed(path)):
         if candidate and candidate.is_file():

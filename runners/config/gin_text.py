@@ -1,4 +1,4 @@
-"""Text to gin's statements, as people type it, in time that grows only with its length."""
+"""Parses gin text as people really type it, in time that grows only with its length."""
 
 import io
 import re
@@ -44,18 +44,19 @@ class _Delegate(ParserDelegate):
 
 class _Parser(ConfigParser):
     def parse_value(self) -> Any:
-        """Gin drops a minus before a macro."""
+        """Parses a value, and keeps the minus before a macro, which gin would drop."""
         negated = self.current_token.string == "-"
         value = super().parse_value()
         return value._replace(negated=True) if negated and isinstance(value, Macro) else value
 
 
 def parse(text: str, source: str) -> list[Any]:
+    """Returns gin's statements. An error names `source` and the line."""
     if "\0" in text:
         raise InputError(f"{source} is not UTF-8 text. Save it as UTF-8.")
     parser = None
     try:
-        parser = _Parser(io.StringIO(as_meant(text) + "\n"), _Delegate())
+        parser = _Parser(io.StringIO(plain_text(text) + "\n"), _Delegate())
         statements = []
         while statement := parser.parse_statement():  # iterating would take a file that ends too soon for a whole one
             statements.append(statement)
@@ -68,34 +69,51 @@ def parse(text: str, source: str) -> list[Any]:
         hint = number_hint(line.partition("=")[2].partition("#")[0])
         if "parse value" in reason or "malformed node" in reason:
             reason, hint = "the value cannot be read", " Text needs quotes."
-        if name := re.match(r"([\w.]+) *(:|= *@)", line):  # a line of RL Zoo's YAML, or a reference of Dopamine's
-            hint = binding_hint(name[1]) + " A binding looks like Experiment.steps = 1e6." * (name[2] == ":")
+        foreign = re.match(r"([\w.]+) *(:|= *@)", line)  # a line of RL Zoo's YAML, or a reference of Dopamine's
+        if foreign:
+            hint = binding_hint(foreign[1])
+            if foreign[2] == ":":
+                hint += " A binding looks like Experiment.steps = 1e6."
         raise InputError(f"{source}, line {number}: {reason}, in: {line}.{hint}") from None
 
 
-def as_meant(text: str) -> str:
-    """Without comments, and with plain quotes, spaces, minus signs and constants outside of strings."""
+def plain_text(text: str) -> str:
+    """Returns `text` without comments, and with plain quotes, spaces, minus signs and constants outside of strings."""
     # Gin reads indentation only inside `Part:` blocks, but Python's tokenizer would insist on it everywhere.
-    has_blocks, pieces, adjoining = _BLOCK.search(text), [], 0
+    has_blocks = _BLOCK.search(text)
+    pieces = []
+    adjoining = 0  # strings in a row, with only spaces or backslashes between them
     for number, line in enumerate(text.split("\n"), 1):
         for match in _PIECE.finditer(line):
             kind, piece = match.lastgroup, match[0]
             if kind == "comment":
                 continue
             if kind == "space":
-                is_indent = match.start() == 0
-                pieces.append(" " * len(piece.expandtabs()) * bool(has_blocks) if is_indent else " ")
+                if match.start() > 0:
+                    pieces.append(" ")
+                elif has_blocks:
+                    pieces.append(" " * len(piece.expandtabs()))
                 continue
-            adjoining = adjoining + 1 if kind in ("text", "curly") else adjoining * (piece == "\\")
-            if problem := _problem(kind, piece, adjoining):
+            is_string = kind in ("text", "curly")
+            if is_string:
+                adjoining += 1
+            elif piece != "\\":
+                adjoining = 0
+            problem = _problem(kind, piece, adjoining)
+            if problem:
                 raise SyntaxError(problem, (None, number, None, None))
-            piece = piece.capitalize() if kind == "constant" else piece
-            pieces.append(_string(match) if kind in ("text", "curly") else _AS_TYPED.get(piece, piece))
+            if is_string:
+                pieces.append(_string(match))
+            elif kind == "constant":
+                pieces.append(piece.capitalize())
+            else:
+                pieces.append(_AS_TYPED.get(piece, piece))
         pieces.append("\n")
     return "".join(pieces[:-1])
 
 
 def _problem(kind: str | None, piece: str, adjoining: int) -> str | None:
+    """Returns why a piece of text cannot be parsed, or None."""
     if kind == "grouped":  # in a list, gin would read 1,000 as 1 and 0
         return "a number cannot hold a comma"
     if kind == "word" and len(piece) > _LONGEST_WORD:
@@ -106,7 +124,10 @@ def _problem(kind: str | None, piece: str, adjoining: int) -> str | None:
 
 
 def _string(match: re.Match[str]) -> str:
-    """A lone backslash belongs to a Windows path: as an escape, it would silently become a control character."""
+    """Returns a string literal that gin reads as the user meant it.
+
+    A lone backslash belongs to a Windows path. As an escape, it would silently become a control character.
+    """
     if match["curly"] is not None:
         return repr(match["curly"])
     is_path = not match["prefix"] and "\\" in match["text"].replace("\\\\", "")

@@ -71,20 +71,22 @@ FLAGS = (
 
 
 def binding_hint(name: str) -> str:
-    """A sentence that gives our name for `DQNAgent.gamma` or `n_timesteps`, or nothing."""
+    """Returns a sentence that gives our name for `DQNAgent.gamma` or `n_timesteps`, or an empty one."""
     return _hint(name.rpartition(".")[2], BINDINGS)
 
 
 def flag_hint(flag: str) -> str:
-    """The same for a flag such as --algo, or for a hyperparameter that was given as a flag."""
-    if hint := _hint(flag, FLAGS):
+    """Returns a sentence that gives our name for a flag such as --algo or --gamma, or an empty one."""
+    hint = _hint(flag, FLAGS)
+    if hint:
         return hint
     hint = binding_hint(flag.lstrip("-").replace("-", "_"))
-    return hint and f"{hint} Set it with --gin_param."
+    return f"{hint} Set it with --gin_param." if hint else ""
 
 
 def _hint(word: str, names: tuple[Name, ...]) -> str:
     for name in names:
         if word.replace("_", "-") in f"{name.dopamine} {name.zoo}".replace("_", "-").split():
-            return f" Did you mean {name.ours}{f' ({name.note})' if name.note else ''}?"
+            note = f" ({name.note})" if name.note else ""
+            return f" Did you mean {name.ours}{note}?"
     return ""

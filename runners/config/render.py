@@ -9,11 +9,13 @@ from agents.networks.torsos import TORSOS
 from agents.registry import AGENTS
 from envs.games import all_games
 from envs.literals import literal
+from runners import migrations
 from runners.config import shipped
 from runners.config.resolve import known_parts
 
 
 def config_text(config: Config, imports: Sequence[str] = ()) -> str:
+    """Returns the text of config.gin: the imports, and then every binding that has an effect."""
     blocks = ["\n".join(f"import {module}" for module in imports)] if imports else []
     for _, group in itertools.groupby(config.bindings().items(), lambda item: item[0].partition(".")[0]):
         blocks.append("\n".join(f"{name} = {literal(value)}" for name, value in group))
@@ -37,5 +39,7 @@ def catalogue() -> Iterator[str]:
     yield "\nBindings (--gin_param), with their defaults"
     for name, part in known_parts().items():
         for field, rule in part.rules().items():
+            if migrations.is_hidden(f"{name}.{field}", getattr(part, field)):
+                continue
             choices = f": {' | '.join(rule.choices)}" if rule.choices and len(rule.choices) < 6 else ""
             yield f"  {f'{name}.{field} = {getattr(part, field)!r}':<56}  # {rule.doc}{choices}"

@@ -1,4 +1,4 @@
-"""From bindings to a Config in which every value is checked and takes effect."""
+"""Turns bindings into a Config in which every value is checked and takes effect."""
 
 import dataclasses
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -31,13 +31,15 @@ _DISPLACES = {"QLearning.target_period_steps": "QLearning.soft_target_rate"}
 
 
 def known_parts() -> dict[str, type[Settings]]:
+    """Returns every settings class that gin may bind, by its name."""
     parts = [Experiment, Atari, Gym, Filters, *(part for recipe in AGENTS.values() for part in recipe.uses)]
     return {part.__name__: part for part in parts}
 
 
 def cleaned(binding: Binding) -> Any:
-    """The value as its part stores it. Refuses an unknown name, a wrong type or a number out of range."""
-    parts, (part, _, field) = known_parts(), binding.name.rpartition(".")
+    """Returns a binding's value as its part stores it. Refuses an unknown name, a wrong type or a bad range."""
+    parts = known_parts()
+    part, _, field = binding.name.rpartition(".")
     try:
         if part in parts and field in parts[part].rules():
             return parts[part].clean(field, binding.value)
@@ -72,11 +74,13 @@ def layered(files: Sequence[Binding], overrides: Sequence[Binding]) -> dict[str,
 
 
 def build_part(kind: type[Settings], bindings: dict[str, Binding]) -> Any:
+    """Returns an instance of the settings class `kind`, from the bindings that name it."""
     prefix = f"{kind.__name__}."
     return kind(**{name[len(prefix) :]: cleaned(b) for name, b in bindings.items() if name.startswith(prefix)})
 
 
 def build_game(bindings: dict[str, Binding]) -> tuple[Game, Filters | None]:
+    """Returns the game's settings, and its filters if it has a screen."""
     if any(map(is_in_working_directory, _named_modules(bindings))):
         search_working_directory()
     game: Game = build_part(Atari if "Atari.game" in bindings else Gym, bindings)
@@ -85,13 +89,14 @@ def build_game(bindings: dict[str, Binding]) -> tuple[Game, Filters | None]:
         return game, None
     filters: Filters = build_part(Filters, bindings)
     for training in (True, False):
-        if chain := filters.chain(training):
+        chain = filters.chain(training)
+        if chain:
             Pipeline(chain, (spec.frame_shape[0], spec.frame_shape[1])).check(game.screen_shape())
     return game, filters
 
 
 def _named_modules(bindings: dict[str, Binding]) -> Iterator[str]:
-    """Those that building the game, or one of its levels, imports by name."""
+    """Yields the modules that building the game, or one of its evaluation levels, imports by name."""
     values = {name: cleaned(bindings[name]) for name in ("Gym.game", "Gym.wrappers") if name in bindings}
     levels = cleaned(bindings["Experiment.eval_levels"]) if "Experiment.eval_levels" in bindings else ()
     for fields in ({name.removeprefix("Gym."): value for name, value in values.items()}, *levels):
@@ -100,6 +105,7 @@ def _named_modules(bindings: dict[str, Binding]) -> Iterator[str]:
 
 
 def resolve(files: Sequence[Binding], overrides: Sequence[Binding] = ()) -> Config:
+    """Returns the checked config that the bindings of `files` describe, with `overrides` on top."""
     for binding in {(b.name, repr(b.value)): b for b in (*files, *overrides)}.values():
         cleaned(binding)
     bindings = layered(files, overrides)
@@ -122,7 +128,10 @@ def resolve(files: Sequence[Binding], overrides: Sequence[Binding] = ()) -> Conf
             applied[switch] = Binding(switch, switch in recipe.switches)
     if "Network.recurrent" not in applied or applied["Network.recurrent"].value == "auto":
         applied["Network.recurrent"] = Binding("Network.recurrent", recipe.recurrent)
-    parts = [experiment, game, *filter(None, [filters]), *(build_part(part, applied) for part in recipe.uses)]
+    parts: list[Settings] = [experiment, game]
+    if filters:
+        parts.append(filters)
+    parts += [build_part(part, applied) for part in recipe.uses]
     config = Config(parts, recipe.agent.ignores)
     refuse_unused(bindings.values(), config, f"{experiment.agent} on {game.game}")
     _check_together(config, bindings)
@@ -130,7 +139,10 @@ def resolve(files: Sequence[Binding], overrides: Sequence[Binding] = ()) -> Conf
 
 
 def bindings_of(parts: Iterable[Settings]) -> list[Binding]:
-    """Settings that were made in Python. A field at its default is left out, unless another default would win."""
+    """Returns the bindings of settings that were made in Python.
+
+    A field at its default is left out, unless another default would then win.
+    """
     changed, at_default = [], []
     for part in parts:
         for field in dataclasses.fields(part):
@@ -144,6 +156,7 @@ def bindings_of(parts: Iterable[Settings]) -> list[Binding]:
 
 
 def refuse_unused(bindings: Iterable[Binding], config: Config, user: str) -> None:
+    """Refuses any binding of the user's that has no effect in `config`. The message calls the config `user`."""
     effective = config.bindings()
     for binding in bindings:
         if binding.name in effective or binding.inherited:
@@ -160,6 +173,7 @@ def refuse_unused(bindings: Iterable[Binding], config: Config, user: str) -> Non
 
 
 def schedule_steps(config: Config) -> int:
+    """Returns the step that '100%' means in a schedule."""
     return config[Experiment].schedule_steps or config[Experiment].steps
 
 
@@ -171,7 +185,7 @@ def with_schedule_steps(config: Config, steps: int) -> Config:
 
 
 def level_game(game: Game, level: dict[str, Any]) -> Game:
-    """`game` with one entry of Experiment.eval_levels applied."""
+    """Returns `game` with one entry of Experiment.eval_levels applied."""
     for field in level:
         choose("A key of Experiment.eval_levels", field, type(game).rules())
     changed = dataclasses.replace(game, **level)
@@ -183,25 +197,15 @@ def level_game(game: Game, level: dict[str, Any]) -> Game:
 
 
 def _check_together(config: Config, bindings: dict[str, Binding]) -> None:
-    experiment, game, network = config[Experiment], config[Game], config.get(Network)
-    AGENTS[experiment.agent].memory.size_bytes(config, game.spec(), game.num_envs)
-    _check_memory_of_network(config, bindings)
+    """Refuses settings of different parts that contradict each other."""
+    experiment, game = config[Experiment], config[Game]
+    AGENTS[experiment.agent].memory.size_bytes(config, game.spec(), game.num_envs)  # refuses sizes that cannot work
+    _check_recurrence(config, bindings)
     for level in experiment.eval_levels:
         level_game(game, level)
-    if network and (torso := network.torso_for(game.spec())) != network.torso:
-        if "Network.torso" in bindings and not bindings["Network.torso"].inherited:
-            lack = f"pictures, and {game.game} gives none" if torso == "mlp" else f"larger pictures than {game.game}'s"
-            raise InputError(f"Network.torso = {network.torso!r} needs {lack}. Use {torso!r}.")
-        config.parts["Network"] = dataclasses.replace(network, torso=torso)
+    _fit_torso_to_game(config, bindings)
     _drop_unread_torso_settings(config, bindings)
-    if network and not network.sees_pictures(game.spec()):
-        lack = f"needs pictures, and the {torso!r} torso gets none from {game.game}"
-        if AGENTS[experiment.agent].agent.needs_pictures:
-            raise InputError(f"Experiment.agent = {experiment.agent!r} {lack}.")
-        if (augmentation := config.get(Augmentation)) and augmentation.enabled:
-            if asked := [b.name for b in bindings.values() if b.name.startswith("Augmentation.") and not b.inherited]:
-                raise InputError(f"{asked[0]} {lack}.")
-            config.parts["Augmentation"] = Augmentation(enabled=False)
+    _check_pictures(config, bindings)
     if AGENTS[experiment.agent].distributed and isinstance(game, Gym):
         for name in ("normalize_observations", "normalize_rewards"):
             if getattr(game, name):
@@ -211,8 +215,36 @@ def _check_together(config: Config, bindings: dict[str, Binding]) -> None:
                 )
 
 
+def _fit_torso_to_game(config: Config, bindings: dict[str, Binding]) -> None:
+    """Replaces a shipped config's torso if it cannot read this game, and refuses such a torso of the user's."""
+    network, game = config[Network], config[Game]
+    torso = network.torso_for(game.spec())
+    if torso == network.torso:
+        return
+    if "Network.torso" in bindings and not bindings["Network.torso"].inherited:
+        lack = f"pictures, and {game.game} gives none" if torso == "mlp" else f"larger pictures than {game.game}'s"
+        raise InputError(f"Network.torso = {network.torso!r} needs {lack}. Use {torso!r}.")
+    config.parts["Network"] = dataclasses.replace(network, torso=torso)
+
+
+def _check_pictures(config: Config, bindings: dict[str, Binding]) -> None:
+    """Refuses what needs pictures where the network gets none. A shipped config's augmentation is turned off."""
+    network, game, agent = config[Network], config[Game], config[Experiment].agent
+    if network.sees_pictures(game.spec()):
+        return
+    lack = f"needs pictures, and the {network.torso!r} torso gets none from {game.game}"
+    if AGENTS[agent].agent.needs_pictures:
+        raise InputError(f"Experiment.agent = {agent!r} {lack}.")
+    augmentation = config.get(Augmentation)
+    if augmentation and augmentation.enabled:
+        for binding in bindings.values():
+            if binding.name.startswith("Augmentation.") and not binding.inherited:
+                raise InputError(f"{binding.name} {lack}.")
+        config.parts["Augmentation"] = Augmentation(enabled=False)
+
+
 def _drop_unread_torso_settings(config: Config, bindings: dict[str, Binding]) -> None:
-    """Refuses those of the user's, and puts those of a shipped config back to their defaults."""
+    """Refuses a setting of the user's that the torso never reads. A shipped config's goes back to its default."""
     network, game = config[Network], config[Game]
     for field in unread_fields(network, game.spec()):
         binding = bindings[f"Network.{field}"]
@@ -225,7 +257,7 @@ def _drop_unread_torso_settings(config: Config, bindings: dict[str, Binding]) ->
         config.parts["Network"] = dataclasses.replace(config[Network], **{field: getattr(Network, field)})
 
 
-def _check_memory_of_network(config: Config, bindings: dict[str, Binding]) -> None:
+def _check_recurrence(config: Config, bindings: dict[str, Binding]) -> None:
     name, rollout, is_recurrent = config[Experiment].agent, config.get(Rollout), config[Network].state_size
     if (is_recurrent and not AGENTS[name].agent.can_remember) or (AGENTS[name].distributed and config.get(R2D2)):
         able = ", ".join(
@@ -243,7 +275,8 @@ def _check_memory_of_network(config: Config, bindings: dict[str, Binding]) -> No
 def _check_schedules(config: Config) -> None:
     for name in config.bindings():
         part, _, field = name.partition(".")
-        if isinstance(schedule := getattr(config.parts[part], field), Schedule):
+        schedule = getattr(config.parts[part], field)
+        if isinstance(schedule, Schedule):
             steps = schedule.steps(schedule_steps(config))
             if steps != sorted(steps):
                 raise InputError(f"{name} = {schedule.literal}: the positions must rise, but they are {steps}.")

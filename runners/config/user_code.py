@@ -20,6 +20,8 @@ _OURS = ("agents", "envs", "runners", "qcade", "__main__")
 
 @dataclasses.dataclass
 class UserCode:
+    """The names that a run imports, and the source of each of the user's modules, which the run keeps."""
+
     imports: list[str] = dataclasses.field(default_factory=list)
     sources: dict[str, bytes] = dataclasses.field(default_factory=dict)  # by path below the importing folder
 
@@ -57,30 +59,37 @@ class UserCode:
         context.run(self.load, module, folders, origin)
 
     def note(self, module: str, folders: list[Path]) -> None:
-        """`module` is loaded, so the run imports it and keeps its source."""
+        """Records that the run imports `module`, which is loaded, and keeps its source."""
         if module not in self.imports:
             self.imports.append(module)
         self.sources |= _loaded_from(folders)
 
     def load_if_theirs(self, module: str, gin_files: Iterable[Path], origin: str) -> None:
-        """For a module that a value names: one beside a gin file is the user's, so the run keeps a copy of it."""
-        for gin_file in () if module in self.imports else gin_files:
+        """Imports a module that a value names, if it lies beside one of `gin_files`. The run keeps a copy of it."""
+        if module in self.imports:
+            return
+        for gin_file in gin_files:
             if _holds(gin_file.resolve().parent, module):
-                return self.load(module, folders_beside(gin_file), origin)
+                self.load(module, folders_beside(gin_file), origin)
+                return
 
 
 def folders_beside(gin_file: Path) -> list[Path]:
+    """Returns the folders in which a gin file's imports are looked for."""
     return [gin_file.resolve().parent, gin_file.resolve().parent / SAVED_FOLDER]
 
 
 def is_in_working_directory(module: str) -> bool:
-    """And nowhere else. A file named like an installed module must not put the whole folder on Python's path."""
+    """Returns whether only the working directory has `module`.
+
+    A file that is named like an installed module must not put the whole folder on Python's path.
+    """
     top = module.partition(".")[0]
     return _holds(start_folder(), module) and top not in sys.modules and importlib.util.find_spec(top) is None
 
 
 def search_working_directory() -> None:
-    """As `python -m` does, and the `qcade` script does not. It comes last, and only once the user imports something."""
+    """Puts the working directory last on Python's path. Only an import that the user asked for does that."""
     if str(start_folder()) not in sys.path:
         sys.path.append(str(start_folder()))
     importlib.invalidate_caches()
@@ -91,7 +100,7 @@ def _holds(folder: Path, module: str) -> bool:
 
 
 def _refuse_taken_name(name: str, folders: list[Path], origin: str) -> None:
-    """Python would hand back the module that it has already, and the user's envs.py or agents.py would never run."""
+    """Refuses a module such as envs.py, for which Python would hand back the one that it has loaded already."""
     theirs, loaded = next(_sources_of(name, folders), None), sys.modules.get(name)
     if theirs is None or loaded is None:
         return
@@ -104,6 +113,7 @@ def _refuse_taken_name(name: str, folders: list[Path], origin: str) -> None:
 
 
 def _sources_of(name: str, folders: list[Path]) -> Iterator[tuple[str, bytes]]:
+    """Yields the relative path and the source of each file in `folders` that could be the module `name`."""
     for folder in folders:
         for relative in _relative_paths(name):
             if (folder / relative).is_file():
@@ -116,7 +126,7 @@ def _relative_paths(name: str) -> tuple[str, str]:
 
 
 def _loaded_from(folders: list[Path]) -> dict[str, bytes]:
-    """Every loaded module, helpers included, from `folders` or the working directory, or with a saved copy there."""
+    """Returns the source of each loaded module that lies in `folders` or the working directory, by relative path."""
     sources, roots = {}, [*folders, start_folder()]
     saved = {path.relative_to(at).as_posix() for at in folders if at.name == SAVED_FOLDER for path in at.rglob("*.py")}
     for name, module in list(sys.modules.items()):
@@ -130,7 +140,7 @@ def _loaded_from(folders: list[Path]) -> dict[str, bytes]:
 
 
 def _last_line_of_theirs(error: Exception, folders: list[Path]) -> str:
-    """The deepest frame may lie in a library that the user's code only called."""
+    """Returns the file and line where the user's code failed. The deepest frame may lie in a library."""
     frames = [f for f in traceback.extract_tb(error.__traceback__)[1:] if "importlib" not in f.filename]
     theirs = [frame for frame in frames if Path(frame.filename).parent in folders] or frames
     return f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""

@@ -14,7 +14,8 @@ _BOUNDED = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # zipfile unpacks the oth
 
 
 def check_size(size_bytes: int, what: str, limit_bytes: int | None = None) -> None:
-    if size_bytes > (limit_bytes := limit_bytes or LARGEST_BYTES):
+    limit_bytes = limit_bytes or LARGEST_BYTES
+    if size_bytes > limit_bytes:
         raise InputError(f"{what} takes {size_bytes / 1e6:,.0f} MB, and the limit is {limit_bytes / 1e6:,.0f} MB.")
 
 

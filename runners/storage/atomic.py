@@ -22,7 +22,7 @@ class HeldOpen(WriteFailed):
 
 @contextlib.contextmanager
 def writing() -> Iterator[None]:
-    """A block, or a decorated function, whose OSErrors are the disk's."""
+    """Turns an OSError in a block, or in a decorated function, into WriteFailed."""
     try:
         yield
     except WriteFailed:
@@ -33,9 +33,9 @@ def writing() -> Iterator[None]:
 
 @contextlib.contextmanager
 def atomic(path: Path, only_writes: bool = True) -> Iterator[Path]:
-    """A temporary path with the same suffix, which replaces `path` once it is safely on disk.
+    """Yields a temporary path with the same suffix, which replaces `path` once it is safely on disk.
 
-    A block that also runs the user's code, as filming does, says `only_writes=False`: its errors stay as they are.
+    A block that also runs the user's code, as filming does, says `only_writes=False`. Its errors then stay as they are.
     """
     temporary = path.with_name(f"{PARTIAL}{os.getpid()}-{path.name}")
     with writing():
@@ -61,7 +61,7 @@ def _commit(temporary: Path, path: Path) -> None:
 
 
 def _replace(temporary: Path, path: Path) -> None:
-    """Windows refuses while a reader, such as --eval or a virus scanner, has the file open. They soon let go."""
+    """Renames, and tries again for a while: Windows refuses while a reader, such as a virus scanner, has the file."""
     for seconds in _WAITS_SECONDS:
         try:
             temporary.replace(path)

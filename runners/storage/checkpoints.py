@@ -23,15 +23,18 @@ COMPRESSION_LEVEL = 1
 
 class Checkpoints:
     def __init__(self, folder: Path, kept: int = 2) -> None:
-        self.folder, self._replay_folder, self._kept = folder, folder / "replay", kept
+        self.folder = folder
+        self._replay_folder = folder / "replay"
+        self._kept = kept
         self._chunks: list[dict[str, Any]] = []  # oldest first
 
     def paths(self) -> list[Path]:
-        """Newest first."""
+        """Returns the checkpoint files, newest first."""
         return checkpoint_paths(self.folder)
 
     @writing()
     def save(self, step: int, state: State, streams: Streams | None, prune: bool = True) -> None:
+        """Writes `state`, and the rows of `streams` that no chunk holds yet. With `prune`, old checkpoints go."""
         chunks = [] if streams is None else self._extended(streams)
         write_state(self.folder / f"{step}.zip", state | {"chunks": chunks})
         self._chunks = chunks
@@ -39,9 +42,10 @@ class Checkpoints:
             self._prune()
 
     def newest(self, warn: Callable[[str], None]) -> State | None:
-        """The newest checkpoint that is whole, or else the newest whose only damage is in its replay.
+        """Returns the newest checkpoint that is whole, or else the newest whose only damage is in its replay.
 
-        Its `memory` is None if the replay was dropped. Its `lost_chunks` are the damaged ones.
+        Its `memory` is None if the replay was dropped, and its `lost_chunks` lists the damaged chunks. Returns None if
+        there is no checkpoint.
         """
         problems, partial = [], None
         is_whole = functools.cache(self._is_whole)
@@ -60,7 +64,8 @@ class Checkpoints:
                 return state
             names = ", ".join(f"replay/{chunk['file']}" for chunk in lost)
             problems.append(f"{path} is damaged (the checksum of {names} is wrong)")
-            partial = partial or (state | {"lost_chunks": lost}, path, list(problems))
+            if partial is None:
+                partial = (state | {"lost_chunks": lost}, path, list(problems))
         if partial:
             state, path, problems = partial
             warn(f"{'; '.join(problems)}. Continuing from {path.name}, with its weights and the rest of its replay.")
@@ -70,12 +75,13 @@ class Checkpoints:
         return None
 
     def load_replay(self, state: State, streams: Streams) -> None:
-        """Decompresses straight into the replay's own arrays."""
+        """Decompresses a checkpoint's chunks straight into the replay's own arrays."""
         for chunk in (chunk for chunk in state["chunks"] if chunk not in state["lost_chunks"]):
             with zstandard.open(self._replay_folder / chunk["file"], "rb") as file:
                 for view in streams.views(np.array(chunk["starts"]), np.array(chunk["stops"])):
                     while len(view):
-                        if not (count := file.readinto(view)):
+                        count = file.readinto(view)
+                        if not count:
                             raise EOFError(f"{chunk['file']} ends too soon")
                         view = view[count:]
         for chunk in state["lost_chunks"]:
@@ -100,7 +106,7 @@ class Checkpoints:
             shutil.rmtree(self._replay_folder.rename(self.folder / f"dropped-{uuid.uuid4().hex}"))
 
     def _extended(self, streams: Streams) -> list[dict[str, Any]]:
-        """The chunks that hold today's replay, after writing one with the rows that are new."""
+        """Writes a chunk with the rows that are new, and returns all the chunks that now hold the replay."""
         oldest = np.maximum(0, streams.counts - streams.slots)
         starts = np.maximum(oldest, self._chunks[-1]["stops"] if self._chunks else 0)
         chunks = [chunk for chunk in self._chunks if (np.array(chunk["stops"]) > oldest).any()]
@@ -115,6 +121,7 @@ class Checkpoints:
         return [*chunks, new]
 
     def _prune(self) -> None:
+        """Deletes all but the newest checkpoints, and then the chunks that none of those needs."""
         paths, needed = self.paths(), {chunk["file"] for chunk in self._chunks}
         for path in paths[self._kept :]:
             path.unlink()

@@ -26,9 +26,10 @@ _HARMLESS = (_LOCK, PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini", ".ipynb_ch
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path = fixed(path)
-        self.config, self.checkpoints = path / CONFIG, path / "checkpoints"
-        self._lock = filelock.FileLock(path / _LOCK, blocking=False)  # the system frees it when its holder dies
+        self.path = fixed(path)
+        self.config = self.path / CONFIG
+        self.checkpoints = self.path / "checkpoints"
+        self._lock = filelock.FileLock(self.path / _LOCK, blocking=False)  # the system frees it when its holder dies
 
     def read_record(self) -> RunRecord | None:
         """Returns run.json, or None if the folder is free. Refuses a folder that is not ours."""
@@ -114,7 +115,7 @@ class RunFolder:
 
     @writing()
     def remove_partial_files(self) -> None:
-        """What a killed save left. videos/ is --eval's, which may be writing there now."""
+        """Deletes what a killed save left. It skips videos/, where --eval may be writing now."""
         for folder in ("", "policies", "checkpoints", "checkpoints/replay"):
             for path in (self.path / folder).glob(f"{PARTIAL}*"):
                 path.unlink()

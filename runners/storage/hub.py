@@ -19,8 +19,9 @@ class HubError(InputError):
 
 
 def download(address: str, binding: str) -> Path:
-    """The cached policy of `hf://owner/name` or `hf://owner/name@revision`. Nothing else there is fetched."""
-    if not (match := re.fullmatch(rf"{SCHEME}({_REPOSITORY})(?:@([\w.-]+))?/?", address, re.ASCII)):
+    """Fetches the policy file of `hf://owner/name` or `hf://owner/name@revision`, and returns its cached path."""
+    match = re.fullmatch(rf"{SCHEME}({_REPOSITORY})(?:@([\w.-]+))?/?", address, re.ASCII)
+    if not match:
         raise InputError(f"{binding}: expected {SCHEME}owner/name or {SCHEME}owner/name@revision, got {address!r}.")
     require_extra("export", "huggingface_hub", address)
     import huggingface_hub as hub
@@ -39,7 +40,7 @@ def download(address: str, binding: str) -> Path:
 
 
 def check_push(repository: str, private: bool) -> None:
-    """Before any work is done."""
+    """Refuses a push that cannot work, so that no export is made for nothing."""
     if not re.fullmatch(_REPOSITORY, repository, re.ASCII):
         raise InputError(f"--push={repository}: expected owner/name.")
     require_extra("export", "huggingface_hub", "--push")
@@ -57,13 +58,13 @@ def check_push(repository: str, private: bool) -> None:
 
 
 def upload(folder: Path, names: Sequence[str], replaced: Sequence[str], repository: str, private: bool) -> str:
-    """Only `names` go up, whatever else is in the folder, and the rest of `replaced` go. Returns the address."""
+    """Uploads the files `names`, deletes the other files of `replaced`, and returns the repository's address."""
     import huggingface_hub as hub
 
     api = hub.HfApi()
 
     def take_back() -> None:
-        """A repository that this push made, and put nothing in. The push's own error is the one to show."""
+        """Deletes the repository if it is still empty. The push's own error is the one to show."""
         with contextlib.suppress(Exception):
             if set(api.list_repo_files(repository)) <= {".gitattributes"}:
                 api.delete_repo(repository)
@@ -86,7 +87,7 @@ def upload(folder: Path, names: Sequence[str], replaced: Sequence[str], reposito
 
 @contextlib.contextmanager
 def _explained(what: str) -> Iterator[None]:
-    """The errors are those of whichever HTTP library is underneath, and one may quote the request's headers."""
+    """Turns any error of the HTTP library into a HubError. It removes the token, which an error may quote."""
     import huggingface_hub as hub
 
     try:

@@ -24,7 +24,7 @@ _HOMES = ("home", "Users", "root")
 
 
 def _is_local(path: re.Match[str]) -> bool:
-    """A text that only begins with a slash, such as the ROS topic /camera/rgb, is no path. Nor is a device."""
+    """Returns whether a match is a path on a machine. A ROS topic such as /camera/rgb is none, nor is a device."""
     if path["root"] is not None:
         return True
     first, *rest = re.split(r"[/\\]+", path[0].strip("/\\"))
@@ -35,11 +35,13 @@ def _is_local(path: re.Match[str]) -> bool:
 
 
 class LocalPaths:
+    """Cuts paths down to their last name, and remembers those that it has cut."""
+
     def __init__(self) -> None:
         self.found: dict[str, str] = {}  # what stands for each
 
     def text(self, text: str) -> str:
-        """With every path in it cut, wherever it stands."""
+        """Returns `text` with every path in it cut, wherever it stands."""
 
         def shared(path: re.Match[str]) -> str:
             if not _is_local(path):
@@ -50,7 +52,7 @@ class LocalPaths:
         return _PATH.sub(shared, text)
 
     def binding(self, name: str, value: Any) -> Any:
-        """The value, with the paths cut in all of its texts and keys."""
+        """Returns a binding's value with the paths cut in all of its texts and keys."""
         if name == "Gym.game":
             return value
         return mapped(value, lambda item: self._item(item, name in _FILE_BINDINGS) if isinstance(item, str) else item)
@@ -59,7 +61,7 @@ class LocalPaths:
         return {name: self.binding(name, value) for name, value in values.items()}
 
     def config(self, text: str) -> str:
-        """Of a config.gin, which has one binding a line."""
+        """Returns the text of a config.gin with its paths cut, and without its W&B project."""
         text = re.sub(r"^Experiment\.wandb *=.*\n", "", text, flags=re.MULTILINE)  # its author's account
         for name, written in re.findall(r"^([\w.]+) *= *(.*)", text, re.MULTILINE):
             with contextlib.suppress(ValueError, SyntaxError):
@@ -70,7 +72,7 @@ class LocalPaths:
         return text
 
     def run_name(self, name: str) -> str:
-        """A run's folder is named after its bindings, with `_` for each slash. This drops the folders found so far."""
+        """Returns a run's name without the folders found so far. It is made of bindings, with `_` for each slash."""
         folders = {folder for path in self.found for folder in PureWindowsPath(path).parents if folder.name}
         for folder in sorted(map(str, folders), key=len, reverse=True):
             for unsafe in (r"[^\w.=+-]+", r"[^A-Za-z0-9_.=+-]+"):  # of a lone run, and of a sweep's

@@ -35,7 +35,7 @@ _ROW_STEP = re.compile(rb'\s*(?:\{\s*"step":\s*)?"?(\d[\d.]*(?:[eE]\+?\d+)?)"?\s
 
 
 def info_column(key: str) -> str:
-    """The name that a key of Gym.logged_info is logged under."""
+    """Returns the name that a key of Gym.logged_info is logged under."""
     return f"info_{key}" if key in _OWN_NAMES else key
 
 
@@ -63,7 +63,7 @@ def check_tables(folder: Path) -> None:
 
 
 def _header(path: Path) -> tuple[str, ...]:
-    """Empty if the file is, or is missing."""
+    """Returns a table's column names, or none if the file is empty or missing."""
     with contextlib.suppress(FileNotFoundError), path.open(encoding="utf-8-sig", errors="replace") as file:
         return tuple(next(csv.reader([file.readline(_LONGEST_HEADER).replace("\0", "")]), ()))
     return ()
@@ -73,7 +73,10 @@ def _cut_table(path: Path, last_step: int) -> None:
     """Drops what follows the last row up to `last_step`. It counts no bytes, which a spreadsheet or git changes."""
     content = path.read_bytes()
     lines = content.removeprefix(codecs.BOM_UTF8).splitlines()
-    while lines and not ((step := _ROW_STEP.match(lines[-1])) and float(step[1]) <= last_step):
+    while lines:
+        step = _ROW_STEP.match(lines[-1])
+        if step and float(step[1]) <= last_step:
+            break
         lines.pop()
     kept = b"\n".join([*lines, b""])
     if content.startswith(kept):
@@ -157,7 +160,7 @@ class Logs:
 
     @writing()
     def lengths(self) -> dict[str, int]:
-        """Of what is safely on disk."""
+        """Syncs every log to disk, and returns the length of each in bytes."""
         self.flush()
         for file in self._files.values():
             os.fsync(file.fileno())
@@ -173,7 +176,8 @@ class Logs:
 
     def _file(self, name: str) -> IO[bytes]:
         if name not in self._files:
-            file = self._files[name] = (self._folder / name).open("ab")
+            file = (self._folder / name).open("ab")
+            self._files[name] = file
             if name in COLUMNS and not file.tell():
                 file.write(csv_line(self._columns[name]))
         return self._files[name]

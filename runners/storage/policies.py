@@ -35,6 +35,8 @@ PLAY_BINDINGS = (
 
 @dataclasses.dataclass(frozen=True)
 class Card:
+    """What a policy file says of itself, in its qcade.json."""
+
     agent: str
     game: str
     step: int
@@ -54,7 +56,7 @@ class Card:
 
     @classmethod
     def read(cls, fields: dict[str, Any]) -> "Card":
-        """Its values go into file names and onto the terminal."""
+        """Returns a card from its JSON. The types are checked, since values go into file names and terminals."""
         card = cls(**fields)
         are_words = all(isinstance(word, str) and word.isprintable() for word in (card.agent, card.game, *card.actions))
         are_numbers = isinstance(card.step, int) and isinstance(card.discount, (int, float))
@@ -85,10 +87,11 @@ class SavedPolicy:
 
     @property
     def state_size(self) -> int:
-        """0 unless it is recurrent."""
+        """The size of the recurrent state, which is 0 for a policy that has none."""
         return sum(state.shape[1] for state in self.model.inputs[1:])
 
     def check_fits(self, game: Game, binding: str, same_game: bool = True) -> None:
+        """Refuses a game with other observations, and, if `same_game`, another game or other actions."""
         spec, shape = game.spec(), tuple(self.model.inputs[0].shape[1:])
         if shape != spec.observation_shape:
             problem = f"it takes observations of {shape}, and gets {spec.observation_shape}"
@@ -106,6 +109,7 @@ class SavedPolicy:
 
 
 def save_policy(agent: Agent, step: int, *paths: Path) -> None:
+    """Writes the agent's policy, with its card, to each of `paths`."""
     agent.config.check_savable()
     card = Card.of(agent, step)
     with atomic(paths[0]) as temporary:
@@ -122,23 +126,29 @@ def is_run(name: str | Path) -> bool:
 
 
 def import_parts(name: str | Path, allow_imports: bool, keep_loaded: bool = False) -> None:
-    """If `name` is a run, its imports register the user's envs and layers. An export's config.gin is never run."""
-    if is_run(name) and (folder := RunFolder(Path(name))).config.is_file():
+    """Runs the imports of the run `name`, which register the user's envs and layers. An export's are never run."""
+    folder = RunFolder(Path(name))
+    if is_run(name) and folder.config.is_file():
         folder.open_config(allow_imports, keep_loaded)
 
 
 def find_policy(name: str | Path, binding: str) -> Path:
-    """From a file, a run folder, an exported folder, the name of a shipped policy, or `hf://owner/name`."""
+    """Returns the policy file that `name` means: a file, a run, an export, a shipped policy or `hf://owner/name`."""
     if str(name).startswith(hub.SCHEME):
         return hub.download(str(name), binding)
     path = fixed(str(name).replace("\\", "/"))
-    found = next((file for file in (path, path / "latest.keras", path / hub.POLICY_FILE) if file.is_file()), None)
-    if not (found := found or shipped.find(str(name), "examples", ".keras")):
-        raise InputError(f"{binding}: there is no policy file {'in ' * path.is_dir()}{name}.")
-    return found
+    for file in (path, path / "latest.keras", path / hub.POLICY_FILE):
+        if file.is_file():
+            return file
+    example = shipped.find(str(name), "examples", ".keras")
+    if example:
+        return example
+    place = f"in {name}" if path.is_dir() else name
+    raise InputError(f"{binding}: there is no policy file {place}.")
 
 
 def load_policy(name: str | Path, binding: str = "--checkpoint", allow_imports: bool = False) -> SavedPolicy:
+    """Loads the policy that `name` means. Errors name `binding`, the setting or flag that asked for it."""
     path = find_policy(name, binding)
     try:
         with tempfile.TemporaryDirectory() as folder:
@@ -163,11 +173,13 @@ _SERIES_LENGTH = 16  # a multiple of 8, so that it holds 1/8, 1/4 and 1/2 of a r
 
 
 def series(folder: Path) -> dict[int, Path]:
+    """Returns the policies that a run has kept along the way, by step."""
     found = {int(path.stem): path for path in (folder / "policies").glob("*.keras") if path.stem.isdigit()}
     return dict(sorted(found.items()))
 
 
 def series_mark(step: int, budget_steps: int) -> int:
+    """Returns how many sixteenths of its budget a run has completed at `step`. It keeps a policy for each."""
     return min(step, budget_steps) * _SERIES_LENGTH // budget_steps
 
 

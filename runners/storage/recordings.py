@@ -1,4 +1,4 @@
-"""Recorded games: one .npz file each, with replay's own rows and the protocol that they were played under."""
+"""Recorded episodes: one .npz file each, with replay's own rows and the protocol that they were played under."""
 
 import contextlib
 import json
@@ -20,6 +20,7 @@ from envs.literals import loosened
 from envs.protocol import Observation, Spec, Transition
 from envs.roles import TRAINING_FIELDS
 from envs.settings import InputError
+from envs.words import counted
 from runners import migrations
 from runners.storage.archives import open_archive
 from runners.storage.atomic import atomic
@@ -36,7 +37,7 @@ _FREE_FIELDS = TRAINING_FIELDS | {
 
 
 def protocol_of(config: Config, training: bool) -> dict[str, Any]:
-    """Everything that shapes a step's observation, action and reward, as JSON holds it."""
+    """Returns every setting that shapes a step's observation, action and reward, as JSON holds it."""
     prefix, filters = f"{type(config[Game]).__name__}.", config.get(Filters)
     values = {name: value for name, value in config.bindings().items() if name.startswith(prefix)}
     values = {name: value for name, value in values.items() if name.removeprefix(prefix) not in _FREE_FIELDS}
@@ -45,7 +46,7 @@ def protocol_of(config: Config, training: bool) -> dict[str, Any]:
 
 
 class Recorder:
-    """Follows every env. A game's rows wait on disk, so memory does not grow with its length."""
+    """Writes the episodes of every env. An episode's rows wait on disk, so RAM does not grow with its length."""
 
     def __init__(self, folder: Path, spec: Spec, protocol: dict[str, Any], player: str) -> None:
         try:
@@ -61,20 +62,21 @@ class Recorder:
         self._row = np.dtype([])
         self._newest: Observation | None = None
 
-    def add(self, observation: Observation, transition: Transition, counted: np.ndarray) -> None:
-        """One step, of the envs that are `counted`."""
+    def add(self, observation: Observation, transition: Transition, included: np.ndarray) -> None:
+        """Records one step of the envs where `included`, an [env] array, is True."""
         if self.failure:
             return
         self._newest = transition.successor
         with self._writing():
             for envs, rows in to_rows(self._spec, observation, Decision(transition.actions), transition):
-                self._spool(envs[counted[envs]], {name: column[counted[envs]] for name, column in rows.items()})
-            for game in transition.episodes:
-                if counted[game.env]:
-                    self._write(game.env, game.score)
+                kept = included[envs]
+                self._spool(envs[kept], {name: column[kept] for name, column in rows.items()})
+            for episode in transition.episodes:
+                if included[episode.env]:
+                    self._write(episode.env, episode.score)
 
     def close(self) -> None:
-        """Keeps the games that were left unfinished, as if a cap had cut them."""
+        """Writes the episodes that were left unfinished, as if a time limit had cut them."""
         with self._writing():
             for env in list(self._spools):
                 assert self._newest
@@ -83,7 +85,7 @@ class Recorder:
                 self._write(env, None)
 
     def summary(self) -> str:
-        return f"Recorded: {self.games} game{'s' * (self.games != 1)}, {self.steps:,} steps, in {shown(self.folder)}"
+        return f"Recorded: {counted(self.games, 'game')}, {self.steps:,} steps, in {shown(self.folder)}"
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
@@ -94,6 +96,7 @@ class Recorder:
             self._spools.clear()
 
     def _spool(self, envs: np.ndarray, rows: Rows) -> None:
+        """Appends one row to the temporary file of each of `envs`."""
         if not self._row.names:
             self._row = np.dtype([(name, column.dtype, column.shape[1:]) for name, column in rows.items()])
         records = np.zeros(len(envs), self._row)
@@ -115,7 +118,7 @@ class Recorder:
 
 
 def find_recordings(name: str, binding: str) -> Sequence[Path]:
-    """The games in a folder and its sub-folders, oldest first, or one game."""
+    """Returns the recordings in a folder and its sub-folders, oldest first, or the one that `name` is."""
     path = fixed(name)
     found = [path] if path.is_file() else sorted(path.rglob("[!.]*.npz"))
     if not found:
@@ -125,11 +128,12 @@ def find_recordings(name: str, binding: str) -> Sequence[Path]:
 
 
 def read_recording(path: Path, config: Config, binding: str) -> Rows:
-    """One game's rows. Refuses a game that was played under another protocol."""
+    """Returns one episode's rows. Refuses an episode that was played under another protocol."""
     origin = f"{binding}: {shown(path)}"
     try:
         with open_archive(path, binding) as archive, contextlib.closing(np.load(path, allow_pickle=False)) as arrays:
-            needed, available = _COPIES * sum(m.file_size for m in archive.infolist()), available_memory_bytes()
+            needed = _COPIES * sum(member.file_size for member in archive.infolist())
+            available = available_memory_bytes()
             if needed > available:
                 raise InputError(
                     f"{origin} needs {show_bytes(needed)} of memory to be read, and {show_bytes(available)} is "

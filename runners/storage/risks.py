@@ -46,7 +46,7 @@ def in_code(code: UserCode) -> Iterator[Risk]:
 
 
 def importable(folder: Path) -> Iterator[Path]:
-    """With `folder` on Python's path, any of these may run: it can take the name of a module that is imported later."""
+    """Yields each file and link in `folder` that could run once the folder is on Python's path."""
     for parent, folders, files in os.walk(folder):
         yield from filter(Path.is_symlink, (Path(parent, name) for name in folders))
         yield from (Path(parent, name) for name in files if name.lower().endswith(_MODULE_SUFFIXES))
@@ -62,7 +62,7 @@ def in_folder(folder: Path) -> Iterator[Risk]:
 
 
 def in_bindings(values: Mapping[str, Any], game: str | None = None) -> Iterator[Risk]:
-    """`game` is the one that will be played, if `values` do not choose it."""
+    """Yields what building the env of these bindings would import. `game` is played if `values` choose none."""
     fields = {name.removeprefix("Gym."): value for name, value in values.items() if name.startswith("Gym.")}
     levels = values.get("Experiment.eval_levels")
     variants: list[Any] = [{}, *levels] if isinstance(levels, (list, tuple)) else [{}]
@@ -72,13 +72,17 @@ def in_bindings(values: Mapping[str, Any], game: str | None = None) -> Iterator[
 
 
 def in_training(values: Mapping[str, Any]) -> Iterator[Risk]:
-    """What only a launch would do."""
-    if project := values.get("Experiment.wandb"):
+    """Yields the risks that only training has: sending logs elsewhere."""
+    project = values.get("Experiment.wandb")
+    if project:
         yield Risk(("wandb", project), f"would send its logs to the Weights & Biases project {project!r}")
 
 
 def in_layers(model_config: Any, registered_names: Collection[str]) -> Iterator[Risk]:
-    """Safe mode alone still imports keras_hub, and what it lets a Lambda call depends on the version of Keras."""
+    """Yields the layers of a saved model that can import or run code.
+
+    Safe mode alone still imports keras_hub, and what it lets a Lambda call depends on the version of Keras.
+    """
     for node in _nested(model_config):
         if isinstance(node, dict) and "class_name" in node:
             is_function = node["class_name"] == "function"
@@ -112,7 +116,12 @@ def _in_game(game: str, fields: dict[str, Any]) -> Iterator[Risk]:
 
 
 def _nested(value: Any) -> Iterator[Any]:
+    """Yields `value`, and every value inside its dicts, lists and tuples."""
     waiting = [value]
     while waiting:
-        yield (value := waiting.pop())
-        waiting += value.values() if isinstance(value, dict) else value if isinstance(value, (list, tuple)) else ()
+        value = waiting.pop()
+        yield value
+        if isinstance(value, dict):
+            waiting += value.values()
+        elif isinstance(value, (list, tuple)):
+            waiting += value

@@ -55,6 +55,6 @@ def read_state(path: Path, arrays: bool = True) -> State:
 
 
 def checkpoint_paths(folder: Path) -> list[Path]:
-    """Newest first."""
+    """Returns the checkpoint files in `folder`, newest first."""
     found = (path for path in folder.glob("*.zip") if path.stem.isdecimal())
     return sorted(found, key=lambda path: int(path.stem), reverse=True)

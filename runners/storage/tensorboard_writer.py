@@ -17,7 +17,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 class TensorBoardWriter:
     def __init__(self, file: IO[bytes], first_step: int) -> None:
-        """A TensorBoard that is open forgets what it has read from `first_step` on."""
+        """Begins an event file. A TensorBoard that is open forgets what it has read from `first_step` on."""
         self._records = RecordWriter(file)
         self._event(file_version="brain.Event:2")
         for _ in range(2):  # it takes the first start that it sees for no restart, and older files hold none
@@ -37,7 +37,7 @@ class TensorBoardWriter:
         self._summary(step, [Summary.Value(tag=tag, image=image)])
 
     def hparams(self, bindings: Mapping[str, Any]) -> None:
-        """This run's row of the HParams table. TensorBoard takes the table's metrics from the scalars."""
+        """Writes this run's row of the HParams table. TensorBoard takes the table's metrics from the scalars."""
         data = HParamsPluginData()
         data.session_start_info.start_time_secs = time.time()
         for name, value in bindings.items():

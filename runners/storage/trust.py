@@ -22,7 +22,7 @@ class Risk(NamedTuple):
 
     @property
     def mark(self) -> Path:
-        """One empty file for each, so that the runs of a sweep need no lock."""
+        """The empty file that shows that this risk is trusted. With one for each, the runs of a sweep need no lock."""
         digest = hashlib.sha256(json.dumps(loosened(self.key), sort_keys=True, default=repr).encode()).hexdigest()
         return platformdirs.user_data_path("qcade", appauthor=False) / "trusted" / digest
 
@@ -39,15 +39,18 @@ def remember(risks: Iterable[Risk]) -> None:
 
 
 def untrusted(risks: Iterable[Risk], own: Iterable[Risk] = ()) -> Risk | None:
-    """The first that the user has neither run, nor allowed, nor just asked for as their `own`."""
+    """Returns the first risk that the user has neither run, nor allowed, nor just asked for as their `own`."""
     marks = {risk.mark for risk in own}
     return next((risk for risk in risks if not risk.is_trusted and risk.mark not in marks), None)
 
 
 def require(risks: Iterable[Risk], origin: object, allow_imports: bool) -> None:
+    """Refuses any risk that is not trusted. With `allow_imports`, all of them become trusted."""
     if allow_imports:
         remember(risks)
-    elif risk := untrusted(risks):
+        return
+    risk = untrusted(risks)
+    if risk:
         raise InputError(
             f"{origin} {risk.text}. If you trust whoever made it, add --allow_imports once "
             "(in Python, allow_imports=True)."

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from envs.settings import InputError
-from runners.config.experiment import RECENT_GAMES
+from runners.config.experiment import RECENT_EPISODES
 from runners.storage.record import RunRecord, read_record
 from runners.storage.tables import read_table
 
@@ -63,7 +63,7 @@ def live_reading(run_dir: Path) -> Reading:
     try:
         metrics = json.loads(last_lines(run_dir / "metrics.jsonl")[-1])
         games = [line.split(",") for line in last_lines(run_dir / "episodes.csv") if line[:1].isdigit()]
-        scores = [float(game[3]) for game in games[-RECENT_GAMES:]]
+        scores = [float(game[3]) for game in games[-RECENT_EPISODES:]]
         return Reading(int(metrics["step"]), sum(scores) / len(scores) if scores else None, metrics["steps_per_second"])
     except (ValueError, LookupError, TypeError):  # nothing is logged yet, or a new launch is winding the logs back
         return saved_reading(run_dir)

@@ -36,12 +36,13 @@ _RANDOM_PLAY_ENVS, _RANDOM_PLAY_STEPS = 2, 1000
 class RandomPlayStats(NamedTuple):
     """What random play showed, before any network was built. It never changes afterwards."""
 
-    held_out: Observation
-    scaling: Scaling | None
+    held_out: Observation  # states on which mean Q is logged
+    scaling: Scaling | None  # the mean and scale of inputs, for Network.center_inputs
 
     @classmethod
     def from_state(cls, state: list) -> "RandomPlayStats":
-        return cls(Observation(*state[0]), state[1] and Scaling(*state[1]))
+        held_out, scaling = state
+        return cls(Observation(*held_out), Scaling(*scaling) if scaling else None)
 
 
 def build_env(config: Config, num_envs: int, threads: int, training: bool, game: Game | None = None) -> Env:
@@ -53,6 +54,7 @@ def build_env(config: Config, num_envs: int, threads: int, training: bool, game:
 
 
 def measure_random_play(config: Config, threads: int, source: SavedPolicy | None = None) -> RandomPlayStats:
+    """Plays at random for a while, to hold out states and to measure inputs. `source` is Transfer.policy."""
     config[Game].check()
     experiment, spec = config[Experiment], config[Game].spec()
     random = np.random.default_rng([experiment.seed, *b"survey"])
@@ -78,9 +80,8 @@ def build_agent(
     config: Config, scaling: Scaling | None, source: SavedPolicy | None = None, eager: bool = False
 ) -> Agent:
     experiment = config[Experiment]
-    blueprint = Blueprint(
-        config, config[Game].spec(), experiment.seed, schedule_steps(config), scaling, source and source.model, eager
-    )
+    model = source.model if source else None
+    blueprint = Blueprint(config, config[Game].spec(), experiment.seed, schedule_steps(config), scaling, model, eager)
     return AGENTS[experiment.agent].build_agent(blueprint)
 
 
@@ -97,7 +98,7 @@ def build_memory(agent: Agent, num_envs: int) -> Memory:
 
 
 def place_frames(memory: Memory, config: Config) -> DeviceFrames | None:
-    """Where `store` says. A memory of the user's own keeps them as it likes."""
+    """Moves a built-in memory's frames to the device if its `store` says so, and returns that store."""
     if isinstance(memory, (ReplayMemory, RolloutMemory)) and uses_device_store(config):
         return memory.use_device(backend.current().Buffer)
     return None
@@ -106,7 +107,8 @@ def place_frames(memory: Memory, config: Config) -> DeviceFrames | None:
 def allow_policies(config: Config) -> None:
     """Trusts the layers of the policies that a run starts from. One that cannot be read is refused later."""
     for binding in ("Transfer.policy", "Replay.warmup_policy"):
-        if path := config.bindings().get(binding):
+        path = config.bindings().get(binding)
+        if path:
             with contextlib.suppress(InputError):
                 load_policy(path, binding, allow_imports=True)
 
@@ -122,25 +124,30 @@ def check_expert(expert: SavedPolicy, game: Game) -> None:
 def prepare(
     config: Config, threads: int, eager: bool, saved: State | None
 ) -> tuple[Agent, RandomPlayStats, SavedPolicy | None]:
-    """Also the policy that plays the warm-up. A checkpoint stands in for the survey and for files it has outgrown."""
-    game, replay, source, expert = config[Game], config.get(Replay), None, None
-    if (path := config[Transfer].policy) and not saved:
-        source = load_policy(path, "Transfer.policy")
+    """Returns the agent, what random play showed, and any policy that plays the warm-up.
+
+    With `saved`, a checkpoint, there is no random play, and the files that the run no longer needs are not read.
+    """
+    game, replay, transfer = config[Game], config.get(Replay), config[Transfer]
+    source = expert = None
+    if transfer.policy and not saved:
+        source = load_policy(transfer.policy, "Transfer.policy")
         source.check_fits(game, "Transfer.policy", same_game=False)
-        check_input_scaling(source.model, game.spec(), config[Transfer])
+        check_input_scaling(source.model, game.spec(), transfer)
     if replay and replay.warmup_policy and (not saved or saved["loop"]["step"] < replay.warmup_steps):
         expert = load_policy(replay.warmup_policy, "Replay.warmup_policy")
         check_expert(expert, game)
-    random_play = (
-        RandomPlayStats.from_state(saved["random_play"]) if saved else measure_random_play(config, threads, source)
-    )
+    if saved:
+        random_play = RandomPlayStats.from_state(saved["random_play"])
+    else:
+        random_play = measure_random_play(config, threads, source)
     return build_agent(config, random_play.scaling, source, eager), random_play, expert
 
 
 def build_trainer(
     config: Config, threads: int = 1, eager: bool = False, saved: State | None = None
 ) -> tuple[Loop, RandomPlayStats]:
-    """The single-process loop, neither started nor restored."""
+    """Returns the single-process loop, neither started nor restored, and what random play showed."""
     game, replay, name = config[Game], config.get(Replay), config[Experiment].agent
     if AGENTS[name].distributed:
         raise InputError(

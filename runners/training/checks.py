@@ -2,6 +2,7 @@
 
 import contextlib
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +67,7 @@ class CheckFailed(AssertionError):
 
 
 def probe_config(agent: str, game: str, bindings: dict[str, Any] | None = None) -> Config:
-    """Small settings for a probe task. `bindings` that this agent does not use are dropped.
+    """Returns a small config for a probe task. `bindings` that this agent does not use are dropped.
 
     The task is drawn as pictures if the agent needs them, or if `bindings` turn augmentation on.
     """
@@ -81,7 +82,9 @@ def probe_config(agent: str, game: str, bindings: dict[str, Any] | None = None) 
 
 
 def trained(config: Config, eager: bool = False) -> Loop:
-    loop, totals = build_trainer(config, eager=eager)[0], RunTotals()
+    """Returns a loop that has trained for the config's steps. It writes no file."""
+    loop, _ = build_trainer(config, eager=eager)
+    totals = RunTotals()
     loop.start()
     while loop.step < config[Experiment].steps:
         totals.add(loop.step, *loop.iterate())
@@ -90,12 +93,12 @@ def trained(config: Config, eager: bool = False) -> Loop:
 
 
 def check_learns(agent: str, bindings: dict[str, Any] | None = None, *, eager: bool = False) -> float:
-    """The score on a task with a cue and a late reward, where 1 is best and chance scores 0."""
+    """Trains on a task with a cue and a late reward, and returns the score. 1 is best, and chance scores 0."""
     return _passing_score(probe_config(agent, "qcade/Delay-v0", bindings), "delayed-reward", eager)
 
 
 def check_remembers(agent: str, bindings: dict[str, Any] | None = None, *, eager: bool = False) -> float:
-    """The score on a task whose cue is out of sight when the answer is due. Without memory, it is 0."""
+    """Trains on a task whose cue is hidden when the answer is due, and returns the score. That needs recurrence."""
     task = {"Gym.kwargs": {"delay": 3}, "Experiment.steps": 6000, "Rollout.length_steps": 8, "Rollout.epochs": 4}
     return _passing_score(probe_config(agent, "qcade/Recall-v0", task | (bindings or {})), "memory", eager)
 
@@ -110,7 +113,7 @@ def _passing_score(config: Config, probe: str, eager: bool) -> float:
 
 
 def check_bootstraps(agent: str, bindings: dict[str, Any] | None = None, *, eager: bool = False) -> float:
-    """The value of an endless reward of 1 under a time limit. Treating the limit as an end would give about 2."""
+    """Returns the learned value of an endless reward of 1. Treating the time limit as an end would give about 2."""
     with contextlib.closing(trained(probe_config(agent, "qcade/Forever-v0", bindings), eager)) as loop:
         value, discount = float(loop.agent.assess(loop.env.observation)[1][0]), loop.agent.discount
     expected = 1 / (1 - discount) if discount < 1 else np.nan
@@ -120,7 +123,7 @@ def check_bootstraps(agent: str, bindings: dict[str, Any] | None = None, *, eage
 
 
 def check_resumes(agent: str, bindings: dict[str, Any] | None = None, *, eager: bool = False) -> None:
-    """A run that stops in mid-game and mid-rollout must end with the very variables of an unbroken one."""
+    """Checks that a run that stops in mid-episode and mid-rollout ends with the variables of an unbroken one."""
     if backend.current().gpus():
         raise InputError(
             "check_resumes needs the CPU: a GPU's kernels do not repeat bit for bit. "
@@ -145,7 +148,10 @@ def check_resumes(agent: str, bindings: dict[str, Any] | None = None, *, eager: 
 
 
 def check_command(config: Config, eager: bool = False) -> int:
-    """Keeps the config's agent and its switches, and the settings of its head, its target rule and the user's parts."""
+    """Runs --check, and returns its exit status.
+
+    The checks keep the config's agent and switches, and the settings of its head, its target and the user's parts.
+    """
     agent = config[Experiment].agent
     own = {
         name: value
@@ -154,8 +160,11 @@ def check_command(config: Config, eager: bool = False) -> int:
         or not (name in _SMALL or name.endswith(_TASK_FIELDS) or name.split(".")[0] in _TASK_PARTS)
     }
     print(f"Checking {agent} on probe tasks, on the CPU. The config's game, network and optimizer are not checked.")
+    checks: list[Callable[..., object]] = [check_learns, check_bootstraps]
+    if config[Network].state_size:
+        checks.append(check_remembers)
     status = 0
-    for check in (check_learns, check_bootstraps, *[check_remembers] * bool(config[Network].state_size), check_resumes):
+    for check in (*checks, check_resumes):
         try:
             check(agent, own, eager=eager)
             print(f"{check.__name__}: passed", flush=True)

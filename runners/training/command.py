@@ -46,16 +46,19 @@ def train_command(arguments: argparse.Namespace, threads: int) -> int:
             "Mend the cause, then run the same command to continue."
         ) from None
     if not arguments.dry_run:
-        print(_farewell(result, arguments.backend))
+        print(_closing_lines(result, arguments.backend))
     return 128 + result.signal if result.signal and result.status == "stopped" else 0
 
 
-def _farewell(result: Result, backend: str | None) -> str:
+def _closing_lines(result: Result, backend: str | None) -> str:
+    """Returns how the launch ended, and the commands to run next."""
     score = "" if result.recent_score is None else f", with a recent training score of {result.recent_score:.1f}"
     again = " Run the same command to continue." if result.status == "stopped" else ""
     # `make train` never activates its environment, so a bare `python` might be another one.
     python, tensorboard = (_program(name) for name in (Path(sys.executable).name, "tensorboard"))
-    flags = [f"--run_dir={result.run_dir}", "--eval", *([f"--backend={backend}"] if backend else [])]
+    flags = [f"--run_dir={result.run_dir}", "--eval"]
+    if backend:
+        flags.append(f"--backend={backend}")
     return (
         f"{'Finished' if result.status == 'finished' else 'Saved and stopped'} at step {result.step:,}{score}.{again}\n"
         f"Score it and record a video:  {shell_command(python, '-m', 'runners.train', *flags)}\n"
@@ -64,6 +67,7 @@ def _farewell(result: Result, backend: str | None) -> str:
 
 
 def _program(name: str) -> str | Path:
+    """Returns how to call a program of this Python's environment from the user's shell."""
     folder = Path(sys.executable).parent
     if str(folder) in os.get_exec_path() or not (folder / name).exists():
         return name

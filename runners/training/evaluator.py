@@ -38,13 +38,13 @@ class Evaluator:
         self._agent, self._step = agent, step
 
     def finish(self, should_stop: Callable[[], bool], wait: bool) -> Evaluation | None:
-        """None if the games are still going on elsewhere, unless told to `wait`."""
+        """Returns the evaluation, or None if it is still going on in the background and `wait` is False."""
         agent, step = self._agent, self._step
         levels = self(Player.of_agent(agent, step), step, should_stop)
         return Evaluation(levels, functools.partial(save_policy, agent, step))
 
     def __call__(self, player: Player, step: int, should_stop: Callable[[], bool] = lambda: False) -> dict[str, Scores]:
-        """Scores by level name."""
+        """Plays every level, and returns the scores by level name."""
         experiment, results = self._config[Experiment], {}
         for level in ({}, *experiment.eval_levels):
             name = level_name(level)
@@ -64,17 +64,17 @@ class Evaluator:
 
 
 class BackgroundEvaluator(Evaluator):
-    """Plays with a copy of the agent, in a thread, so that one long game does not leave a large machine idle."""
+    """Plays with a copy of the agent, in a thread, so that one long episode does not leave a large machine idle."""
 
     def __init__(self, config: Config, threads: int) -> None:
         super().__init__(config, threads)
         self._thread, self._closing = futures.ThreadPoolExecutor(1), threading.Event()
-        self._twin: Agent | None = None
+        self._copy: Agent | None = None
 
     def begin(self, agent: Agent, step: int) -> None:
-        self._twin = self._twin or build_agent(agent.config, agent.blueprint.scaling)
-        self._twin.restore(copy.deepcopy(agent.state()))
-        super().begin(self._twin, step)
+        self._copy = self._copy or build_agent(agent.config, agent.blueprint.scaling)
+        self._copy.restore(copy.deepcopy(agent.state()))
+        super().begin(self._copy, step)
         self._playing = self._thread.submit(super().finish, self._closing.is_set, True)
 
     def finish(self, should_stop: Callable[[], bool], wait: bool) -> Evaluation | None:

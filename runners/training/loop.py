@@ -38,7 +38,7 @@ class Loop:
         self.env.reset(self.agent.blueprint.seed, *b"train")
 
     def iterate(self) -> tuple[list[Episode], list[Lesson]]:
-        """One step of every env, and the updates that are due. Afterwards nothing is in flight."""
+        """Steps every env once and makes the updates that are due. Returns the episodes that ended, and the lessons."""
         observation = self.env.observation
         shown = self.device.show(observation) if self.device else Observation(*observation)
         decision = self.agent.act(shown, self.step)
@@ -58,7 +58,7 @@ class Loop:
         return transition.episodes, lessons
 
     def take_metrics(self) -> dict[str, float]:
-        """Figures of the loop itself since the last call; Ape-X's learner has some."""
+        """Returns the loop's own metrics since the last call. Only Ape-X's learner has any."""
         return {}
 
     def state(self) -> State:
@@ -70,7 +70,7 @@ class Loop:
         }
 
     def restore(self, state: State) -> str | None:
-        """Restore the memory first. If any game could not be brought back, this says why."""
+        """Restores the step and the envs, after the memory. Returns why, if an episode could not be brought back."""
         self.step, self._random.bit_generator.state = state["step"], state["random"]
         self._normalizer.restore(state["normalizer"])
         mismatch = self.env.restore(state["env"])
@@ -85,7 +85,7 @@ class Loop:
         self.env.close()
 
     def _checked(self, rewards: np.ndarray) -> np.ndarray:
-        """What `Agent.rewards` gave. A bad one must never reach memory, since every later checkpoint would hold it."""
+        """Returns the [env] rewards as float32. Refuses bad ones, since every later checkpoint would hold them."""
         rewards = np.asarray(rewards, np.float32).ravel()
         if len(rewards) != self.env.num_envs or not np.isfinite(rewards).all():
             raise InputError(
@@ -112,15 +112,15 @@ class Trainer(Protocol):
     def start(self) -> None: ...
 
     def iterate(self) -> tuple[list[Episode], list[Lesson]]:
-        """Afterwards nothing is in flight."""
+        """Gathers some steps and learns. Afterwards no step or update is pending, so the state can be saved."""
 
     def take_metrics(self) -> dict[str, float]:
-        """Figures of its own, since the last call."""
+        """Returns its own metrics since the last call."""
 
     def state(self) -> State: ...
 
     def restore(self, state: State) -> str | None:
-        """In place of `start`. If the games could not be brought back, this says why."""
+        """Takes the place of `start`. Returns why, if an episode could not be brought back."""
 
     def close(self) -> None: ...
 
@@ -137,11 +137,12 @@ def streams_of(memory: Memory) -> Streams | None:
 
 
 def restore_trainer(trainer: Trainer, state: State, checkpoints: Checkpoints) -> str | None:
-    """Its agent, its memory and its games, from a checkpoint. If the games could not be brought back, this says why."""
+    """Restores the agent, the memory and the envs. Returns why, if an episode could not be brought back."""
     trainer.agent.restore(state["agent"])
     if state["memory"] is not None:
         trainer.memory.restore(state["memory"])
-    if streams := streams_of(trainer.memory):
+    streams = streams_of(trainer.memory)
+    if streams:
         checkpoints.load_replay(state, streams)
     if state["lost_chunks"] and isinstance(trainer.memory, ReplayMemory):
         trainer.memory.go_on_with_what_is_left()

@@ -1,4 +1,4 @@
-"""The memory that a network will take, known before its dense layers are built."""
+"""Estimates the RAM and GPU memory that a run will take, before anything large is built."""
 
 import itertools
 import math
@@ -27,6 +27,12 @@ from runners.system.hardware import available_memory_bytes, free_gpu_bytes, show
 _WEIGHT_BYTES = 4 * 10
 _UNIT_BYTES = 4 * 6  # for each sample of a batch: before and after its activation, twice forward and once back
 _TORSO_VALUE_BYTES = 6  # each is kept as a float32 for the way back, when half of them have a gradient at once
+_FLOAT_COPIES = 24  # bytes held during an update for each byte of a batch of stacks
+_LIBRARY_BYTES = 700e6  # Python, the backend and its compiled functions
+_ENV_BYTES = 2e6
+_WORKER_BYTES = 80e6
+_CUDA_BYTES = 1.5e9  # CUDA's context, its kernels and the convolutions' workspace
+_SMALLEST_FRAME_BYTES = 1024  # under this, a stack costs no more to send than a call does
 
 
 class _TorsoSize(NamedTuple):
@@ -39,7 +45,9 @@ _torsos: dict[str, _TorsoSize] = {}
 
 
 def batch_size(config: Config) -> int:
-    if replay := config.get(Replay):
+    """Returns how many observations the network sees in one update."""
+    replay = config.get(Replay)
+    if replay:
         sequences = config.get(R2D2)
         return replay.batch_size * (sequences.window_steps + 1 if sequences else 1)
     rollout = config.get(Rollout)
@@ -47,7 +55,7 @@ def batch_size(config: Config) -> int:
 
 
 def network_bytes(config: Config, samples: int) -> tuple[int, int]:
-    """An estimate, and the number of parameters behind it."""
+    """Returns the RAM that the network takes to learn from `samples` at once, and its number of parameters."""
     network, spec, head = config[Network], config[Game].spec(), config.get(Head)
     torso = TORSOS[network.torso_for(spec)]
     parameters, features, _ = _torso_size(config)
@@ -57,12 +65,16 @@ def network_bytes(config: Config, samples: int) -> tuple[int, int]:
         features += network.recurrent_units
     widths = [features, *hidden, spec.num_actions * (head.width if head else 1)]
     dense = sum(math.prod(pair) for pair in itertools.pairwise(widths))
-    parameters += dense * (1 + network.separate_value) * (1 + bool(network.noisy))
+    if network.separate_value:
+        dense *= 2
+    if network.noisy:
+        dense *= 2
+    parameters += dense
     return parameters * _WEIGHT_BYTES + samples * sum(widths[1:]) * _UNIT_BYTES, parameters
 
 
 def torso_pass_bytes(config: Config, samples: int) -> int:
-    """What the torso, with any recurrent layer, holds while it learns from a batch."""
+    """Returns the bytes that the torso, with any recurrent layer, holds while it learns from a batch."""
     return samples * _torso_size(config).values * _TORSO_VALUE_BYTES
 
 
@@ -78,17 +90,13 @@ def _torso_size(config: Config) -> _TorsoSize:
     return _torsos[key]
 
 
-_CUDA_BYTES = 1.5e9  # CUDA's context, its kernels and the convolutions' workspace
-_SMALLEST_FRAME_BYTES = 1024  # under this, a stack costs no more to send than a call does
-
-
 def network_gpu_bytes(config: Config) -> int:
     batch = batch_size(config)
     return int(_CUDA_BYTES + network_bytes(config, batch)[0] + torso_pass_bytes(config, batch))
 
 
 def frames_gpu_bytes(config: Config, free_bytes: int) -> int:
-    """The most that the device's store takes of a GPU with `free_bytes`. 0 if frames stay on the host."""
+    """Returns the most that stored frames take of a GPU with `free_bytes`, or 0 if they stay on the host."""
     game, settings = config[Game], config.get(Replay) or config.get(Rollout)
     if settings is None or settings.store == "host":
         return 0
@@ -105,18 +113,14 @@ def uses_device_store(config: Config) -> bool:
     return frames_gpu_bytes(config, sum(free)) > 0
 
 
-_LIBRARY_BYTES = 700e6  # Python, the backend and its compiled functions
-_ENV_BYTES, _WORKER_BYTES = 2e6, 80e6
-_FLOAT_COPIES = 24  # bytes held during an update for each byte of a batch of stacks
-
-
 def experience_bytes(config: Config) -> int:
+    """Returns the RAM of the full replay or rollout."""
     game = config[Game]
     return AGENTS[config[Experiment].agent].memory.size_bytes(config, game.spec(), game.num_envs)
 
 
 def memory_bytes(config: Config) -> int:
-    """An estimate of the whole process at its largest."""
+    """Returns the RAM of the whole process at its largest."""
     game, batch = config[Game], batch_size(config)
     stacks_bytes = (
         (batch + game.num_envs + config[Experiment].test_states) * game.spec().history * game.spec().frame_bytes
@@ -128,14 +132,16 @@ def memory_bytes(config: Config) -> int:
 
 
 def check_memory(config: Config) -> None:
+    """Refuses a run that would not fit in RAM, and says which setting to lower."""
     needed, available = memory_bytes(config), available_memory_bytes() + _LIBRARY_BYTES / 2  # half is loaded by now
     if needed <= available:
         return
     advice = f"Lower {type(config[Game]).__name__}.num_envs, the frame_shape, or the size of a batch or rollout."
     network, parameters = network_bytes(config, batch_size(config))
+    replay = config.get(Replay)
     if network > needed / 2:
         advice = f"The network has about {parameters:,} parameters. Lower Network.hidden_units, or the size of a batch."
-    elif replay := config.get(Replay):
+    elif replay:
         stored = experience_bytes(config)
         fitting = int(0.95 * (available - needed + stored) * replay.capacity / stored) // 1000 * 1000
         if fitting > 0:

@@ -18,6 +18,7 @@ from envs.filters import Filters
 from envs.game import Game
 from envs.gym import Gym
 from envs.observations import REVISION
+from envs.words import counted
 from runners.config.experiment import Experiment
 from runners.config.resolve import schedule_steps
 from runners.storage.checkpoints import COMPRESSION_LEVEL
@@ -28,18 +29,14 @@ from runners.system.startup import gpu_hint
 from runners.training.build import RandomPlayStats
 from runners.training.duration import run_seconds, show_seconds
 from runners.training.loop import Trainer
-from runners.training.memory_estimates import (
-    experience_bytes,
-    memory_bytes,
-    uses_device_store,
-)
+from runners.training.memory_estimates import experience_bytes, memory_bytes, uses_device_store
 from runners.training.request import Request
 
 _POLICY_FILES = 20
 
 
 def replay_disk_bytes(config: Config) -> int:
-    """Before compression. Older checkpoints hold on to rows that the replay has overwritten."""
+    """Returns the size of the saved replay before compression. Older checkpoints keep overwritten rows too."""
     replay, experiment = config.get(Replay), config[Experiment]
     if replay is None:
         return 0
@@ -48,7 +45,7 @@ def replay_disk_bytes(config: Config) -> int:
 
 
 def weights_disk_bytes(agent: Agent) -> int:
-    """In all of a run's checkpoints and policies."""
+    """Returns the size of the weights in all of a run's checkpoints and policies."""
     state = sum(math.prod(variable.shape) for group in agent.variables.values() for variable in group)
     checkpoints = agent.config[Experiment].checkpoints_kept + 1  # one more while it is being written
     return 4 * (checkpoints * state + _POLICY_FILES * agent.network.count_params())
@@ -62,36 +59,44 @@ def disk_bytes(loop: Trainer, random_play: RandomPlayStats) -> int:
 
 
 def plan_lines(request: Request, loop: Trainer, random_play: RandomPlayStats, record: RunRecord) -> Iterator[str]:
+    """Returns the lines that a launch prints before it trains."""
     config, agent, hardware = request.config, loop.agent, record.hardware
     experiment, game, replay, filters = config[Experiment], config[Game], config.get(Replay), config.get(Filters)
-    processor = f"{hardware['cpu']}, {hardware['threads']} thread{'s' * (hardware['threads'] > 1)}"
+    processor = f"{hardware['cpu']}, {counted(hardware['threads'], 'thread')}"
     device = f"GPU {hardware['gpu']}" if hardware["gpu"] else "no GPU found, so training on the CPU"
     store = f"replay of {replay.capacity:,} steps" if replay else "rollout"
-    store += ", with its frames on the device too" * uses_device_store(config)
+    if uses_device_store(config):
+        store += ", with its frames on the device too"
+    duration = show_seconds(run_seconds(agent, random_play, hardware["threads"]))
     rows = {
         "Run": f"{request.run_dir}: {experiment.steps:,} steps, seed {experiment.seed}, {game.num_envs} envs",
         "Game": game.describe(),
-        "Filters": filters and "; ".join(f"{k}: {', '.join(v)}" for k, v in filters.literals().items() if v),
+        "Filters": _describe_filters(filters) if filters else None,
         "Agent": f"{experiment.agent} ({AGENTS[experiment.agent].summary})",
         "Network": f"{config[Network].torso}, {agent.network.count_params():,} parameters",
         "Transfer": agent.transfer_note,
-        "Recorded": isinstance(loop.memory, ReplayMemory) and loop.memory.demonstrations_note,
+        "Recorded": loop.memory.demonstrations_note if isinstance(loop.memory, ReplayMemory) else None,
         "Device": f"{device} ({processor}), with {record.backend}",
         "Kernels": f"{agent.path.name} ({agent.path.note})",
         "Memory": f"{store}: {show_bytes(experience_bytes(config))}; about {show_bytes(memory_bytes(config))} in all",
         "Disk": f"about {show_bytes(disk_bytes(loop, random_play))}",
-        "Time": f"roughly {show_seconds(run_seconds(agent, random_play, hardware['threads']))} here, for all "
-        f"{experiment.steps:,} steps",
+        "Time": f"roughly {duration} here, for all {experiment.steps:,} steps",
     }
     return (f"{label + ':':<10}{text}" for label, text in rows.items() if text)
 
 
+def _describe_filters(filters: Filters) -> str:
+    return "; ".join(f"{field}: {', '.join(names)}" for field, names in filters.literals().items() if names)
+
+
 def notices(request: Request, loop: Trainer, random_play: RandomPlayStats) -> Iterator[str]:
+    """Yields what the user should know before training, such as a budget too short to learn anything."""
     config = request.config
     experiment, replay, rollout = config[Experiment], config.get(Replay), config.get(Rollout)
     budget = f"Experiment.steps = {experiment.steps:,}"
     yield from request.notices
-    if not backend.current().gpus() and (hint := gpu_hint(keras.backend.backend())):
+    hint = None if backend.current().gpus() else gpu_hint(keras.backend.backend())
+    if hint:
         yield hint
     gym = config.get(Gym)
     if gym and (gym.reads_otherwise_at(REVISION) or (gym.has_byte_numbers and not gym.scale_bytes)):
@@ -103,5 +108,6 @@ def notices(request: Request, loop: Trainer, random_play: RandomPlayStats) -> It
     rate, span = config[Optimizer].learning_rate, schedule_steps(config)
     if rate.levels[-1] == 0 and rate.steps(span)[-1] < experiment.steps:
         yield f"Optimizer.learning_rate is 0 from step {int(rate.steps(span)[-1]):,} on, short of {budget}."
-    if (free := free_disk_bytes(fixed(request.run_dir))) < disk_bytes(loop, random_play):
+    free = free_disk_bytes(fixed(request.run_dir))
+    if free < disk_bytes(loop, random_play):
         yield f"Only {show_bytes(free)} of disk is free, which may not be enough."

@@ -51,7 +51,7 @@ class Progress:
             print(message, file=sys.stderr, flush=True)
 
     def warn(self, message: str) -> None:
-        """Even when quiet."""
+        """Prints a note, even in a quiet run."""
         if self._bar is not None:
             self.say(f"Note: {message}")
         else:

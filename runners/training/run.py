@@ -13,6 +13,7 @@ import numpy as np
 
 from envs.game import Game
 from envs.protocol import Episode, State, mean_info
+from envs.words import counted
 from runners.config.experiment import Experiment
 from runners.evaluation.play import Interrupted, Scores
 from runners.storage.atomic import HeldOpen, writing
@@ -34,7 +35,7 @@ _OURS = ("agents.", "envs.", "runners.")
 
 
 class TrainingRun:
-    """None of this touches the loop's state, so where the pauses fall never changes what is learned."""
+    """Drives a loop, and logs, evaluates and saves between its iterations. None of that changes what is learned."""
 
     def __init__(
         self,
@@ -44,14 +45,13 @@ class TrainingRun:
         folder: RunFolder,
         record: RunRecord,
     ) -> None:
-        self.loop, self.random_play, self.evaluator, self.folder, self.record = (
-            loop,
-            random_play,
-            evaluator,
-            folder,
-            record,
-        )
-        self.agent, self.experiment = loop.agent, loop.agent.config[Experiment]
+        self.loop = loop
+        self.random_play = random_play
+        self.evaluator = evaluator
+        self.folder = folder
+        self.record = record
+        self.agent = loop.agent
+        self.experiment = loop.agent.config[Experiment]
         self.checkpoints = Checkpoints(folder.checkpoints, self.experiment.checkpoints_kept)
         self.totals = RunTotals()
         self._done_at = {"log": -1, "evaluate": 0, "series": -1, "save": -1}  # the step of each duty's last turn
@@ -63,11 +63,13 @@ class TrainingRun:
         self._log_lengths: dict[str, int] = {}
 
     def restore(self, state: State, parent: Checkpoints | None = None) -> str | None:
-        """From its own checkpoint or a `parent`'s. If the games could not be brought back, this says why."""
+        """Restores the run's own checkpoint or a `parent`'s. Returns why, if an episode could not be brought back."""
         self.totals.restore(state["totals"])
-        self._done_at, best = state["done_at"], state["best_score"]
+        self._done_at = state["done_at"]
+        best = state["best_score"]
         self._best_score = best if best is not None and math.isfinite(best) else None
-        self._earlier_seconds, self._log_lengths = state["seconds"], state["log_lengths"]
+        self._log_lengths = state["log_lengths"]
+        self._earlier_seconds = state["seconds"]
         self._earlier_cpu_seconds = state["cpu_seconds"]
         return restore_trainer(self.loop, state, parent or self.checkpoints)
 
@@ -128,7 +130,9 @@ class TrainingRun:
         return status
 
     def _open_logs(self, cleanup: contextlib.ExitStack) -> None:
-        folder, bindings, wandb_logger = self.folder.path, self.agent.config.bindings(), None
+        folder = self.folder.path
+        bindings = self.agent.config.bindings()
+        wandb_logger = None
         if self.experiment.wandb:
             wandb_logger = WandbLogger(self.experiment.wandb, folder, str(self.record.wandb_id), bindings)
             cleanup.callback(lambda: wandb_logger.close(self._status))
@@ -141,12 +145,13 @@ class TrainingRun:
 
     @writing()
     def _discard_after(self, step: int) -> None:
-        """What a launch that was cut short wrote after its last whole checkpoint is about to be written again."""
+        """Deletes the checkpoints and policies past `step`, which a launch that was cut short left behind."""
         self.checkpoints.discard_after(step)
         discard_series_after(self.folder.path, step)
         self._has_trained = True
 
     def _between_iterations(self) -> str:
+        """Does whatever is due at this step, and returns the run's status."""
         experiment, step = self.experiment, self.loop.step
         finished = experiment.is_finished(step, self.totals.episodes, self.totals.recent_score)
 
@@ -171,7 +176,11 @@ class TrainingRun:
                 with writing():
                     thin_series(self.folder.path, step, experiment.steps)
             self._done_at["series"] = step
-        status = "finished" if finished else "stopped" if self._should_stop() else "running"
+        status = "running"
+        if finished:
+            status = "finished"
+        elif self._should_stop():
+            status = "stopped"
         overdue = time.monotonic() - self._saved_at >= 60 * (experiment.checkpoint_period_minutes or math.inf)
         if status != "running" or overdue or due("save", experiment.checkpoint_period_steps):
             self._save(status)
@@ -215,14 +224,16 @@ class TrainingRun:
         )
 
     def _log_metrics(self) -> None:
-        step, now, (last_step, last_time) = self.loop.step, time.monotonic(), self._logged_at
+        step, now = self.loop.step, time.monotonic()
+        last_step, last_time = self._logged_at
         row = self._clock(step) | {"updates": self.totals.updates} | self.agent.scheduled(step)
         row |= {f"loss_{name}" if name in row else name: mean for name, mean in self.totals.take_means().items()}
         row |= self.loop.take_metrics() | self.agent.diagnostics(self.random_play.held_out)
         speed = round((step - last_step) / max(now - last_time, 1e-9), 1)
         self.logs.metrics(row | {"mean_q": self._mean_q(), "steps_per_second": speed})
         self.logs.flush()
-        self._done_at["log"], self._logged_at = step, (step, now)
+        self._done_at["log"] = step
+        self._logged_at = (step, now)
 
     def _begin_evaluation(self) -> None:
         self._check_weights()
@@ -230,13 +241,18 @@ class TrainingRun:
         self.evaluator.begin(self.agent, self.loop.step)
 
     def _finish_evaluation(self, wait: bool) -> None:
-        if not self._evaluating or not (evaluation := self.evaluator.finish(self._should_stop, wait)):
+        if not self._evaluating:
             return
-        (step, mean_q), self._evaluating = self._evaluating, None
+        evaluation = self.evaluator.finish(self._should_stop, wait)
+        if not evaluation:
+            return
+        step, mean_q = self._evaluating
+        self._evaluating = None
         for name, scores in evaluation.levels.items():
             self._log_evaluation(step, name, scores, mean_q)
         score, info = evaluation.levels[MAIN_LEVEL].mean_score, evaluation.levels[MAIN_LEVEL].info
-        if (absent := [key for key, mean in info.items() if mean is None]) and self._best_score is None:
+        absent = [key for key, mean in info.items() if mean is None]
+        if absent and self._best_score is None:
             self.progress.warn(f"Gym.logged_info: no game of this evaluation ended with {absent} in its info.")
         if not math.isfinite(score):
             self.progress.warn(f"A score of {score} cannot count for best.keras. Look at the env's rewards.")
@@ -257,13 +273,14 @@ class TrainingRun:
             self.logs.row("levels.csv", self._clock(step) | scores.row() | {"level": level})
             self.logs.scalars(step, "level", {level: scores.mean_score})
         self.logs.flush()
+        where = "" if level == MAIN_LEVEL else f" on {level}"
         self.progress.say(
-            f"Evaluation at step {step:,}{level and f' on {level}'}: {scores.mean_score:.1f} "
-            f"+/- {scores.std_score:.1f} over {scores.episodes} game{'s' * (scores.episodes > 1)}"
+            f"Evaluation at step {step:,}{where}: {scores.mean_score:.1f} "
+            f"+/- {scores.std_score:.1f} over {counted(scores.episodes, 'game')}"
         )
 
     def _check_weights(self) -> State:
-        """The agent's state, if it is fit to save: the last update can ruin weights after a finite loss."""
+        """Returns the agent's state if it is finite. The last update can ruin weights after a finite loss."""
         self.totals.read_pending()
         state = self.agent.state()
         if not all(np.isfinite(array).all() for group in state["variables"].values() for array in group):
@@ -272,7 +289,7 @@ class TrainingRun:
 
     @contextlib.contextmanager
     def _unless_held_open(self) -> Iterator[None]:
-        """A policy that somebody keeps open is no reason to end the run."""
+        """Skips a policy file that another program keeps open, which is no reason to end the run."""
         try:
             yield
         except HeldOpen as error:
@@ -301,10 +318,11 @@ class TrainingRun:
         self.write_record(
             status=status, step=step, episodes=self.totals.episodes, recent_score=self.totals.recent_score, **times
         )
-        self._done_at["save"], self._saved_at = step, time.monotonic()
+        self._done_at["save"] = step
+        self._saved_at = time.monotonic()
 
 
 def _is_ours(error: Exception) -> bool:
-    """Qcade raises FloatingPointError when learning diverges. One from the user's code keeps its traceback."""
+    """Returns whether Qcade raised `error`, as it does when learning diverges, and not the user's code."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     return bool(frame.f_globals.get("__name__", "").startswith(_OURS))

@@ -1,4 +1,4 @@
-"""Running totals of a run: games, updates, and the losses since the last row of metrics."""
+"""Running totals of a run: episodes, updates, and the losses since the last row of metrics."""
 
 import collections
 import math
@@ -8,7 +8,7 @@ import numpy as np
 from agents.experience import Lesson
 from envs.errors import Failure
 from envs.protocol import Episode, State
-from runners.config.experiment import RECENT_GAMES
+from runners.config.experiment import RECENT_EPISODES
 
 _MOST_PENDING = 256
 
@@ -24,7 +24,7 @@ class Diverged(Failure, ArithmeticError):
 class RunTotals:
     def __init__(self) -> None:
         self.episodes, self.updates = 0, 0
-        self.recent: collections.deque[float] = collections.deque(maxlen=RECENT_GAMES)
+        self.recent: collections.deque[float] = collections.deque(maxlen=RECENT_EPISODES)
         self._sums: dict[str, float] = {}
         self._counts: dict[str, int] = {}
         self._pending: list[tuple[int, dict]] = []  # metrics still on the device: reading one would wait for it
@@ -49,9 +49,11 @@ class RunTotals:
             if not math.isfinite(means.get("loss", 0)):
                 raise Diverged(step)
             for name, value in means.items():  # not every lesson has every metric
-                self._sums[name], self._counts[name] = self._sums.get(name, 0) + value, self._counts.get(name, 0) + 1
+                self._sums[name] = self._sums.get(name, 0) + value
+                self._counts[name] = self._counts.get(name, 0) + 1
 
     def take_means(self) -> dict[str, float]:
+        """Returns the mean of each metric since the last call."""
         self.read_pending()
         means = {name: total / self._counts[name] for name, total in self._sums.items()}
         self._sums, self._counts = {}, {}
@@ -59,8 +61,13 @@ class RunTotals:
 
     def state(self) -> State:
         self.read_pending()
-        counts = {"episodes": self.episodes, "updates": self.updates, "counts": self._counts}
-        return counts | {"recent": list(self.recent), "sums": self._sums}
+        return {
+            "episodes": self.episodes,
+            "updates": self.updates,
+            "recent": list(self.recent),
+            "sums": self._sums,
+            "counts": self._counts,
+        }
 
     def restore(self, state: State) -> None:
         self.episodes, self.updates = state["episodes"], state["updates"]
