@@ -1,1 +1,1 @@
-"""Games, stepped in batches. Knows nothing of Keras, gin or agents."""
+"""Envs that are stepped in batches. This package knows nothing of Keras, gin or agents."""

@@ -1,4 +1,4 @@
-"""How an agent's actions become those of any action space."""
+"""Translates between an agent's actions and those of any Gymnasium action space."""
 
 import itertools
 import math
@@ -13,11 +13,11 @@ from envs.settings import InputError
 
 MAX_JOINT_ACTIONS = 4096
 _LARGEST_BOUND = 1e9
-_FEWEST_LEVELS = 256  # that float32 must have between two bounds
+_MIN_DISTINCT_VALUES = 256  # that float32 must have between two bounds
 
 
 def has_parts(space: spaces.Space) -> bool:
-    """Whether an action is several whole numbers."""
+    """Returns whether an action is several whole numbers, as in MultiDiscrete."""
     if isinstance(space, spaces.Tuple):
         return all(isinstance(part, spaces.Discrete) for part in space)
     if isinstance(space, spaces.Box):
@@ -26,14 +26,14 @@ def has_parts(space: spaces.Space) -> bool:
 
 
 def check_bounds(space: spaces.Space) -> None:
-    """Agents spread their actions over the whole of a Box, in float32."""
+    """Refuses a Box that is too wide or too narrow, since agents explore its whole range in float32."""
     if not isinstance(space, spaces.Box):
         return
     low, high = space.low.astype(float), space.high.astype(float)
     sizes = np.maximum(np.abs(low), np.abs(high))
     if sizes.max() > _LARGEST_BOUND:
         problem = f"has bounds past {_LARGEST_BOUND:g}, and agents spread their actions over all of that"
-    elif ((low < high) & (high - low < _FEWEST_LEVELS * np.spacing(sizes.astype(np.float32)))).any():
+    elif ((low < high) & (high - low < _MIN_DISTINCT_VALUES * np.spacing(sizes.astype(np.float32)))).any():
         problem = "has bounds that are too close for float32 to tell its actions apart"
     else:
         return
@@ -41,7 +41,7 @@ def check_bounds(space: spaces.Space) -> None:
 
 
 class Actions:
-    """The fields of a Spec, and a call that takes one env's action to the env's own form."""
+    """A translator for one action space. `names`, `low`, `high` and `parts` are what a Spec says of actions."""
 
     names: tuple[str, ...]
     low: tuple[float, ...] | None = None
@@ -49,18 +49,19 @@ class Actions:
     parts: tuple[int, ...] = ()
 
     def __call__(self, action: Any, mask: np.ndarray | None) -> Any:
+        """Returns one env's action in the form that the env takes, given the agent's and the mask from `allowed`."""
         raise NotImplementedError
 
     def encoded(self, action: Any) -> np.ndarray:
-        """The way back, from the env's own form."""
+        """Returns the agent's form of an action that is in the env's form."""
         raise NotImplementedError
 
     def allowed(self, mask: Any) -> np.ndarray:
-        """`info["action_mask"]` as one flag for each of `names`."""
-        return _flags(mask, [len(self.names)])[0]
+        """Returns `info["action_mask"]` as one flag for each of `names`."""
+        return _split_mask(mask, [len(self.names)])[0]
 
     def own_mask(self, allowed: np.ndarray) -> np.ndarray:
-        """The way back, with the masks of any parts end to end."""
+        """Undoes `allowed`. The masks of an action's parts are joined end to end."""
         return allowed
 
     @property
@@ -69,6 +70,8 @@ class Actions:
 
 
 class _Discrete(Actions):
+    """Passes a choice on, counted from the space's own start."""
+
     def __init__(self, space: spaces.Discrete) -> None:
         self._start = int(space.start)
         numbers = tuple(str(self._start + index) for index in range(space.n))
@@ -82,13 +85,19 @@ class _Discrete(Actions):
 
 
 class _Continuous(Actions):
+    """Passes a vector on to a Box, clipped to its bounds, and rounded if the Box holds whole numbers."""
+
     def __init__(self, space: spaces.Box) -> None:
-        self._space, self._is_whole = space, has_parts(space)
+        self._space = space
+        self._is_integer = has_parts(space)
         self.low, self.high = (tuple(bound.ravel().astype(float).tolist()) for bound in (space.low, space.high))
         self.names = tuple(f"action {index}" for index in range(space.low.size))
 
     def __call__(self, action: Any, mask: np.ndarray | None) -> Any:
-        space, action = self._space, (np.rint(action) if self._is_whole else action).reshape(self._space.shape)
+        space = self._space
+        if self._is_integer:
+            action = np.rint(action)
+        action = action.reshape(space.shape)
         return np.clip(action, space.low, space.high).astype(space.dtype)  # float32 may have rounded past a bound
 
     def encoded(self, action: Any) -> np.ndarray:
@@ -96,6 +105,8 @@ class _Continuous(Actions):
 
 
 class _Parts(Actions):
+    """What the translators share whose action is several whole numbers, each with its own range."""
+
     def __init__(self, space: Any) -> None:
         self._space = space
         firsts: Any
@@ -103,9 +114,11 @@ class _Parts(Actions):
         if isinstance(space, spaces.Tuple):
             firsts, counts = zip(*((part.start, part.n) for part in space), strict=True)
         elif isinstance(space, spaces.MultiDiscrete):
-            firsts, counts = space.start.ravel(), space.nvec.ravel()
+            firsts = space.start.ravel()
+            counts = space.nvec.ravel()
         elif isinstance(space, spaces.MultiBinary):
-            firsts, counts = zip(*[(0, 2)] * math.prod(space.shape), strict=True)
+            firsts = [0] * math.prod(space.shape)
+            counts = [2] * len(firsts)
         else:
             firsts = space.low.ravel().tolist()  # Python's integers cannot overflow
             counts = [last - first + 1 for first, last in zip(firsts, space.high.ravel().tolist(), strict=True)]
@@ -114,17 +127,19 @@ class _Parts(Actions):
             range(first, first + count) for first, count in zip(map(int, firsts), self._counts, strict=True)
         ]
 
-    def _native(self, choices: Any) -> Any:
+    def _env_action(self, choices: Any) -> Any:
+        """Returns the env's action, given the index of the choice in each part."""
         values = tuple(values[choice] for values, choice in zip(self._values, choices, strict=True))
         is_tuple = isinstance(self._space, spaces.Tuple)
         return values if is_tuple else np.array(values, self._space.dtype).reshape(self._space.shape)
 
     def _choices(self, action: Any) -> list[int]:
+        """Returns the index of the choice in each part of the env's action."""
         return [values.index(value) for values, value in zip(self._values, np.ravel(action).tolist(), strict=True)]
 
 
 class _Joint(_Parts):
-    """Every combination is one discrete action."""
+    """Offers every combination of the parts as one discrete action."""
 
     def __init__(self, space: Any) -> None:
         super().__init__(space)
@@ -136,13 +151,13 @@ class _Joint(_Parts):
         self.names = tuple(",".join(map(str, values)) for values in itertools.product(*self._values))
 
     def __call__(self, action: Any, mask: np.ndarray | None) -> Any:
-        return self._native(np.unravel_index(action, self._counts))
+        return self._env_action(np.unravel_index(action, self._counts))
 
     def encoded(self, action: Any) -> np.ndarray:
         return np.asarray(np.ravel_multi_index(self._choices(action), self._counts))
 
     def allowed(self, mask: Any) -> np.ndarray:
-        return np.all(np.meshgrid(*_flags(mask, self._counts), indexing="ij"), axis=0).ravel()
+        return np.all(np.meshgrid(*_split_mask(mask, self._counts), indexing="ij"), axis=0).ravel()
 
     def own_mask(self, allowed: np.ndarray) -> np.ndarray:
         choices = np.unravel_index(np.flatnonzero(allowed), self._counts)
@@ -150,27 +165,30 @@ class _Joint(_Parts):
 
 
 class _Separate(_Parts):
-    """An action has a number from 0 to 1 for each choice of each part. In each part, the largest wins."""
+    """Takes a number from 0 to 1 for each choice of each part, and picks the largest in each part."""
 
     def __init__(self, space: Any) -> None:
         super().__init__(space)
         self.names = tuple(f"part {part}: {value}" for part, values in enumerate(self._values) for value in values)
-        self.low, self.high, self.parts = (0.0,) * len(self.names), (1.0,) * len(self.names), tuple(self._counts)
+        self.low = (0.0,) * len(self.names)
+        self.high = (1.0,) * len(self.names)
+        self.parts = tuple(self._counts)
         self._cuts = np.cumsum(self._counts)[:-1]
 
     def __call__(self, action: Any, mask: np.ndarray | None) -> Any:
         preferences = action if mask is None else np.where(mask, action, -1)
-        return self._native([part.argmax() for part in np.split(preferences, self._cuts)])
+        return self._env_action([part.argmax() for part in np.split(preferences, self._cuts)])
 
     def encoded(self, action: Any) -> np.ndarray:
         pairs = zip(self._counts, self._choices(action), strict=True)
         return np.concatenate([np.arange(count) == choice for count, choice in pairs]).astype(np.float32)
 
     def allowed(self, mask: Any) -> np.ndarray:
-        return np.concatenate(_flags(mask, self._counts))
+        return np.concatenate(_split_mask(mask, self._counts))
 
 
 def actions_for(space: spaces.Space, joint: bool) -> Actions:
+    """Returns the translator for `space`. With `joint`, each combination of an action's parts is one choice."""
     if isinstance(space, spaces.Discrete):
         return _Discrete(space)
     if joint and has_parts(space):
@@ -185,10 +203,10 @@ def actions_for(space: spaces.Space, joint: bool) -> Actions:
     )
 
 
-def _flags(mask: Any, counts: list[int]) -> list[np.ndarray]:
-    """An array for each part, from one long mask or from a mask for each."""
+def _split_mask(mask: Any, counts: list[int]) -> list[np.ndarray]:
+    """Returns an array of flags for each part, from one long mask or from a mask for each part."""
     flags = np.concatenate([np.ravel(piece) for piece in mask]) if isinstance(mask, (list, tuple)) else np.ravel(mask)
     if flags.size != sum(counts):
         raise BrokenContract(f'info["action_mask"] has {flags.size} flags, and action_space has {sum(counts)} choices')
-    # A finished game allows nothing, and maxima need one.
+    # A finished episode may allow nothing. Then allow everything, since a maximum over no actions is undefined.
     return [part if part.any() else ~part for part in np.split(flags.astype(bool), np.cumsum(counts)[:-1])]

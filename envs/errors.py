@@ -1,4 +1,4 @@
-"""Telling the faults of a user's env from Qcade's own."""
+"""The errors that a command shows as one message, and a way to tell the faults of a user's env from Qcade's own."""
 
 import contextlib
 from collections.abc import Iterator
@@ -7,11 +7,11 @@ from envs.settings import InputError
 
 
 class Failure(Exception):
-    """Not the input's fault, but its cause is known: shown as one message, with exit status 1."""
+    """An error whose cause is known, and is not bad input. It is shown as one message, with exit status 1."""
 
 
 class EnvError(Failure):
-    """The env's own code raised `__cause__`. As an OSError, it would pass for trouble with the run's files."""
+    """The env's own code raised `__cause__`. Unwrapped, an OSError would pass for trouble with the run's files."""
 
 
 class BrokenContract(InputError):
@@ -20,6 +20,7 @@ class BrokenContract(InputError):
 
 @contextlib.contextmanager
 def blamed_on(game: str) -> Iterator[None]:
+    """Turns an error in the block into an EnvError or an InputError that names the env `game`."""
     try:
         yield
     except BrokenContract as error:

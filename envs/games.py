@@ -11,23 +11,26 @@ _EMULATOR_MODULE = re.compile(r"^\s*(ale[_-]py|shimmy|gymnasium|gym)[\w.]*:", re
 
 
 class GameName(NamedTuple):
+    """What the name of an Atari game means."""
+
     rom: str
     protocol: dict[str, Any]  # the fields of Atari that an id implies
-    caveat: str = ""
+    caveat: str = ""  # how Qcade differs from what the id means in Gymnasium
 
 
-def _squeeze(name: str) -> str:
+def _normalised(name: str) -> str:
+    """Returns the name in lower case, without spaces or punctuation."""
     return re.sub(r"[\s_.'*-]", "", name.lower().replace("'s ", " "))
 
 
 @functools.cache
-def _roms() -> dict[str, str]:
-    return {_squeeze(rom): rom for rom in roms.get_all_rom_ids()} | {"montezumasrevenge": "montezuma_revenge"}
+def _roms_by_name() -> dict[str, str]:
+    return {_normalised(rom): rom for rom in roms.get_all_rom_ids()} | {"montezumasrevenge": "montezuma_revenge"}
 
 
 @functools.cache
 def is_supported(rom: str) -> bool:
-    """A few ROMs are listed, but end the process when they are loaded."""
+    """Returns whether the emulator can play the ROM. A few are listed, but end the process when they are loaded."""
     return ALEInterface.isSupportedROM(str(roms.get_rom_path(rom))) is not None
 
 
@@ -36,17 +39,22 @@ def all_games() -> list[str]:
 
 
 def parse_game(name: str) -> GameName | None:
-    """The ROM and protocol that `name` means, or None if it is no Atari game."""
+    """Returns the ROM and the settings that `name` means, or None if it is no Atari game."""
     name = _EMULATOR_MODULE.sub("", name)
-    if rom := _roms().get(_squeeze(name).removeprefix("ale/")):
+    rom = _roms_by_name().get(_normalised(name).removeprefix("ale/"))
+    if rom:
         return GameName(rom, {})
     match = _ID.fullmatch(name.strip())
     if not match:
         return None
-    stem, ram, variant, version = match[1], match[2] or "", (match[3] or "").lower(), match[4]
-    if rom := _roms().get(_squeeze(stem + ram)):  # a title may itself end in "ram"
+    stem, ram, variant, version = match.groups(default="")
+    variant = variant.lower()
+    rom = _roms_by_name().get(_normalised(stem + ram))
+    if rom:  # a title may itself end in "ram"
         ram = ""
-    elif not (rom := _roms().get(_squeeze(stem))):
+    else:
+        rom = _roms_by_name().get(_normalised(stem))
+    if not rom:
         return None
     protocol: dict[str, Any] = {"sticky_probability": 0.0 if version == "4" else 0.25, "frame_skip": 4}
     if ram:

@@ -14,6 +14,8 @@ from envs.protocol import Outcome, Spec
 
 
 class GymSimulator:
+    """A Simulator that steps its envs one after another. `reader` turns an observation into a frame."""
+
     def __init__(
         self,
         envs: list[gymnasium.Env],
@@ -24,19 +26,22 @@ class GymSimulator:
         logged_info: Sequence[str] = (),
     ) -> None:
         first = envs[0]
-        self._envs, self._frame_skip, self._name = envs, frame_skip, str(getattr(first.unwrapped.spec, "id", first))
+        self._envs = envs
+        self._frame_skip = frame_skip
+        self._name = str(getattr(first.unwrapped.spec, "id", first))
         self._reader = reader or Reader(first.observation_space, grayscale=len(frame_shape) == 2)
         self._actions = actions_for(first.action_space, joint=not spec.continuous)
         self.pictures_per_second = (first.metadata.get("render_fps") or 30) / frame_skip
         self._frames = np.zeros((len(envs), *frame_shape), spec.dtype)
         self._mask = np.ones((len(envs), spec.num_actions), bool) if spec.masked else None
         self._sent: dict[int, Any] = {}
-        self._logged_info, self._infos = logged_info, [dict[str, float]() for _ in envs]
+        self._logged_info = logged_info
+        self._infos: list[dict[str, float]] = [{} for _ in envs]
 
     def reset(self, seeds: dict[int, int | None]) -> Outcome:
         with blamed_on(self._name):
             for env, seed in seeds.items():
-                self._see(env, *contract.from_reset(self._envs[env].reset(seed=seed)))
+                self._store_observation(env, *contract.from_reset(self._envs[env].reset(seed=seed)))
         return self._outcome(np.zeros(len(self._envs)), *np.zeros((2, len(self._envs)), bool))
 
     def send(self, actions: np.ndarray, active: np.ndarray | None = None) -> None:
@@ -49,7 +54,8 @@ class GymSimulator:
     def receive(self) -> Outcome:
         rewards = np.zeros(len(self._envs))
         terminated, truncated = np.zeros((2, len(self._envs)), bool)
-        sent, self._sent = self._sent, {}
+        sent = self._sent
+        self._sent = {}
         with blamed_on(self._name):
             for env, action in sent.items():
                 for _ in range(self._frame_skip):
@@ -58,7 +64,7 @@ class GymSimulator:
                     rewards[env] += reward
                     if terminated[env] or truncated[env]:
                         break
-                self._see(env, observation, info)
+                self._store_observation(env, observation, info)
                 self._infos[env] = {key: contract.from_info(key, info.get(key)) for key in self._logged_info}
         return self._outcome(rewards, terminated, truncated)
 
@@ -73,7 +79,7 @@ class GymSimulator:
             for env in self._envs:
                 env.close()
 
-    def _see(self, env: int, observation: Any, info: dict[str, Any]) -> None:
+    def _store_observation(self, env: int, observation: Any, info: dict[str, Any]) -> None:
         self._frames[env] = self._reader(observation)
         if self._mask is not None:
             mask = info.get("action_mask")
@@ -81,5 +87,6 @@ class GymSimulator:
 
     def _outcome(self, rewards: np.ndarray, terminated: np.ndarray, truncated: np.ndarray) -> Outcome:
         mask = None if self._mask is None else self._mask.copy()
-        lives, infos = np.zeros(len(rewards), np.int64), list(self._infos) if self._logged_info else None
+        lives = np.zeros(len(rewards), np.int64)
+        infos = list(self._infos) if self._logged_info else None
         return Outcome(self._frames.copy(), rewards, terminated, truncated, lives, mask, infos)

@@ -11,7 +11,7 @@ _LITERAL = "python_literal"
 
 
 def mapped(value: Any, function: Callable[[Any], Any]) -> Any:
-    """A copy of nested dicts, lists and tuples, with `function` applied to everything else in them, keys too."""
+    """Returns a copy of nested dicts, lists and tuples, with `function` applied to all else in them, keys too."""
     if isinstance(value, dict):
         return {mapped(key, function): mapped(item, function) for key, item in value.items()}
     if isinstance(value, list):
@@ -22,7 +22,7 @@ def mapped(value: Any, function: Callable[[Any], Any]) -> Any:
 
 
 def plain(value: Any) -> Any:
-    """A copy of the containers, with Python's own types in place of NumPy's numbers and of paths."""
+    """Returns a copy of the containers, with Python's own types in place of NumPy's numbers and of paths."""
     return mapped(value, _plain_item)
 
 
@@ -49,16 +49,19 @@ def _check_item(item: Any) -> None:
 
 
 class _Verbatim(str):
+    """Text that `repr` shows as it is, without quotes."""
+
     def __repr__(self) -> str:
         return str(self)
 
 
 def literal(value: Any) -> str:
-    """Text that both gin and `ast.literal_eval` read back as `value`."""
+    """Returns text that both gin and `ast.literal_eval` read back as `value`."""
     return repr(mapped(value, _readable))
 
 
 def _readable(item: Any) -> Any:
+    """Returns `item`, or text to stand for it if its `repr` would not be read back exactly."""
     if isinstance(item, float) and math.isinf(item):
         return _Verbatim("1e999" if item > 0 else "-1e999")
     if isinstance(item, bytes):
@@ -70,7 +73,7 @@ def _readable(item: Any) -> Any:
 
 
 def to_json(value: Any) -> Any:
-    """`value`, or `{"python_literal": text}` if JSON would change a dict in it: its tuples, say, or its keys."""
+    """Returns `value`, or `{"python_literal": text}` if JSON would change a dict in it: its tuples or its keys."""
     return value if _suits_json(value, in_dict=False) else {_LITERAL: literal(value)}
 
 
@@ -87,7 +90,7 @@ def from_json(value: Any) -> Any:
 
 
 def _suits_json(value: Any, in_dict: bool) -> bool:
-    """Outside of dicts, a setting's type turns a list back into its tuple."""
+    """Returns whether `value` survives JSON. A tuple outside any dict does, since a setting's type restores it."""
     if isinstance(value, dict):
         has_plain_keys = all(isinstance(key, str) and key != _LITERAL for key in value)
         return has_plain_keys and all(_suits_json(item, in_dict=True) for item in value.values())
@@ -97,7 +100,7 @@ def _suits_json(value: Any, in_dict: bool) -> bool:
 
 
 def loosened(value: Any) -> Any:
-    """As bare JSON would hold it, with lists for tuples and text for keys. It serves to compare, not to restore."""
+    """Returns `value` as bare JSON would hold it, with lists for tuples and text for keys. Use it only to compare."""
     if isinstance(value, dict):
         return {key if isinstance(key, str) else json.dumps(loosened(key)): loosened(value[key]) for key in value}
     if isinstance(value, (list, tuple)):

@@ -26,7 +26,7 @@ _ARRAYS = (spaces.Box, spaces.MultiBinary)
 
 @dataclasses.dataclass(frozen=True)
 class Leaf:
-    """A leaf of the observation space."""
+    """One array or discrete value in an observation space. `keys` lead to it through any Dicts and Tuples."""
 
     keys: tuple[str | int, ...]
     space: Any
@@ -42,7 +42,7 @@ class Leaf:
         return bool(self.is_screen and self.picture and self.picture.sides[2] == 3)
 
     def channels_move_along(self, observations: list[Any]) -> bool:
-        """Whether each step drops a channel at one end and adds one at the other, as in a stack of frames."""
+        """Returns whether each step drops a channel at one end and adds one at the other, as in a stack of frames."""
         assert self.picture
         pictures = np.array([self.picture.channels_last(self.take(observation)) for observation in observations])
         before, after = pictures[:-1], pictures[1:]
@@ -50,7 +50,7 @@ class Leaf:
         return bool((before != after).any()) and any(np.array_equal(*pair) for pair in shifts)
 
     def take(self, observation: Any) -> np.ndarray:
-        """This part of `observation`, checked. Discrete values are one-hot."""
+        """Returns this leaf's value in `observation`, after checking it. Discrete values come back one-hot."""
         try:
             value = np.asarray(functools.reduce(operator.getitem, self.keys, observation))
         except (LookupError, TypeError, ValueError):
@@ -59,15 +59,17 @@ class Leaf:
         if value.dtype.kind not in "biuf":
             raise BrokenContract(f"{self.name} should hold numbers, and is {value.tolist()!r:.80}")
         if value.shape != shape:
-            theirs, ours = ([side for side in sides if side != 1] for sides in (value.shape, shape))
-            if theirs != ours and theirs != [math.prod(shape)]:
+            given = [side for side in value.shape if side != 1]
+            declared = [side for side in shape if side != 1]
+            if given != declared and given != [math.prod(shape)]:
                 raise BrokenContract(f"{self.name} has the shape {value.shape}, and observation_space says {shape}")
             value = value.reshape(shape)
         if value.dtype.kind == "f" and not (np.abs(value) <= _LARGEST_FLOAT32).all():
             problem = "NaN" if np.isnan(value).any() else "an infinity, or a number past float32"
             raise BrokenContract(f"{self.name} holds {problem}")
         if not isinstance(self.space, _ARRAYS):
-            if (whole := value.astype(self.space.dtype)) not in self.space or (whole != value).any():
+            whole = value.astype(self.space.dtype)
+            if whole not in self.space or (whole != value).any():
                 raise BrokenContract(f"{self.name} is {value.tolist()}, which is not in {self.space}")
             return np.asarray(spaces.flatten(self.space, whole))
         if self.is_screen or (self.picture and _holds_bytes(self.space)):
@@ -75,16 +77,17 @@ class Leaf:
         return value
 
     def _check_bytes(self, value: np.ndarray) -> None:
-        """Kept as bytes, values of another range than was declared would silently be lost."""
+        """Refuses values outside the declared range, which would silently be lost when they are stored as bytes."""
         if value.dtype in (np.uint8, bool) and _holds_bytes(self.space):
             return
         assert self.picture
-        low, high, top = value.min(), value.max(), self.picture.top
+        low, high = value.min(), value.max()
+        top = self.picture.top
         if low < -0.01 * top or high > 1.01 * top or (top > 1 >= high and (value % 1).any()):
             raise BrokenContract(f"{self.name} runs from {low:g} to {high:g}, and observation_space says 0 to {top:g}")
 
     def describe(self) -> str:
-        label = ".".join(map(str, self.keys)) + ": " * bool(self.keys)
+        label = ".".join(map(str, self.keys)) + ": " if self.keys else ""
         if not isinstance(self.space, _ARRAYS):
             return f"{label}one-hot of {spaces.flatdim(self.space)}"
         shape = "x".join(map(str, self.space.shape or (1,)))
@@ -95,9 +98,9 @@ class Leaf:
 
 
 class Reader:
-    """Call it on an observation for an array of `shape` and `dtype`. A lone screen keeps its size, for filters.
+    """Turns an observation into one array of `shape` and `dtype`. A lone screen keeps its size, for filters.
 
-    In a `stacked` observation, three channels are moments and not colours. `revision` is as in Gym.
+    In a `stacked` observation, three channels are successive frames and not colours. `layout` and `revision` are Gym's.
     """
 
     def __init__(
@@ -109,44 +112,52 @@ class Reader:
         stacked: bool = False,
         revision: int = REVISION,
     ) -> None:
-        self._grayscale, self._frame_shape = grayscale, frame_shape
+        self._grayscale = grayscale
+        self._frame_shape = frame_shape
         leaves = list(_leaves(space))
         self.left_out = [keys for keys, leaf in leaves if keys and _is_text(leaf)]
         stacked &= revision > 1
-        self.parts = [_part(keys, leaf, layout, stacked) for keys, leaf in leaves if keys not in self.left_out]
+        self.parts = [_make_leaf(keys, leaf, layout, stacked) for keys, leaf in leaves if keys not in self.left_out]
         if not self.parts:
             raise InputError(f"The observation space {space} holds no numbers.")
-        first, self.dtype = self.parts[0], "float32"
+        first = self.parts[0]
+        self.dtype = "float32"
         self.is_screen = len(self.parts) == 1 and first.is_screen
         self.picture: Picture | None = None
         self.shape: tuple[int, ...]
-        self._starts = {first.keys: 0}  # of each part that counts as numbers
+        self._starts = {first.keys: 0}  # where in the array each part begins that counts as numbers
         if self.is_screen:
             height, width, channels = self._sides(first)
-            self.shape, self.dtype = (height, width) if channels == 1 else (height, width, channels), "uint8"
+            self.shape = (height, width) if channels == 1 else (height, width, channels)
+            self.dtype = "uint8"
         elif len(self.parts) == 1:
             self.shape = (first.space.shape or (1,)) if isinstance(first.space, _ARRAYS) else (_size(first),)
             self.picture = first.picture
             self.dtype = "uint8" if first.picture and _holds_bytes(first.space) else "float32"
         else:
-            self._join(scales_small_pictures=revision > 1)
+            self._lay_out_parts(scales_small_pictures=revision > 1)
 
     def __call__(self, observation: Any) -> np.ndarray:
         if self.is_screen:
-            return self._screen(self.parts[0], observation).reshape(self.shape)
+            return self._read_screen(self.parts[0], observation).reshape(self.shape)
         if len(self.parts) == 1:
             return self.parts[0].take(observation).reshape(self.shape)
-        arrays = [self._planes(part, observation) if part.picture else part.take(observation) for part in self.parts]
+        arrays = [
+            self._read_planes(part, observation) if part.picture else part.take(observation) for part in self.parts
+        ]
         planes = [array for array, part in zip(arrays, self.parts, strict=True) if part.keys in self._largest]
         rest = [array.ravel() for array, part in zip(arrays, self.parts, strict=True) if part.keys not in self._largest]
-        return np.concatenate([*([np.concatenate(planes, -1).ravel()] if planes else []), *rest])
+        if not planes:
+            return np.concatenate(rest)
+        return np.concatenate([np.concatenate(planes, -1).ravel(), *rest])
 
     def byte_spans(self) -> tuple[tuple[int, int, float], ...]:
-        """Where the parts lie that are bytes and no picture, each with its upper bound."""
+        """Returns (start, stop, upper bound) for each part that is bytes but no picture."""
         spans = []
         for part in self.parts:
             if isinstance(part.space, spaces.Box) and part.space.dtype == np.uint8 and not part.picture:
-                start, top = self._starts[part.keys], _range(part.space)[1]
+                start = self._starts[part.keys]
+                top = _bounds(part.space)[1]
                 if top > 1:
                     spans.append((start, start + _size(part), top))
         return tuple(spans)
@@ -155,44 +166,58 @@ class Reader:
         texts = [part.describe() for part in self.parts]
         return "; ".join(texts + [f"{'.'.join(map(str, keys))}: text, left out" for keys in self.left_out])
 
-    def _join(self, scales_small_pictures: bool) -> None:
-        """Pictures of the largest size share their channels. Smaller ones are scaled alike, and join the numbers."""
+    def _lay_out_parts(self, scales_small_pictures: bool) -> None:
+        """Decides where each of several parts goes in one flat array, and sets `shape` and `picture`.
+
+        The pictures of the largest size come first, joined along their channels. Smaller ones are scaled alike, and
+        follow among the numbers.
+        """
         sides = {part.keys: self._sides(part) for part in self.parts if part.picture}
         largest = max((shape[:2] for shape in sides.values()), key=math.prod, default=())
         self._largest = {keys for keys, shape in sides.items() if shape[:2] == largest}
         if not scales_small_pictures:
             self.parts = [p if p.keys in self._largest else Leaf(p.keys, p.space, None, False) for p in self.parts]
         shape = (*largest, sum(sides[keys][2] for keys in self._largest))
-        size, small = math.prod(shape), []
-        for part in (part for part in self.parts if part.keys not in self._largest):
-            start, size = size, size + (math.prod(sides[part.keys]) if part.picture else _size(part))
-            self._starts[part.keys] = start
+        size = math.prod(shape)
+        small = []
+        for part in self.parts:
+            if part.keys in self._largest:
+                continue
+            start = self._starts[part.keys] = size
             if part.picture:
+                size += math.prod(sides[part.keys])
                 small.append((start, size))
-        self.shape, self.picture = (size,), Picture(shape, small_pictures=tuple(small)) if sides else None
+            else:
+                size += _size(part)
+        self.shape = (size,)
+        self.picture = Picture(shape, small_pictures=tuple(small)) if sides else None
 
     def _sides(self, part: Leaf) -> tuple[int, int, int]:
+        """Returns a picture's height, width and channels, after any resizing and turning grey."""
         assert part.picture
         height, width, channels = part.picture.sides
         if part.is_screen and not self.is_screen and height * width > math.prod(self._frame_shape):
             height, width = self._frame_shape
         return height, width, 1 if part.is_screen and self._grayscale else channels
 
-    def _screen(self, part: Leaf, observation: Any) -> np.ndarray:
+    def _read_screen(self, part: Leaf, observation: Any) -> np.ndarray:
+        """Returns a screen as `[height, width, channels]` values from 0 to 255."""
         assert part.picture
         pixels = part.picture.channels_last(part.take(observation))
         if self._grayscale and pixels.shape[-1] == 3:
             pixels = (pixels @ _LUMINANCE)[..., None]
         return pixels if pixels.dtype == np.uint8 else np.rint(pixels * (255 / part.picture.top)).clip(0, 255)
 
-    def _planes(self, part: Leaf, observation: Any) -> np.ndarray:
+    def _read_planes(self, part: Leaf, observation: Any) -> np.ndarray:
+        """Returns a picture as `[height, width, channels]` values, divided by their upper bound."""
         assert part.picture
         if part.is_screen:
-            return resized(self._screen(part, observation), self._sides(part)[:2]) / np.float32(255)
+            return resized(self._read_screen(part, observation), self._sides(part)[:2]) / np.float32(255)
         return part.picture.channels_last(part.take(observation)) / np.float32(part.picture.top)
 
 
 def _leaves(space: spaces.Space, keys: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple[str | int, ...], Any]]:
+    """Yields the keys and the space of each leaf under any Dicts and Tuples."""
     if isinstance(space, (spaces.Dict, spaces.Tuple)):
         for key, inner in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
             yield from _leaves(inner, (*keys, key))
@@ -212,13 +237,14 @@ def _size(part: Leaf) -> int:
     return int(spaces.flatdim(part.space))
 
 
-def _part(keys: tuple[str | int, ...], space: Any, layout: str, stacked: bool) -> Leaf:
+def _make_leaf(keys: tuple[str | int, ...], space: Any, layout: str, stacked: bool) -> Leaf:
+    """Decides whether a space is a screen, another picture or plain numbers, and returns its Leaf."""
     if not isinstance(space, (*_ARRAYS, spaces.Discrete, spaces.MultiDiscrete)):
         raise InputError(
             f"Qcade cannot read the observation space {space}. It reads Box, Discrete, MultiDiscrete and MultiBinary, "
             "alone or in a Dict or Tuple. One of Gym.wrappers can convert it."
         )
-    picture = _picture(space, layout) if isinstance(space, _ARRAYS) else None
+    picture = _as_picture(space, layout) if isinstance(space, _ARRAYS) else None
     if picture is None:
         return Leaf(keys, space, None, False)
     is_stack = len(space.shape or ()) > 3 or layout == "planes" or (stacked and picture.sides[2] == 3)
@@ -228,21 +254,26 @@ def _part(keys: tuple[str | int, ...], space: Any, layout: str, stacked: bool) -
         return Leaf(keys, space, dataclasses.replace(picture, top=255) if is_screen else None, is_screen)
     if is_screen and space.dtype == np.uint8:
         return Leaf(keys, space, dataclasses.replace(picture, top=255), True)
-    return Leaf(keys, space, picture, is_screen and not _holds_bytes(space) and _range(space) in ((0, 1), (0, 255)))
+    return Leaf(keys, space, picture, is_screen and not _holds_bytes(space) and _bounds(space) in ((0, 1), (0, 255)))
 
 
-def _range(space: Any) -> tuple[float, float]:
+def _bounds(space: Any) -> tuple[float, float]:
     return (0, 1) if isinstance(space, spaces.MultiBinary) else (float(space.low.min()), float(space.high.max()))
 
 
-def _picture(space: Any, layout: str) -> Picture | None:
-    shape, (low, high) = space.shape, _range(space)
+def _as_picture(space: Any, layout: str) -> Picture | None:
+    """Returns how to read an array space as a picture, or None if it is better taken as numbers."""
+    shape = space.shape
+    low, high = _bounds(space)
     if layout == "numbers" or len(shape) not in (2, 3, 4):
         return None
     first, middle, last = (shape if len(shape) > 2 else (*shape, 1))[-3:]
     # Pictures are square more often than not, and otherwise have fewer channels than columns.
-    guess = first != middle and (middle == last or first < last)
-    channels_first = len(shape) > 2 and {"channels_first": True, "channels_last": False}.get(layout, guess)
+    channels_first = first != middle and (middle == last or first < last)
+    if layout in ("channels_first", "channels_last"):
+        channels_first = layout == "channels_first"
+    if len(shape) == 2:
+        channels_first = False
     top = max(-low, high)
     picture = Picture(shape, channels_first, top if 0 < top <= 2**16 else 1.0)
     if layout.startswith(("channels", "planes")):

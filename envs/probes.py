@@ -13,6 +13,11 @@ def _action_space(continuous: bool) -> spaces.Space:
     return spaces.Box(-1, 1, (1,), np.float32) if continuous else spaces.Discrete(2)
 
 
+def _answer(space: spaces.Space, action: Any) -> float:
+    """Returns the action as a number from -1 to 1."""
+    return float(action[0]) if isinstance(space, spaces.Box) else 2.0 * action - 1
+
+
 class Delay(gymnasium.Env):
     """Answer a cue of -1 or 1; the reward comes one step later. The best score is 1, and chance scores 0.
 
@@ -22,19 +27,22 @@ class Delay(gymnasium.Env):
     def __init__(self, continuous: bool = False) -> None:
         self.observation_space = spaces.Box(-1, 1, (3,), np.float32)
         self.action_space = _action_space(continuous)
-        self._cue, self._owed, self._answered = 1.0, 0.0, False
+        self._cue = 1.0
+        self._pending_reward = 0.0
+        self._answered = False
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        self._cue, self._answered = float(self.np_random.choice([-1, 1])), False
+        self._cue = float(self.np_random.choice([-1, 1]))
+        self._answered = False
         return np.array([self._cue, 0, 0], np.float32), {}
 
     def step(self, action: Any) -> Step:
         if self._answered:
-            return np.zeros(3, np.float32), self._owed, True, False, {}
-        answer = float(action[0]) if isinstance(self.action_space, spaces.Box) else 2.0 * action - 1
-        self._owed, self._answered = answer * self._cue, True
-        return np.array([0, 1, self._owed], np.float32), 0.0, False, False, {}
+            return np.zeros(3, np.float32), self._pending_reward, True, False, {}
+        self._pending_reward = _answer(self.action_space, action) * self._cue
+        self._answered = True
+        return np.array([0, 1, self._pending_reward], np.float32), 0.0, False, False, {}
 
 
 class Forever(gymnasium.Env):
@@ -53,33 +61,36 @@ class Forever(gymnasium.Env):
 
 
 class Recall(gymnasium.Env):
-    """A cue of -1 or 1 shows once, and must be answered `delay` steps later. Without memory, the best score is 0."""
+    """A cue of -1 or 1 shows once, and must be answered `delay` steps later. An agent that forgets it scores 0."""
 
     def __init__(self, continuous: bool = False, delay: int = 20) -> None:
         self.observation_space = spaces.Box(-1, 1, (2,), np.float32)
         self.action_space = _action_space(continuous)
-        self._delay, self._cue, self._steps = delay, 1.0, 0
+        self._delay = delay
+        self._cue = 1.0
+        self._steps = 0
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        self._cue, self._steps = float(self.np_random.choice([-1, 1])), 0
+        self._cue = float(self.np_random.choice([-1, 1]))
+        self._steps = 0
         return np.array([self._cue, 0], np.float32), {}
 
     def step(self, action: Any) -> Step:
         self._steps += 1
         if self._steps <= self._delay:
             return np.array([0, self._steps == self._delay], np.float32), 0.0, False, False, {}
-        answer = float(action[0]) if isinstance(self.action_space, spaces.Box) else 2.0 * action - 1
-        return np.zeros(2, np.float32), answer * self._cue, True, False, {}
+        return np.zeros(2, np.float32), _answer(self.action_space, action) * self._cue, True, False, {}
 
 
 def cartpole_without_velocities(render_mode: str | None = None) -> gymnasium.Env:
+    """Returns CartPole with only the position and the angle, so that an agent must infer the speeds."""
     env = gymnasium.make("CartPole-v1", render_mode=render_mode, disable_env_checker=True)
     return gymnasium.wrappers.TransformObservation(env, lambda state: state[::2], spaces.Box(-5, 5, (2,), np.float32))
 
 
 class Drawn(gymnasium.ObservationWrapper):
-    """A probe's numbers as grey bands on a screen, wide enough to be read after a shift."""
+    """Draws a probe's numbers as grey bands on a screen, wide enough to be read after a random shift."""
 
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)

@@ -1,4 +1,4 @@
-"""What envs, memories and agents hand to each other."""
+"""The types that envs, replay and rollout memories, and agents hand to each other."""
 
 import dataclasses
 import math
@@ -13,12 +13,12 @@ State = dict[str, Any]
 
 @dataclasses.dataclass(frozen=True)
 class Picture:
-    """The part of a frame that convolutions read, where it is no plain screen. Any numbers follow it."""
+    """The part of a frame that convolutions read, when the frame is not a plain screen. Any numbers follow it."""
 
-    shape: tuple[int, ...]  # as the frame holds it; of four axes, the first is a stack
+    shape: tuple[int, ...]  # as the frame holds it; if there are four axes, the first is a stack
     channels_first: bool = False
-    top: float = 1.0  # the network divides by it
-    small_pictures: tuple[tuple[int, int], ...] = ()  # where in the frame each lies, among the numbers
+    top: float = 1.0  # the upper bound of its values, by which the network divides them
+    small_pictures: tuple[tuple[int, int], ...] = ()  # (start, stop) of each smaller picture among the numbers
 
     @property
     def size(self) -> int:
@@ -37,13 +37,15 @@ class Picture:
         return height, width, self.size // (height * width)
 
     def channels_last(self, frame: np.ndarray) -> np.ndarray:
+        """Returns the picture in `frame` as `[height, width, channels]`."""
         return frame.ravel()[: self.size].reshape(self.shape).transpose(self.axes).reshape(self.sides)
 
     def drawn(self, frame: np.ndarray) -> np.ndarray:
-        """RGB bytes for people to look at, with a hue for each channel."""
+        """Returns `[height, width, 3]` bytes for people to look at, with a hue for each channel."""
         planes = self.channels_last(frame).astype(np.float32)
         hues = np.arange(self.sides[2])[:, None] / self.sides[2] - np.arange(3) / 3
-        colours = (planes - planes.min()) @ (1 + np.cos(2 * np.pi * hues) * (self.sides[2] > 1))
+        saturation = 1 if self.sides[2] > 1 else 0
+        colours = (planes - planes.min()) @ (1 + np.cos(2 * np.pi * hues) * saturation)
         return (255 * colours / max(colours.max(), 1e-9)).astype(np.uint8)
 
 
@@ -66,7 +68,7 @@ class Spec:
 
     @property
     def observation_shape(self) -> tuple[int, ...]:
-        """`[history, *frame]`, oldest frame first. A lone vector has no history axis."""
+        """The shape `[history, *frame_shape]`, with the oldest frame first. A lone vector has no history axis."""
         return (self.history, *self.frame_shape) if self.is_image or self.history > 1 else self.frame_shape
 
     @property
@@ -80,12 +82,14 @@ class Spec:
 
     @property
     def free_components(self) -> np.ndarray:
-        """For each component of a continuous action: 1, or 0 where equal bounds leave no choice."""
+        """An `[action]` array: 1 for each component of a continuous action, or 0 where its bounds are equal."""
         return np.not_equal(np.array(self.action_low), np.array(self.action_high)).astype(np.float32)
 
     @property
     def action_kind(self) -> str:
-        return "multi-discrete" if self.action_parts else "continuous" if self.continuous else "discrete"
+        if self.action_parts:
+            return "multi-discrete"
+        return "continuous" if self.continuous else "discrete"
 
     @property
     def frame_bytes(self) -> int:
@@ -93,6 +97,8 @@ class Spec:
 
 
 class Observation(NamedTuple):
+    """What every env shows the agent at one step."""
+
     array: np.ndarray  # [env, *observation_shape]
     mask: np.ndarray | None = None  # [env, action], True where allowed
 
@@ -102,7 +108,7 @@ class Observation(NamedTuple):
 
 
 class Episode(NamedTuple):
-    """One whole game, all lives, with its raw score."""
+    """One finished episode, with its raw score. In a game with lives, it spans all of them."""
 
     env: int
     score: float
@@ -115,13 +121,13 @@ class Transition(NamedTuple):
     """One step of every env. Arrays are `[env, ...]`."""
 
     actions: np.ndarray  # as taken
-    overridden: np.ndarray  # the env replaced the agent's action, to start a game or serve
+    overridden: np.ndarray  # the env replaced the agent's action, for a random start or to press FIRE
     rewards: np.ndarray  # as the learner sees them
     terminated: np.ndarray  # no bootstrap; a lost life may set it
-    truncated: np.ndarray  # the game was cut short, so bootstrap from `successor`
-    game_over: np.ndarray
+    truncated: np.ndarray  # the episode was cut short, so bootstrap from `successor`
+    game_over: np.ndarray  # the episode ended, and the env has restarted
     successor: Observation  # what followed the action, before any reset
-    episodes: list[Episode]
+    episodes: list[Episode]  # those that ended with this step
 
 
 class Outcome(NamedTuple):
@@ -137,27 +143,27 @@ class Outcome(NamedTuple):
 
 
 class Simulator(Protocol):
-    """Raw games that their seeds and actions determine. They never restart by themselves."""
+    """A batch of raw envs, whose episodes are decided by their seeds and actions. They never restart by themselves."""
 
     pictures_per_second: float
 
     def reset(self, seeds: dict[int, int | None]) -> Outcome:
-        """Starts a game in each env named. The outcome's other rows mean nothing."""
+        """Starts an episode in each env that `seeds` names, with that seed if any. Other rows mean nothing."""
 
     def send(self, actions: np.ndarray, active: np.ndarray | None = None) -> None:
         """Starts a step. Envs that are not `active` may end in any state."""
 
     def receive(self) -> Outcome:
-        """Its arrays are never written again."""
+        """Waits for the step, and returns its outcome. The arrays in it are never written again."""
 
     def pictures(self) -> Sequence[np.ndarray]:
-        """Colour pictures of env 0's last step. Call it after every step from the reset on, or no more."""
+        """Returns colour pictures of env 0's last step. Once a step goes by without this call, call it no more."""
 
     def close(self) -> None: ...
 
 
 def random_actions(spec: Spec, observation: Observation, random: np.random.Generator) -> np.ndarray:
-    """Uniform over the allowed actions."""
+    """Returns a uniformly random action for each env, among those that its mask allows."""
     shape = (observation.num_envs, spec.num_actions)
     if spec.action_low is not None and spec.action_high is not None:
         return random.uniform(spec.action_low, spec.action_high, shape).astype(np.float32)
@@ -165,11 +171,12 @@ def random_actions(spec: Spec, observation: Observation, random: np.random.Gener
 
 
 def best_actions(preferences: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    """Returns the `[env]` allowed actions with the highest of the `[env, action]` preferences."""
     return (preferences if mask is None else np.where(mask, preferences, -np.inf)).argmax(-1).astype(np.int32)
 
 
 def mean_info(episodes: Sequence[Episode]) -> dict[str, float | None]:
-    """Over the games that gave each key."""
+    """Returns the mean of each logged info key over the episodes that gave it, or None if none did."""
     infos = [episode.info for episode in episodes if episode.info]
     given = {key: [info[key] for info in infos if not math.isnan(info[key])] for key in (infos[0] if infos else ())}
     return {key: sum(values) / len(values) if values else None for key, values in given.items()}

@@ -22,14 +22,14 @@ _BUTTONS_BY_GAME = {
 
 
 def protocol(game: str) -> dict[str, Any]:
-    """The fields of Gym that `game` has unless a config says otherwise. Empty if it is not stable-retro's."""
+    """Returns the defaults of Gym's fields for a stable-retro game, and an empty dict for any other."""
     if game == PREFIX + _MARIO:  # it pays the pixels scrolled, so with clipping, creeping would pay more than running
         return {"frame_skip": 4, "normalize_rewards": True}
     return {"frame_skip": 4, "clip_rewards": True} if game.startswith(PREFIX) else {}
 
 
 class OneAttempt(gymnasium.Wrapper):
-    """Ends a game of Mario at its first lost life or at the end of its level.
+    """Ends an episode of Mario at its first lost life or at the end of its level.
 
     The console plays on after both. A death would then cost nothing, and training would reach the unseen levels.
     """
@@ -40,14 +40,15 @@ class OneAttempt(gymnasium.Wrapper):
 
     def step(self, action: Any) -> Any:
         screen, reward, terminated, truncated, info = self.env.step(action)
-        last, self._last = self._last or info, dict(info)
+        last = self._last or info
+        self._last = dict(info)
         has_died = info["lives"] < last["lives"]
         has_left = any(info[name] != last[name] for name in ("levelHi", "levelLo"))
         return screen, reward, terminated or has_died or has_left, truncated, info
 
 
 class Buttons(spaces.Discrete):
-    """Actions with names, such as RIGHT+A."""
+    """A discrete action space whose actions have names, such as RIGHT+A."""
 
     def __init__(self, names: Sequence[str]) -> None:
         super().__init__(len(names))
@@ -55,7 +56,11 @@ class Buttons(spaces.Discrete):
 
 
 class RetroGame(gymnasium.Env):
-    """Each game plays one of `levels`, after fewer than `noop_max` idle frames: the console has no chance in it."""
+    """A stable-retro game as a Gymnasium env.
+
+    The console is deterministic, so each episode plays a random one of `levels`, after fewer than `noop_max` no-op
+    frames.
+    """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 60}  # noqa: RUF012
 
@@ -69,14 +74,16 @@ class RetroGame(gymnasium.Env):
     ) -> None:
         import stable_retro
 
-        self._levels, buttons = _names("levels", levels), _names("buttons", buttons)
+        self._levels = _names("levels", levels)
+        buttons = _names("buttons", buttons)
         if (
             isinstance(noop_max, bool)
             or not isinstance(noop_max, (int, float))
             or not (0 <= noop_max <= 10_000 and noop_max % 1 == 0)
         ):
             raise InputError(f"Gym.kwargs: noop_max = {noop_max!r}: expected a whole number from 0 to 10,000.")
-        self._noop_max, self.render_mode = int(noop_max), render_mode
+        self._noop_max = int(noop_max)
+        self.render_mode = render_mode
         for level in self._levels:
             choose(f"A level of {game}", level, stable_retro.data.list_states(game))
         try:
@@ -96,7 +103,8 @@ class RetroGame(gymnasium.Env):
             self.close()
             raise
         self._presses = [np.array([button in parts for button in self._console.buttons], np.uint8) for parts in held]
-        self.observation_space, self.action_space = self._console.observation_space, Buttons(names)
+        self.observation_space = self._console.observation_space
+        self.action_space = Buttons(names)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
@@ -118,6 +126,7 @@ class RetroGame(gymnasium.Env):
 
 
 def _names(argument: str, value: Any) -> list[str]:
+    """Returns an argument from Gym.kwargs as a list of names. One name may stand alone."""
     names = [value] if isinstance(value, str) else value
     if not (isinstance(names, (list, tuple)) and all(isinstance(name, str) for name in names)):
         example = "['NOOP', 'RIGHT+B']" if argument == "buttons" else "['Level1']"
@@ -126,6 +135,7 @@ def _names(argument: str, value: Any) -> list[str]:
 
 
 def register_envs() -> None:
+    """Registers each of stable-retro's games with Gymnasium, as `retro/NAME`."""
     if sys.platform == "win32" and importlib.util.find_spec("stable_retro") is None:
         raise InputError("That game needs stable-retro, which has no wheel for Windows. Run Qcade inside WSL2.")
     if importlib.util.find_spec("stable_retro") is None:

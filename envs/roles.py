@@ -1,6 +1,6 @@
-"""Which fields of Atari and Gym belong to the learner. The others are the game's protocol."""
+"""Which fields of Atari and Gym only concern the learner. The others define the task, and so what scores compare."""
 
-# Only training reads these. They change no step of a game.
+# Only training reads these. They change no step of an episode.
 TRAINING_FIELDS = frozenset(
     {"num_envs", "reseed_after_steps", "logged_info", "processes"}
     | {"normalize_observations", "normalize_rewards", "scale_bytes"}

@@ -10,19 +10,21 @@ from typing import NamedTuple
 
 
 class Reference(NamedTuple):
+    """The scores of random play and of a human tester in one game."""
+
     random: float
     human: float
 
 
 @cache
 def reference_scores() -> dict[str, Reference]:
-    """The reference scores by ROM name, such as ms_pacman."""
+    """Returns the reference scores by ROM name, such as ms_pacman."""
     with Path(__file__).with_name("reference_scores.csv").open(encoding="utf-8", newline="") as file:
         return {row["game"]: Reference(float(row["random"]), float(row["human"])) for row in csv.DictReader(file)}
 
 
 def human_normalised(game: str, score: float) -> float | None:
-    """The score on a scale where 0 is random play and 1 is the human tester; None for a game with no reference."""
+    """Returns the score on a scale where 0 is random play and 1 is the human tester, or None without a reference."""
     reference = reference_scores().get(game)
     if reference is None:
         return None

@@ -1,4 +1,4 @@
-"""Observations as the frames that they are made of, so that a step copies no stack which nobody reads."""
+"""Keeps an observation as the separate frames that it is made of, so that a step copies no stack that nobody reads."""
 
 import functools
 from collections.abc import Iterator
@@ -10,9 +10,10 @@ from envs.protocol import Observation, Spec
 
 
 class Stacked(Observation):
-    """`frames` holds an `[env, *frame]` array for each moment, oldest first. None of them ever changes.
+    """An Observation whose `array` is only assembled when it is read.
 
-    `ages` counts the earlier frames that belong to each env's game. Those before its start read as zeros.
+    `frames` holds an `[env, *frame]` array for each moment, oldest first. None of them ever changes. `ages` counts the
+    earlier frames that belong to each env's current episode. Frames from before its start read as zeros.
     """
 
     spec: Spec
@@ -22,11 +23,14 @@ class Stacked(Observation):
     @classmethod
     def of(cls, spec: Spec, frames: tuple[np.ndarray, ...], ages: np.ndarray, mask: np.ndarray | None) -> "Stacked":
         observation = cls(frames[-1], mask)
-        observation.spec, observation.frames, observation.ages = spec, frames, ages
+        observation.spec = spec
+        observation.frames = frames
+        observation.ages = ages
         return observation
 
     @classmethod
     def split(cls, spec: Spec, observation: Observation) -> "Stacked":
+        """Returns any observation as a Stacked."""
         if isinstance(observation, Stacked):
             return observation
         stacks = observation.array.reshape(-1, spec.history, *spec.frame_shape)
@@ -44,21 +48,26 @@ class Stacked(Observation):
 
     @property
     def is_blank(self) -> np.ndarray:
-        """`[env, history]`."""
+        """`[env, history]` flags, True for the frames from before the episode's start."""
         return np.arange(len(self.frames))[::-1] > self.ages[:, None]
 
     def then(self, frames: np.ndarray, mask: np.ndarray | None) -> "Stacked":
+        """Returns the next observation, with the `[env, *frame]` `frames` added and the oldest dropped."""
         return self.of(self.spec, (*self.frames[1:], frames), np.minimum(self.ages + 1, len(self.frames) - 1), mask)
 
     def restarted(self, envs: np.ndarray, frames: np.ndarray, masks: np.ndarray | None) -> "Stacked":
-        """With new games in `envs`, which show these frames and masks."""
-        newest, ages, mask = self.frames[-1].copy(), self.ages.copy(), None if self.mask is None else self.mask.copy()
-        newest[envs], ages[envs] = frames, 0
-        if mask is not None:
+        """Returns a copy in which `envs` have started new episodes, with these first frames and masks."""
+        newest = self.frames[-1].copy()
+        newest[envs] = frames
+        ages = self.ages.copy()
+        ages[envs] = 0
+        mask = None
+        if self.mask is not None:
+            mask = self.mask.copy()
             mask[envs] = masks
         return self.of(self.spec, (*self.frames[:-1], newest), ages, mask)
 
-    # As a tuple, it is the plain Observation.
+    # Unpacked, indexed or pickled, it behaves as the plain Observation (array, mask).
     def __iter__(self) -> Iterator[Any]:
         return iter((self.array, self.mask))
 

@@ -33,44 +33,53 @@ _START = "import sys; sys.path.insert(0, sys.argv[1]); from envs.workers import 
 
 
 class WorkerTraceback(Exception):
-    """As text, since the env's own exception may not cross to another process."""
+    """The traceback of an error in a worker, as text, since the env's own exception may not be picklable."""
 
 
 class WorkerSimulator:
+    """A Simulator that divides its envs among worker processes."""
+
     def __init__(self, name: str, make: Callable[[range], Simulator], num_envs: int, processes: int) -> None:
-        """`make` runs in each worker, for the envs that it holds."""
+        """`make` runs in each worker, and returns a simulator of the envs whose indices it is given."""
         edges = np.linspace(0, num_envs, min(processes, num_envs) + 1).astype(int).tolist()
-        self._name, self._shares = name, [range(*pair) for pair in itertools.pairwise(edges)]
+        self._name = name
+        self._shares = [range(*pair) for pair in itertools.pairwise(edges)]
         self._workers = [_start_worker() for _ in self._shares]
         try:
-            self._tell((sys.path, cloudpickle.dumps(make), share) for share in self._shares)
-            self.pictures_per_second: float = self._answers()[0]
+            self._send_to_workers((sys.path, cloudpickle.dumps(make), share) for share in self._shares)
+            self.pictures_per_second: float = self._receive_from_workers()[0]
         except BaseException:
             with contextlib.suppress(EnvError):  # the first error is the one to show
                 self.close()
             raise
 
     def reset(self, seeds: dict[int, int | None]) -> Outcome:
-        self._tell(
+        self._send_to_workers(
             ("reset", {env - share.start: seeds[env] for env in seeds if env in share}) for share in self._shares
         )
         return self.receive()
 
     def send(self, actions: np.ndarray, active: np.ndarray | None = None) -> None:
-        self._tell(("step", actions[share], None if active is None else active[share]) for share in self._shares)
+        self._send_to_workers(
+            ("step", actions[share], None if active is None else active[share]) for share in self._shares
+        )
 
     def receive(self) -> Outcome:
-        *arrays, infos = zip(*self._answers(), strict=True)
+        *arrays, infos = zip(*self._receive_from_workers(), strict=True)
         joined: list[Any] = [None if parts[0] is None else np.concatenate(parts) for parts in arrays]
-        return Outcome(*joined)._replace(infos=infos[0] and [info for part in infos for info in part])
+        outcome = Outcome(*joined)
+        if infos[0]:
+            outcome = outcome._replace(infos=[info for part in infos for info in part])
+        return outcome
 
     def pictures(self) -> Sequence[np.ndarray]:
-        self._tell([("pictures",)])
-        return list(self._answers(count=1)[0])
+        self._send_to_workers([("pictures",)])
+        return list(self._receive_from_workers(count=1)[0])
 
     def close(self) -> None:
-        self._tell([("close",)] * len(self._workers))
-        workers, self._workers = self._workers, []
+        self._send_to_workers([("close",)] * len(self._workers))
+        workers = self._workers
+        self._workers = []
         deadline = time.monotonic() + _CLOSING_SECONDS
         try:
             for worker in workers:
@@ -85,13 +94,17 @@ class WorkerSimulator:
         if _CLOSE_FAILED in statuses:
             raise EnvError(f"The env {self._name} failed to close, with the error above.")
 
-    def _tell(self, messages: Iterable[Any]) -> None:
+    def _send_to_workers(self, messages: Iterable[Any]) -> None:
+        """Sends the first message to the first worker, and so on. There may be fewer messages than workers."""
         for worker, message in zip(self._workers, messages, strict=False):
             with contextlib.suppress(OSError):  # its death shows when it is to answer
                 _write(worker.stdin, message)
 
-    def _answers(self, count: int | None = None) -> list[Any]:
-        """All are read before any error is raised, or the next call would get these."""
+    def _receive_from_workers(self, count: int | None = None) -> list[Any]:
+        """Returns the results of the first `count` workers, or of all, or raises the first error among them.
+
+        Every answer is read before an error is raised, or the next call would get what was left.
+        """
         answers = []
         for worker in self._workers[:count]:
             try:
@@ -106,15 +119,10 @@ class WorkerSimulator:
 
 
 def _start_worker() -> subprocess.Popen[bytes]:
-    """In a process group of its own, which a terminal's Ctrl-C does not reach, and which holds whatever it starts."""
+    """Starts a worker in its own process group, which holds whatever it starts, and which Ctrl-C does not reach."""
     return subprocess.Popen(
-        [
-            sys.executable,
-            "-P",
-            "-c",
-            _START,
-            str(Path(__file__).parents[1]),
-        ],  # -P: no import from the working directory
+        # With -P, nothing is imported from the working directory.
+        [sys.executable, "-P", "-c", _START, str(Path(__file__).parents[1])],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=os.environ | _ONE_THREAD,
@@ -133,14 +141,14 @@ def _end_worker(worker: subprocess.Popen[bytes]) -> None:
 
 
 def _kill_group(leader: int) -> None:
-    """Whatever an env started and left behind. Windows has no such call."""
+    """Kills a worker's process group, with whatever its envs started and left behind. Windows has no such call."""
     if hasattr(os, "killpg"):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(leader, signal.SIGKILL)
 
 
-def _outlast_stop_signals(pipes: Sequence[int]) -> None:
-    """Slurm signals every process, and the run needs its workers to finish a step and save.
+def _survive_stop_signals(pipes: Sequence[int]) -> None:
+    """Makes this worker ignore stop signals: Slurm signals every process, and the run needs its envs to save.
 
     The env's own children must heed those signals, and must not hold the `pipes` that tell of this worker's death.
     A handler that does nothing is not passed on to another program, as SIG_IGN would be. A fork gets the old ones back.
@@ -171,29 +179,31 @@ def _write(pipe: IO[bytes] | None, message: Any) -> None:
 
 
 def serve() -> None:
-    """A worker's whole life."""
-    orders, answers, inbox = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"), queue.SimpleQueue[Any]()
-    _outlast_stop_signals([orders.fileno(), answers.fileno()])
+    """Runs a worker: builds its simulator, and answers the run's commands until it is told to close."""
+    commands = os.fdopen(os.dup(0), "rb")
+    answers = os.fdopen(os.dup(1), "wb")
+    inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    _survive_stop_signals([commands.fileno(), answers.fileno()])
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # what an env prints must not land among the answers
 
     def listen() -> None:
-        """The pipe closes when the run dies, however it dies, and whatever the env is doing."""
+        """Queues the commands, and ends this worker when the pipe closes, as it does however the run dies."""
         try:
             while True:
-                inbox.put(pickle.load(orders))
+                inbox.put(pickle.load(commands))
         finally:
             _kill_group(os.getpid())
             os._exit(0)
 
     threading.Thread(target=listen, daemon=True).start()
-    sys.path[:], maker, share = inbox.get()
+    sys.path[:], pickled_make, share = inbox.get()
     simulator: Any = None
 
     def start() -> float:
         nonlocal simulator
         sys.dont_write_bytecode = True  # no __pycache__ among a run's copies of the user's modules
-        simulator = pickle.loads(maker)(share)
+        simulator = pickle.loads(pickled_make)(share)
         return float(simulator.pictures_per_second)
 
     def step(*arguments: Any) -> Any:
@@ -201,7 +211,8 @@ def serve() -> None:
         return simulator.receive()
 
     own: dict[str, Callable[..., Any]] = {"start": start, "step": step}
-    name, arguments = "start", list[Any]()
+    name = "start"
+    arguments: list[Any] = []
     while name != "close":
         try:
             answer: Any = (own.get(name) or getattr(simulator, name))(*arguments), None, ""
@@ -211,14 +222,14 @@ def serve() -> None:
             cause = error.__cause__ if isinstance(error, EnvError) and error.__cause__ else error
             answer = None, EnvError(str(error)), "".join(traceback.format_exception(cause))
         sys.stdout.flush()
-        with contextlib.suppress(OSError):  # the run has stopped listening, and its order to close comes next
+        with contextlib.suppress(OSError):  # the run has stopped listening, and its command to close comes next
             _write(answers, answer)
         name, *arguments = inbox.get()
     os._exit(_close(simulator))
 
 
 def _close(simulator: Simulator | None) -> int:
-    """Returns the worker's exit status."""
+    """Closes the simulator, and returns the worker's exit status."""
     try:
         if simulator:
             simulator.close()

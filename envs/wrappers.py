@@ -11,36 +11,41 @@ from envs.literals import plain
 from envs.settings import InputError, nearest
 
 Wrappers = tuple[str | tuple[str, dict[str, Any]], ...]
-_GIVEN: dict[str, type] = {}  # classes that a program passed. Those made in a function cannot be imported by name
+# The classes that a program passed. One that was made in a function cannot be imported by its name.
+_CLASSES_BY_NAME: dict[str, type] = {}
 
 
 def named(entry: Any) -> Any:
-    """One entry, with a class given by the name that a config can hold."""
+    """Returns one entry of Gym.wrappers, with any class replaced by a name that a config can hold."""
     if isinstance(entry, (list, tuple)) and entry:
         return (named(entry[0]), *entry[1:])
     if not isinstance(entry, type):
         return entry
     module = "gymnasium.wrappers" if getattr(gymnasium.wrappers, entry.__name__, None) is entry else entry.__module__
-    _GIVEN[name := f"{module}.{entry.__qualname__.replace('<locals>.', '')}"] = entry
+    name = f"{module}.{entry.__qualname__.replace('<locals>.', '')}"
+    _CLASSES_BY_NAME[name] = entry
     return name
 
 
 def remember_classes(classes: Mapping[str, type]) -> None:
-    _GIVEN.update(classes)
+    """Makes these classes known by their names, as a worker process needs."""
+    _CLASSES_BY_NAME.update(classes)
 
 
 def wrapper_modules(wrappers: Iterable[Any]) -> list[str]:
-    """What `wrap` would import."""
+    """Returns the modules that `wrap` would import."""
     return [module for module, _, _ in _entries(wrappers)]
 
 
 def wrapper_classes(wrappers: Wrappers) -> dict[str, type[gymnasium.Wrapper]]:
-    return {f"{module}.{name}": _find(module, name) for module, name, _ in _entries(wrappers)}
+    """Returns each wrapper's class, by its full name."""
+    return {f"{module}.{name}": _find_class(module, name) for module, name, _ in _entries(wrappers)}
 
 
 def wrap(env: gymnasium.Env, wrappers: Wrappers) -> gymnasium.Env:
+    """Returns `env` inside the wrappers, the first of which is the innermost."""
     for module, name, options in _entries(wrappers):
-        kind = _find(module, name)
+        kind = _find_class(module, name)
         try:
             inspect.signature(kind).bind(env, **options)
         except TypeError as error:
@@ -50,14 +55,14 @@ def wrap(env: gymnasium.Env, wrappers: Wrappers) -> gymnasium.Env:
 
 
 def layers(env: gymnasium.Env) -> Iterator[gymnasium.Wrapper]:
-    """Every wrapper around `env`, also those that its own maker put there."""
+    """Yields every wrapper around `env`, outermost first, also those that the env's own maker put there."""
     while isinstance(env, gymnasium.Wrapper):
         yield env
         env = env.env
 
 
 def refuse_running_statistics(env: gymnasium.Env) -> None:
-    """Each copy of such a wrapper starts from nothing, so evaluation and policies would see other inputs."""
+    """Refuses a normalising wrapper: each copy starts from nothing, so evaluation would see other inputs."""
     for wrapper in layers(env):
         if any(type(value).__name__ == "RunningMeanStd" for value in vars(wrapper).values()):
             name = type(wrapper).__name__
@@ -69,21 +74,24 @@ def refuse_running_statistics(env: gymnasium.Env) -> None:
 
 
 def _entries(wrappers: Iterable[Any]) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """Yields the module, the class name and the arguments of each wrapper."""
     for entry in wrappers:
         path, options = (entry, {}) if isinstance(entry, str) else entry
         module, _, name = path.replace(":", ".").rpartition(".")
         yield module or "gymnasium.wrappers", name, options
 
 
-def _find(module: str, name: str) -> type[gymnasium.Wrapper]:
+def _find_class(module: str, name: str) -> type[gymnasium.Wrapper]:
     if not all(word.isidentifier() for word in (*module.split("."), name)):
         raise InputError(f"Gym.wrappers: expected a name such as 'my_module.Shaping', and got '{module}.{name}'.")
-    if (kind := _GIVEN.get(f"{module}.{name}")) is None:
+    kind = _CLASSES_BY_NAME.get(f"{module}.{name}")
+    if kind is None:
         try:
             source = importlib.import_module(module)
         except ImportError as error:
             raise InputError(f"Gym.wrappers: {module} cannot be imported: {error}.") from None
-        if (kind := getattr(source, name, None)) is None:
+        kind = getattr(source, name, None)
+        if kind is None:
             raise InputError(f"Gym.wrappers: {module} has no {name}.{nearest(name, dir(source))}")
     if not (isinstance(kind, type) and issubclass(kind, gymnasium.Wrapper)):
         raise InputError(f"Gym.wrappers: {module}.{name} is not a subclass of gymnasium.Wrapper.")
@@ -91,5 +99,5 @@ def _find(module: str, name: str) -> type[gymnasium.Wrapper]:
 
 
 def _with_tuples(value: Any) -> Any:
-    """Wrappers insist on tuples for shapes, and people write lists."""
+    """Returns `value` with tuples for its lists. Wrappers insist on tuples for shapes, and people write lists."""
     return tuple(map(_with_tuples, value)) if isinstance(value, (list, tuple)) else value

@@ -2,7 +2,8 @@
 
 import copy
 import dataclasses
-import weakref
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -171,12 +172,20 @@ def test_ids_that_are_not_plain_games():
         Atari(game="combat")
 
 
-def test_closing_frees_the_native_emulators_at_once():
-    env = Atari().build(2, film=True)
-    emulators = [weakref.ref(emulator) for emulator in (env.simulator._ale, env.simulator._twin)]
-    env.close()
-    env.close()
-    assert [emulator() for emulator in emulators] == [None, None]
+HELD_AT_EXIT = """
+import threading
+from envs.atari import Atari
+
+env = Atari().build(2, film=True)
+env.close()
+env.close()
+threading.Thread(target=lambda env: threading.Event().wait(), args=[env], daemon=True).start()
+"""
+
+
+def test_a_closed_env_that_a_program_still_holds_prints_no_warnings_at_exit(root):
+    process = subprocess.run([sys.executable, "-c", HELD_AT_EXIT], cwd=root, capture_output=True, text=True)
+    assert process.returncode == 0 and "leaked" not in process.stderr, process.stderr
 
 
 def test_colour_frames_are_the_grey_ones_in_colour():

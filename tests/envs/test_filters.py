@@ -26,7 +26,7 @@ def test_resize_is_scikit_images(channels):
     np.testing.assert_allclose(apply(Filters(), frame, (11, 7)), expected, atol=0.501)
 
 
-def test_noise_has_the_spread_asked_for_and_does_not_wrap():
+def test_noise_has_the_standard_deviation_asked_for_and_does_not_wrap():
     assert apply(Filters(both=["noise(std=5)"]), np.full((99, 99), 99), (99, 99)).std() == pytest.approx(5, rel=0.05)
     assert apply(Filters(both=["noise(std=5)"]), np.zeros((99, 99), np.uint8), (99, 99)).max() < 30
 
