@@ -31,26 +31,30 @@ _WORKER_BYTES = 500e6
 
 @runtime_checkable
 class LearnsFromActors(Protocol):
-    """Actors work out first priorities with the agent's own loss and target networks."""
+    """An agent that Ape-X can train: actors compute first priorities with its loss and target networks."""
 
     loss: Callable[..., Loss]
     targets: Any
 
 
 def describe(config: Config, ray_address: str | None) -> str:
+    """Returns the line on actors in the plan that a run prints."""
     where = f"the Ray cluster at {ray_address}" if ray_address else "a local Ray"
     return f"{config[Apex].num_actors}, each with {config[Game].num_envs} envs, on {where}; this mode is not bit-exact"
 
 
 def workers_bytes(config: Config) -> int:
-    """The memory that a run's actors and evaluator need, if it has any."""
+    """Returns the RAM that a run's actors and evaluator need, or 0 for a run without actors."""
     apex = config.get(Apex)
     return int((apex.num_actors + 1) * _WORKER_BYTES) if apex else 0
 
 
 def check_local_memory(config: Config) -> None:
-    actors, spare = config[Apex].num_actors, available_memory_bytes() - memory_bytes(config)
-    if (needed := workers_bytes(config)) > spare:
+    """Refuses a run whose workers would not fit in this machine's RAM beside the learner."""
+    actors = config[Apex].num_actors
+    spare = available_memory_bytes() - memory_bytes(config)
+    needed = workers_bytes(config)
+    if needed > spare:
         raise InputError(
             f"Apex.num_actors = {actors} and an evaluator need about {show_bytes(needed)} of memory, and the learner "
             f"leaves {show_bytes(spare)}. Lower it or Replay.capacity, or name a cluster with --ray_address."
@@ -60,6 +64,7 @@ def check_local_memory(config: Config) -> None:
 def make_worker_config(
     request: Request, random_play: RandomPlayStats, expert: SavedPolicy | None = None
 ) -> WorkerConfig:
+    """Returns what a worker needs to rebuild the run. `expert` is the policy that plays the warm-up, if any."""
     return WorkerConfig(
         config_text(request.config, request.code.imports),
         request.code.sources,
@@ -74,9 +79,10 @@ def make_worker_config(
 def build_trainer(
     request: Request, threads: int, eager: bool, saved: State | None, ray_address: str | None
 ) -> tuple[Trainer, RandomPlayStats, Evaluator]:
+    """Returns the learner, the statistics of random play, and the evaluator. `saved` is a checkpoint, if any."""
     cluster.require_ray()
-    from runners.apex.evaluator import RemoteEvaluator
     from runners.apex.learner import Learner
+    from runners.apex.remote import RemoteEvaluator
 
     config = request.config
     if ray_address is None:

@@ -1,4 +1,4 @@
-"""Ape-X's learner, which the same Run logs, saves and stops as it does the single-process loop."""
+"""Ape-X's learner. A run logs, saves and stops it just as it does the single-process loop."""
 
 import collections
 import contextlib
@@ -12,46 +12,59 @@ from agents.memory.intake import Intake
 from agents.memory.replay import ReplayMemory
 from envs.game import Game
 from envs.protocol import Episode, State
-from runners.apex.fleet import Fleet
+from runners.apex.remote import ActorPool
 from runners.apex.roles import weights_of
 from runners.apex.worker_config import WorkerConfig
 from runners.system import cluster
 
-_PATIENCE_SECONDS = 120
+_SILENCE_SECONDS = 120
 
 
 class Learner:
-    """A Trainer that takes a step from the actors only when it owes no update, and that holds the ratio."""
+    """A Trainer whose steps come from the actors.
+
+    It stores a step only when no update is due, which keeps the configured ratio of steps to updates.
+    """
 
     def __init__(
         self, agent: Agent, memory: ReplayMemory, worker_config: WorkerConfig, ray_address: str | None
     ) -> None:
-        self.agent, self.memory, self.step = agent, memory, 0
-        self._worker_config, self._address = worker_config, ray_address
-        self._apex, self._num_envs = agent.config[Apex], agent.config[Game].num_envs
+        self.agent = agent
+        self.memory = memory
+        self.step = 0
+        self._worker_config = worker_config
+        self._address = ray_address
+        self._apex = agent.config[Apex]
+        self._num_envs = agent.config[Game].num_envs
         self._intake = Intake(memory, self._num_envs)
         self._cleanup = contextlib.ExitStack()
         self._actors_replaced = 0
         self._sums: dict[str, float] = collections.defaultdict(float)  # since the last row of metrics
         self._summed_since = time.monotonic()
-        self._heard_at: dict[int, float] = {}
+        self._heard_at: dict[int, float] = {}  # when each actor last sent something
 
     def start(self) -> None:
+        """Connects to Ray, and starts the actors with the current weights."""
         apex = self._apex
         self._cleanup.enter_context(cluster.connect(self._address, cpus=apex.num_actors * apex.actor_cpus))
         seed = [self.agent.blueprint.seed, self.step, *b"actors"]
-        self._fleet = Fleet(apex, self._worker_config, seed, lambda: self.step)
+        self._actors = ActorPool(apex, self._worker_config, seed, lambda: self.step)
         self._publish()
-        self._fleet.start()
+        self._actors.start()
         self._heard_at = dict.fromkeys(range(apex.num_actors), time.monotonic())
 
     def iterate(self) -> tuple[list[Episode], list[Lesson]]:
-        """One step of one actor's envs, and the updates that are due; or nothing, after a short wait."""
+        """Stores one step of one actor's envs, and makes the updates that are due.
+
+        Returns the episodes that ended and the results of the updates. Both are empty if nothing arrives in a short
+        wait.
+        """
         if self._intake.is_empty:
             self._receive()
         if self._intake.is_empty:
             return [], []
-        episodes, lessons = self._intake.feed(), []
+        episodes = self._intake.feed()
+        lessons = []
         self.step += self._num_envs
         for batch in self.memory.due_batches(self.step):
             lessons.append(self.agent.learn(batch, self.step))
@@ -60,8 +73,9 @@ class Learner:
         return episodes, lessons
 
     def take_metrics(self) -> dict[str, float]:
-        """Rates and means since the last call."""
-        now, sums = time.monotonic(), self._sums
+        """Returns the rates and means since the last call."""
+        now = time.monotonic()
+        sums = self._sums
         seconds = max(now - self._summed_since, 1e-9)
         metrics = {
             "updates_per_second": sums["updates"] / seconds,
@@ -79,46 +93,48 @@ class Learner:
         return {"step": self.step, "intake": self._intake.state(), "actors_replaced": self._actors_replaced}
 
     def restore(self, state: State) -> str | None:
-        self.step, self._actors_replaced = state["step"], state["actors_replaced"]
+        self.step = state["step"]
+        self._actors_replaced = state["actors_replaced"]
         self._intake.restore(state["intake"])
         self.start()
-        return None  # its actors always start new games, and it never promised to be exact
+        return None  # nothing to warn of: actors always start new episodes, and Ape-X is never bit-exact
 
     def close(self) -> None:
         self._cleanup.close()  # a cluster ends the workers of a learner that has left
 
     def _publish(self) -> None:
-        self._fleet.publish(self.memory.updates, weights_of(self.agent))
+        self._actors.publish(self.memory.updates, weights_of(self.agent))
         self._published_step = self.step
 
     def _receive(self) -> None:
+        """Publishes new weights if they are due, and passes any finished chunk to the intake."""
         is_due = self.step - self._published_step >= self._apex.publish_period_steps
-        if is_due and self.memory.updates != self._fleet.version:
+        if is_due and self.memory.updates != self._actors.version:
             self._publish()
         started = time.monotonic()
-        arrival = self._fleet.receive()
+        task = self._actors.receive()
         self._sums["waiting_seconds"] += time.monotonic() - started
-        if arrival is None:
-            self._mention_silent_actors()
+        if task is None:
+            self._warn_of_silent_actors()
             return
-        self._heard_at[arrival.actor] = time.monotonic()
-        if arrival.delivery is None:
-            self._intake.close(arrival.actor)
+        self._heard_at[task.actor] = time.monotonic()
+        if task.result is None:
+            self._intake.close(task.actor)
             self._actors_replaced += 1
             return
-        self._intake.extend(arrival.actor, arrival.delivery.chunk.unpack(self.agent.spec))
+        self._intake.extend(task.actor, task.result.chunk.unpack(self.agent.spec))
         self._sums["chunks"] += 1
         self._sums["steps"] += self._apex.chunk_steps * self._num_envs
-        self._sums["actor_seconds"] += arrival.delivery.seconds
-        self._sums["staleness"] += self.memory.updates - arrival.version
+        self._sums["actor_seconds"] += task.result.seconds
+        self._sums["staleness"] += self.memory.updates - task.version
 
-    def _mention_silent_actors(self) -> None:
-        silent = [actor for actor, at in self._heard_at.items() if time.monotonic() - at > _PATIENCE_SECONDS]
+    def _warn_of_silent_actors(self) -> None:
+        silent = [actor for actor, at in self._heard_at.items() if time.monotonic() - at > _SILENCE_SECONDS]
         for actor in silent:
-            del self._heard_at[actor]  # once is enough
+            del self._heard_at[actor]  # so that each actor is mentioned once
         if silent:
             print(
-                f"Note: {len(silent)} of {self._apex.num_actors} actors sent nothing for {_PATIENCE_SECONDS} seconds. "
+                f"Note: {len(silent)} of {self._apex.num_actors} actors sent nothing for {_SILENCE_SECONDS} seconds. "
                 f"On a cluster, each waits until a node has Apex.actor_cpus = {self._apex.actor_cpus} free.",
                 file=sys.stderr,
                 flush=True,

@@ -1,4 +1,4 @@
-"""The two jobs that a worker can have. Both are plain objects, which also run without Ray."""
+"""The two roles that a worker can have: actor and evaluator. Both are plain objects, which also run without Ray."""
 
 import dataclasses
 import itertools
@@ -29,54 +29,65 @@ from runners.training.loop import Loop
 Weights = list[np.ndarray]
 
 
-class Delivery(NamedTuple):
+class ActorResult(NamedTuple):
+    """A chunk of experience that an actor has played."""
+
     chunk: Chunk
-    seconds: float  # that the actor took over it
+    seconds: float  # that the actor took to play it
 
 
 def weights_of(agent: Agent) -> Weights:
+    """Returns the values of the variables that the learner sends to its workers."""
     return [np.asarray(variable.numpy()) for variable in published_variables(agent)]
 
 
-def _load(agent: Agent, weights: Weights) -> None:
+def _scaling(worker_config: WorkerConfig) -> Scaling | None:
+    return Scaling(*worker_config.scaling) if worker_config.scaling else None
+
+
+def _assign_weights(agent: Agent, weights: Weights) -> None:
     for variable, value in zip(published_variables(agent), weights, strict=True):
         variable.assign(value)
 
 
 class Actor:
-    """The single-process loop, on its own rung of the ladder, with an outbox for a memory."""
+    """Runs the single-process loop at its own exploration rate, and collects the steps to send to the learner."""
 
     def __init__(self, config: Config, worker_config: WorkerConfig, index: int, seed: int) -> None:
-        apex, replay, num_envs = config[Apex], config[Replay], config[Game].num_envs
+        apex = config[Apex]
+        replay = config[Replay]
+        num_envs = config[Game].num_envs
         parts = {name: on_rung(part, apex.rung(index)) for name, part in config.parts.items()}
         parts["Experiment"] = dataclasses.replace(config[Experiment], seed=seed)
         if not config[QLearning].average_acts:  # or the learner sends its target network too
             # As in the paper, an actor has no older network: each load of weights is a whole target period.
             parts["QLearning"] = dataclasses.replace(config[QLearning], target_period_steps=1, soft_target_rate=None)
-        self._loads = itertools.count(1)
-        own = Config(parts.values(), config.ignored)
-        self.agent: Any = build_agent(own, Scaling(*worker_config.scaling) if worker_config.scaling else None)
+        self._weight_loads = itertools.count(1)
+        actor_config = Config(parts.values(), config.ignored)
+        self.agent: Any = build_agent(actor_config, _scaling(worker_config))
         self._errors_of = compile_errors(self.agent) if replay.prioritized else None
         self._outbox = Outbox(
-            own, self.agent.spec, num_envs, discount=self.agent.discount, chunk_steps=apex.chunk_steps
+            actor_config, self.agent.spec, num_envs, discount=self.agent.discount, chunk_steps=apex.chunk_steps
         )
-        env = build_env(own, num_envs, worker_config.threads, training=True)
-        self.loop = Loop(env, self.agent, self._outbox, replay.warmup_steps, _expert(worker_config.warmup_policy))
+        env = build_env(actor_config, num_envs, worker_config.threads, training=True)
+        self.loop = Loop(
+            env, self.agent, self._outbox, replay.warmup_steps, _warmup_player(worker_config.warmup_policy)
+        )
         self.loop.start()
 
-    def __call__(self, step: int, weights: Weights | None) -> Delivery:
-        """Plays one chunk. `step` is the learner's, which schedules and the warm-up follow."""
+    def __call__(self, step: int, weights: Weights | None) -> ActorResult:
+        """Plays one chunk, with new `weights` if there are any. `step` is the learner's, which schedules follow."""
         started = time.monotonic()
         if weights is not None:
-            _load(self.agent, weights)
-            self.agent.targets.copy_if_due(next(self._loads))
+            _assign_weights(self.agent, weights)
+            self.agent.targets.copy_if_due(next(self._weight_loads))
         self.loop.step = step
         while not self._outbox.is_full:
             self.loop.iterate()
-        return Delivery(self._outbox.take(self._errors_of), time.monotonic() - started)
+        return ActorResult(self._outbox.take(self._errors_of), time.monotonic() - started)
 
 
-def _expert(policy_file: bytes | None) -> Player | None:
+def _warmup_player(policy_file: bytes | None) -> Player | None:
     if policy_file is None:
         return None
     with tempfile.TemporaryDirectory() as folder:
@@ -84,19 +95,19 @@ def _expert(policy_file: bytes | None) -> Player | None:
         return Player.of(load_policy(Path(folder, "expert.keras"), "Replay.warmup_policy", allow_imports=True))
 
 
-class Judge:
-    """Scores weights, and hands back their policy file, since the learner has moved on by then."""
+class EvalWorker:
+    """Scores weights. It also returns their policy file, since the learner has other weights by then."""
 
     def __init__(self, config: Config, worker_config: WorkerConfig) -> None:
-        self.agent = build_agent(config, Scaling(*worker_config.scaling) if worker_config.scaling else None)
+        self.agent = build_agent(config, _scaling(worker_config))
         self._evaluator = Evaluator(config, worker_config.threads)
 
     def __call__(self, step: int, weights: Weights) -> tuple[dict[str, Scores], bytes]:
-        _load(self.agent, weights)
+        _assign_weights(self.agent, weights)
         levels = self._evaluator(Player.of_agent(self.agent, step), step)
         with tempfile.TemporaryDirectory() as folder:
             save_policy(self.agent, step, Path(folder, "policy.keras"))
             return levels, Path(folder, "policy.keras").read_bytes()
 
 
-ROLES: dict[str, Callable[..., Callable[..., Any]]] = {"Actor": Actor, "Judge": Judge}
+ROLES: dict[str, Callable[..., Callable[..., Any]]] = {"Actor": Actor, "EvalWorker": EvalWorker}

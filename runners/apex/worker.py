@@ -11,18 +11,25 @@ from runners.system import startup
 
 
 class Worker:
-    """Builds its role on the first call, so that a failure reaches the learner as an error, and not as a death."""
+    """One Ray process, in the role of an actor or of the evaluator.
+
+    It builds its role on the first task, so that a failure reaches the learner as an error, and not as a death.
+    """
 
     def __init__(self, worker_config: WorkerConfig, role: str, *arguments: Any) -> None:
-        self._worker_config, self._role_name, self._arguments = worker_config, role, arguments
+        self._worker_config = worker_config
+        self._role_name = role
+        self._arguments = arguments
         self._role: Callable[..., Any] | None = None
 
     def work(self, *arguments: Any) -> Any:
+        """Runs one task, and returns its result."""
         if self._role is None:
             self._role = self._build()
         return self._role(*arguments)
 
     def _build(self) -> Callable[..., Any]:
+        """Starts the backend, rebuilds the run's config from its text, and returns the role."""
         worker_config = self._worker_config
         if os.path.isdir(worker_config.start_folder):  # where the config's relative paths lead
             os.chdir(worker_config.start_folder)

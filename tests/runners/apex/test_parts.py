@@ -13,7 +13,7 @@ from agents.parts.exploration import Exploration, OrnsteinUhlenbeck
 from agents.registry import AGENTS
 from runners.apex import assembly
 from runners.apex.roles import Actor, weights_of
-from runners.apex.worker import WorkerConfig
+from runners.apex.worker_config import WorkerConfig
 from runners.system import cluster
 from runners.training.build import build_agent, build_memory
 from runners.training.checks import probe_config
