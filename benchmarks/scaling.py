@@ -52,8 +52,8 @@ def measure(gin_file: str, game: str, steps_a_round: int, rounds: int) -> Meter:
     from agents.memory.replay import Replay
     from envs.game import Game
     from runners.apex.assembly import make_worker_config
-    from runners.apex.fleet import ORDERS_AN_ACTOR, Fleet
-    from runners.apex.roles import Actor, Delivery, weights_of
+    from runners.apex.remote import TASKS_PER_ACTOR, ActorPool
+    from runners.apex.roles import Actor, ActorResult, weights_of
     from runners.config.command_line import game_binding
     from runners.config.gin_files import Binding, read_gin_files
     from runners.training.build import build_memory, prepare
@@ -76,14 +76,14 @@ def measure(gin_file: str, game: str, steps_a_round: int, rounds: int) -> Meter:
     meter.add("weight bytes", sum(array.nbytes for array in weights), apex.publish_period_steps)
 
     with cluster.connect(None, cpus=1):
-        fleet = Fleet(apex, worker_config, [0], lambda: step)
+        fleet = ActorPool(apex, worker_config, [0], lambda: step)
 
-        def receive() -> Delivery:
+        def receive() -> ActorResult:
             fleet.publish(fleet.version + 1, weights_of(agent))  # new weights with every chunk: the worst case
             while (arrival := fleet.receive()) is None:
                 pass
-            assert arrival.delivery, "the actor died"
-            return arrival.delivery
+            assert arrival.result, "the actor died"
+            return arrival.result
 
         fleet.publish(0, weights)
         fleet.start()
@@ -94,7 +94,7 @@ def measure(gin_file: str, game: str, steps_a_round: int, rounds: int) -> Meter:
             with meter.timing("actor without Ray", steps):
                 for _ in range(chunks):
                     local(step, weights)
-            deliveries = [receive() for _ in range(ORDERS_AN_ACTOR + 1)]  # or it would start with a lead
+            deliveries = [receive() for _ in range(TASKS_PER_ACTOR + 1)]  # or it would start with a lead
             before = _cpu_seconds(on_ray)
             with meter.timing("receive", steps):
                 deliveries += [receive() for _ in range(chunks)]
