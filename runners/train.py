@@ -14,6 +14,7 @@ from runners.system import hardware, startup
 
 @command
 def main(argv: Sequence[str]) -> int:
+    """Starts the backend, then trains or evaluates. Returns the exit status."""
     if argv and argv[0].isalpha():
         raise InputError(f"{argv[0]} is not a command.{nearest(argv[0], COMMANDS)} See --help.")
     arguments = parse_arguments(argv)
@@ -37,8 +38,10 @@ def main(argv: Sequence[str]) -> int:
 
 
 def run() -> None:
-    """`qcade NAME` is `python -m runners.NAME`, and `qcade` with flags alone trains."""
-    name = sys.argv.pop(1) if sys.argv[1:] and sys.argv[1] in COMMANDS else "train"
+    """Runs the `qcade` program: `qcade NAME` is `python -m runners.NAME`, and `qcade` with flags alone trains."""
+    name = "train"
+    if len(sys.argv) > 1 and sys.argv[1] in COMMANDS:
+        name = sys.argv.pop(1)
     if name == "train":
         run_command(main)
     runpy.run_module(f"runners.{name}", run_name="__main__", alter_sys=True)

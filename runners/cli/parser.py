@@ -1,4 +1,4 @@
-"""Reading flags."""
+"""The argument parser and the flag types that all commands use."""
 
 import argparse
 import math
@@ -16,7 +16,7 @@ ALLOW_IMPORTS = "trust the code that a run folder or a policy names, now and lat
 
 
 class Parser(argparse.ArgumentParser):
-    """Turns a mistake into one message that suggests the nearest flag."""
+    """An ArgumentParser that raises InputError for a mistake, and suggests the nearest flag."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **options)
@@ -35,11 +35,12 @@ class Parser(argparse.ArgumentParser):
 
 
 def shell_command(*words: object) -> str:
+    """Returns the words as one command, quoted for this system's shell."""
     return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([str(word) for word in words])
 
 
 def number(low: float, high: float = math.inf, whole: bool = True) -> Callable[[str], float]:
-    """A flag's type, which takes 1e6 and 1_000_000 too."""
+    """Returns an argparse type for a number from `low` to `high`. It accepts 1e6 and 1_000_000 too."""
 
     def parse(text: str) -> float:
         try:
@@ -48,7 +49,8 @@ def number(low: float, high: float = math.inf, whole: bool = True) -> Callable[[
             value = math.nan
         if not (math.isfinite(value) and low <= value <= high) or (whole and not value.is_integer()):
             limits = f"from {low:,} to {high:,}" if math.isfinite(high) else f"of at least {low:,}"
-            raise argparse.ArgumentTypeError(f"expected a {'whole ' * whole}number {limits}, got {text!r}")
+            kind = "whole number" if whole else "number"
+            raise argparse.ArgumentTypeError(f"expected a {kind} {limits}, got {text!r}")
         return int(value) if whole else value
 
     return parse

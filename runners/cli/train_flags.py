@@ -28,6 +28,7 @@ _TRAIN_ONLY = ("fresh", "dry_run", "check", "ray_address")
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    """Returns the flags, and refuses those that do not go together."""
     parser = Parser(
         prog="qcade",
         usage="qcade [flags]  |  qcade COMMAND [flags]",
@@ -61,7 +62,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--no_video", action="store_true", help="only score")
     add("--video_minutes", type=number(0.001, whole=False), metavar="M", help="longest video; default: 10")
     add("--watch", action="store_true", help="play live in a window, following a run that is still training")
-    add("--speed", type=number(0.01, whole=False), metavar="X", help="of --watch; default: 1, real time")
+    add("--speed", type=number(0.01, whole=False), metavar="X", help="how fast --watch plays; default: 1, real time")
     add("--saliency", action="store_true", help="lay what the network attends to over the picture")
     add("--record", metavar="FOLDER", help="keep the games, for Replay.demonstrations")
     arguments = parser.parse(argv)

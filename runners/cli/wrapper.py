@@ -18,9 +18,10 @@ from runners.system.signals import SIGPIPE, exit_at_once_on_signals
 
 
 def command(body: Callable[[Sequence[str]], int]) -> Callable[..., int]:
-    """Makes a `main(argv=None)`, which returns the exit status: 2 for bad input, and 1 for a failure that is known.
+    """Turns `body(argv)` into a `main(argv=None)` that prints known errors and returns the exit status.
 
-    Keras reads its backend and thread count when it is first imported, so a body starts the backend, then imports.
+    The status is 2 for bad input, and 1 for a failure whose cause is known. Keras reads its backend and thread count
+    when it is first imported, so a body must start the backend before it imports the rest.
     """
 
     @functools.wraps(body)
@@ -37,8 +38,8 @@ def command(body: Callable[[Sequence[str]], int]) -> Callable[..., int]:
     return main
 
 
-class _Pipe:
-    """A stream whose reader may leave, as `head` does. That acts as a stop signal, and what follows goes nowhere."""
+class _ClosableStream:
+    """An output stream whose reader may leave, as `head` does. That stops the command, and later output is dropped."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -47,16 +48,16 @@ class _Pipe:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
-        with self._heeding():
+        with self._stop_if_reader_left():
             self._stream.write(text)
         return len(text)
 
     def flush(self) -> None:
-        with self._heeding():
+        with self._stop_if_reader_left():
             self._stream.flush()
 
     @contextlib.contextmanager
-    def _heeding(self) -> Iterator[None]:
+    def _stop_if_reader_left(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -64,7 +65,8 @@ class _Pipe:
                 raise
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
             # Not the real SIGPIPE, which any socket of a user's env or of Ray would send too.
-            if callable(stop := signal.getsignal(signal.SIGTERM)):
+            stop = signal.getsignal(signal.SIGTERM)
+            if callable(stop):
                 stop(SIGPIPE, None)
 
 
@@ -73,7 +75,7 @@ def run_command(main: Callable[[], int]) -> NoReturn:
     exit_at_once_on_signals()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that its encoding lacks is no reason to end a run
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.stdout, sys.stderr = _Pipe(sys.stdout), _Pipe(sys.stderr)
+    sys.stdout, sys.stderr = _ClosableStream(sys.stdout), _ClosableStream(sys.stderr)
     status = main()
     sys.stdout.flush()
     sys.exit(status)

@@ -22,8 +22,8 @@ from runners.system.hardware import usable_cores
 from runners.system.importing import environment
 from runners.system.startup import require_extra
 
-_STORE_BYTES = 500_000_000  # Ray would claim 30% of the machine's memory
-_ANSWER_SECONDS = 10
+_OBJECT_STORE_BYTES = 500_000_000  # Ray would claim 30% of the machine's memory
+_CONNECT_TIMEOUT_SECONDS = 10
 _START_ATTEMPTS = 3  # Ray's start has fixed deadlines, which a busy machine can miss
 _LOCAL_TOKEN = secrets.token_hex(32)  # keeps out this machine's other users; Ray reads it once a process
 
@@ -33,10 +33,12 @@ class WorkerFailed(Failure, RuntimeError):
 
 
 def require_ray() -> None:
+    """Raises InputError, with the command to install Ray, if it is missing."""
     require_extra("ray", "ray", "This")
 
 
 def split_address(address: str) -> tuple[str, int]:
+    """Returns the host and the port of --ray_address."""
     host, _, port = address.rpartition(":")
     if not host or "/" in host or not port.isdecimal() or not 1024 <= int(port) <= 65535:
         raise InputError(f"--ray_address={address}: expected the head node's HOST:PORT, as `ray start` prints it.")
@@ -45,7 +47,7 @@ def split_address(address: str) -> tuple[str, int]:
 
 @contextlib.contextmanager
 def connect(address: str | None, cpus: int | None = None) -> Iterator[None]:
-    """Ray is ready inside. Without `address` it is a local one that offers `cpus`, and that ends with the block."""
+    """Connects to Ray for the block. Without `address`, it starts a local Ray with `cpus`, and ends it afterwards."""
     require_ray()
     with contextlib.ExitStack() as cleanup:
         if address is None:
@@ -56,6 +58,7 @@ def connect(address: str | None, cpus: int | None = None) -> Iterator[None]:
 
 
 def _start_local(cpus: int, cleanup: contextlib.ExitStack) -> None:
+    """Starts a Ray that listens only on loopback, and contacts nothing outside this machine."""
     # Even with statistics off, a head asks cloud metadata addresses who it is, unless its home holds this file.
     home = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="qcade-ray-"))
     Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
@@ -82,7 +85,7 @@ def _start_local(cpus: int, cleanup: contextlib.ExitStack) -> None:
                     cleanup,
                     address="local",
                     num_cpus=cpus,
-                    object_store_memory=_STORE_BYTES,
+                    object_store_memory=_OBJECT_STORE_BYTES,
                     include_dashboard=False,
                     runtime_env={"env_vars": own_homes},
                     _system_config={"enable_worker_prestart": False, "prestart_worker_first_driver": False},
@@ -100,10 +103,13 @@ def _start_local(cpus: int, cleanup: contextlib.ExitStack) -> None:
 
 
 def _join(address: str, cleanup: contextlib.ExitStack) -> None:
+    """Connects to the cluster at `address`, or raises InputError."""
     from ray.exceptions import AuthenticationError
 
     try:
-        socket.create_connection(split_address(address), _ANSWER_SECONDS).close()  # Ray would retry for minutes
+        socket.create_connection(
+            split_address(address), _CONNECT_TIMEOUT_SECONDS
+        ).close()  # Ray would retry for minutes
         _init(cleanup, address=address)
     except (OSError, RuntimeError, ValueError, AuthenticationError) as error:
         raise InputError(
@@ -113,6 +119,7 @@ def _join(address: str, cleanup: contextlib.ExitStack) -> None:
 
 
 def _init(cleanup: contextlib.ExitStack, **options: Any) -> None:
+    """Calls `ray.init`, keeps this process's SIGTERM handler, and leaves the shutdown to `cleanup`."""
     import ray
 
     if ray.is_initialized():

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 @contextlib.contextmanager
 def native_output_hidden() -> Iterator[None]:
-    """TensorFlow prints its first notices from C++, before it reads its own log level."""
+    """Discards stderr in the block. TensorFlow prints its first notices from C++, before it reads its log level."""
     sys.stderr.flush()
     saved = os.dup(2)
     with open(os.devnull, "wb") as nowhere:
@@ -22,8 +22,11 @@ def native_output_hidden() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def collector_spared() -> Iterator[None]:
-    """The import makes 400,000 lasting objects. Searching them for garbage nearly doubles a short command."""
+def garbage_collection_paused() -> Iterator[None]:
+    """Pauses the garbage collector in the block, and exempts every object that exists at its end.
+
+    Importing Keras makes 400,000 lasting objects, and searching them for garbage nearly doubles a short command.
+    """
     gc.disable()
     try:
         yield
@@ -34,7 +37,7 @@ def collector_spared() -> Iterator[None]:
 
 @contextlib.contextmanager
 def modules_hidden(names: Iterable[str]) -> Iterator[None]:
-    """Inside, importing one of them fails as if it were not installed."""
+    """Makes importing these modules fail in the block, as if they were not installed, unless they are loaded."""
     hidden = [name for name in names if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
@@ -46,7 +49,7 @@ def modules_hidden(names: Iterable[str]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def environment(variables: dict[str, str]) -> Iterator[None]:
-    """For the processes that are started inside."""
+    """Sets environment variables in the block, for the processes that it starts."""
     before = {name: os.environ[name] for name in variables if name in os.environ}
     os.environ.update(variables)
     try:

@@ -10,7 +10,7 @@ _start = contextvars.ContextVar[Path | None]("start", default=None)
 
 @contextlib.contextmanager
 def anchored() -> Iterator[None]:
-    """Around, or as a decorator of, each command and each function of the API."""
+    """Remembers the working directory for `start_folder`. It wraps each command and each function of the API."""
     token = _start.set(Path.cwd())
     try:
         yield
@@ -19,13 +19,15 @@ def anchored() -> Iterator[None]:
 
 
 def start_folder() -> Path:
+    """Returns the working directory in which the current command or call began."""
     return _start.get() or Path.cwd()
 
 
 def fixed(path: str | Path) -> Path:
+    """Returns `path` as an absolute path, with `~` expanded. A relative one starts from `start_folder()`."""
     return start_folder() / Path(path).expanduser()
 
 
 def shown(path: Path) -> Path:
-    """As short as the user would have typed it."""
+    """Returns `path` for a message: relative to `start_folder()` if it lies inside, as the user would type it."""
     return path.relative_to(start_folder()) if path.is_relative_to(start_folder()) else path

@@ -14,25 +14,30 @@ SIGPIPE = 13  # Windows has no name for it
 
 @dataclasses.dataclass
 class StopRequest:
+    """Holds the number of the first stop signal that has arrived, if any."""
+
     signal: int | None = None
 
 
-def _heeded() -> list[signal.Signals]:
+def _signals_to_handle() -> list[signal.Signals]:
+    """Returns the stop signals that this thread should handle. Only the main thread can handle any."""
     if threading.current_thread() is not threading.main_thread():
         return []
-    return [s for s in _STOP_SIGNALS if s.name != "SIGHUP" or signal.getsignal(s) != signal.SIG_IGN]  # respect nohup
+    ignores_hangup = hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN  # under nohup
+    return [number for number in _STOP_SIGNALS if not (ignores_hangup and number.name == "SIGHUP")]
 
 
 def exit_at_once_on_signals() -> None:
-    """For when there is nothing to save. Every file is written atomically, so no moment is unsafe."""
-    for number in _heeded():
+    """Makes a stop signal end the process at once. Every file is written atomically, so no moment is unsafe."""
+    for number in _signals_to_handle():
         signal.signal(number, lambda number, frame: os._exit(128 + number))
 
 
 @contextlib.contextmanager
 def stop_on_signals() -> Iterator[StopRequest]:
+    """Yields a request that a stop signal sets, so that the block can save before it stops."""
     request = StopRequest()
-    before = {number: signal.getsignal(number) or signal.SIG_DFL for number in _heeded()}
+    before = {number: signal.getsignal(number) or signal.SIG_DFL for number in _signals_to_handle()}
 
     def handle(number: int, frame: Any) -> None:
         request.signal = request.signal or number

@@ -20,16 +20,18 @@ _CUDA_PACKAGES = {"tensorflow": "nvidia-cudnn-cu12", "jax": "jax-cuda12-plugin"}
 
 
 def install_command(extra: str | None = None) -> str:
+    """Returns a sentence on how to install Qcade, with `extra` if one is named."""
     return "In Qcade's folder, run: pip install " + (f'".[{extra}]"' if extra else ".")
 
 
 def require_extra(extra: str, module: str, asked_by: str) -> None:
+    """Raises InputError if `module` is missing, saying that `asked_by` needs it and that `extra` brings it."""
     if importlib.util.find_spec(module) is None:
         raise InputError(f"{asked_by} needs {module}, which is not installed. {install_command(extra)}")
 
 
 def gpu_hint(name: str) -> str | None:
-    """For when the backend `name` has found no GPU, if there should be one."""
+    """Returns advice on why the backend `name` has found no GPU, or None if no GPU is to be expected."""
     if not hardware.has_nvidia_driver() or backend.visible_gpus() == []:
         return None
     found = f"This machine has an NVIDIA driver, but {name} finds no GPU."
@@ -43,26 +45,29 @@ def gpu_hint(name: str) -> str | None:
 
 
 def usable_gpus(name: str) -> int:
-    """How many the backend `name` finds, asked without taking any of their memory for this process."""
+    """Returns how many GPUs the backend `name` finds, without taking any of their memory for this process."""
     return int(_look_for_gpus(name).stdout.strip() or 0) if hardware.has_nvidia_driver() else 0
 
 
 def _look_for_gpus(name: str) -> subprocess.CompletedProcess[str]:
-    """In a process of its own, with the log that this one hid."""
+    """Counts the GPUs in another process. Its stdout has the count, and its stderr the log that this process hid."""
     code = f"from agents.backend import {name}; print(len({name}.gpus()))"
     changes = {"TF_CPP_MIN_LOG_LEVEL": "0", "KERAS_BACKEND": name, "PYTHONPATH": str(Path(__file__).parents[2])}
     return subprocess.run([sys.executable, "-Pc", code], env=os.environ | changes, capture_output=True, text=True)
 
 
 def start_backend(name: str | None, threads: int, gpu: int | None = None, own_process: bool = True) -> None:
-    """Imports Keras. This must come before anything else imports it. In a user's process, it takes no shortcuts."""
+    """Chooses the backend, its threads and its GPU, and imports Keras. Call it before anything else imports Keras.
+
+    `own_process` is False inside a user's program, where the garbage collector and other modules are left alone.
+    """
     name = choose("--backend", name or os.environ.get("KERAS_BACKEND") or "tensorflow", backend.BACKENDS)
     backend.prepare(name, threads, gpu, keep_users=not own_process)
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     try:
         with importing.native_output_hidden(), contextlib.ExitStack() as shortcuts:
             if own_process and "keras" not in sys.modules:
-                shortcuts.enter_context(importing.collector_spared())
+                shortcuts.enter_context(importing.garbage_collection_paused())
                 shortcuts.enter_context(importing.modules_hidden(_OPTIONAL_IMPORTS - {name}))
             found = backend.current().gpus()
     except ModuleNotFoundError as error:

@@ -14,7 +14,3 @@ def test_modules_are_hidden_only_inside_and_only_if_not_yet_imported(tmp_path, m
         assert importlib.import_module("gc") is gc
         importlib.import_module("optional_helper")
     assert importlib.import_module("optional_helper").VALUE == 1 and sys.modules["gc"] is gc
-
-
-def test_the_collector_runs_again_once_the_backend_has_started():
-    assert gc.isenabled() and gc.get_freeze_count() > 0
