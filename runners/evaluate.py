@@ -1,4 +1,4 @@
-"""--eval and --watch."""
+"""--eval and --watch: find the policies that the flags name, then score them or show them in a window."""
 
 import argparse
 import contextlib
@@ -13,10 +13,11 @@ from envs.errors import Failure
 from envs.roles import TRAINING_FIELDS
 from envs.scores import human_normalised
 from envs.settings import InputError, nearest
+from envs.words import counted
 from runners.config.command_line import overrides
 from runners.config.gin_files import Binding, read_gin_files
 from runners.config.resolve import GAME_BINDINGS, cleaned, known_parts
-from runners.evaluation.play import Interrupted, Scores, level_name, play
+from runners.evaluation.play import Interrupted, level_name, play, summary
 from runners.evaluation.policy_evaluator import PolicyEvaluator
 from runners.storage import risks, trust
 from runners.storage.atomic import WriteFailed, write_bytes
@@ -30,25 +31,28 @@ from runners.system.startup import require_extra
 from runners.training.finding import meant_request, read_source
 from runners.training.request import game_notices, load_wrappers
 
-_NAMED = ("latest", "best", "all")
+_CHECKPOINT_WORDS = ("latest", "best", "all")
+_DEFAULT_EPISODES = 10
+_MAX_SCORES_SHOWN = 100
 
 
 def evaluate_command(arguments: argparse.Namespace, threads: int) -> int:
-    which, episodes = arguments.checkpoint or "latest", arguments.episodes or 10
-    _refuse_clashes(arguments, which)
-    changes = protocol_changes(arguments, from_file=which not in _NAMED)
-    paths, folder = _locate(arguments, which)
-    _refuse_idle_flags(arguments, folder)
+    """Runs --eval or --watch, and returns the exit status."""
+    which = arguments.checkpoint or "latest"
+    _refuse_conflicting_flags(arguments, which)
+    changes = protocol_changes(arguments, from_file=which not in _CHECKPOINT_WORDS)
+    paths, folder = _find_policies(arguments, which)
+    _refuse_ineffective_bindings(arguments, folder)
     load = functools.partial(load_policy, allow_imports=arguments.allow_imports)
     if arguments.watch:
         return _watch(paths[0], load, changes, arguments)
     if which == "all":
         evaluators = (PolicyEvaluator(load(path), changes, threads) for path in paths)
-        return _score_series(evaluators, episodes, folder / "policy_scores.csv")
+        return _score_series(evaluators, arguments.episodes or _DEFAULT_EPISODES, folder / "policy_scores.csv")
     return _score(PolicyEvaluator(load(paths[0]), changes, threads), paths[0], folder, arguments)
 
 
-def _refuse_clashes(arguments: argparse.Namespace, which: str) -> None:
+def _refuse_conflicting_flags(arguments: argparse.Namespace, which: str) -> None:
     for flag in ("watch", "saliency", "record"):
         if which == "all" and getattr(arguments, flag):
             raise InputError(f"--{flag} takes one policy, so it does not go with --checkpoint=all.")
@@ -58,17 +62,25 @@ def _refuse_clashes(arguments: argparse.Namespace, which: str) -> None:
         raise InputError("--record does not go with --watch. --eval records a policy's games, and `qcade play` yours.")
 
 
-def protocol_changes(arguments: argparse.Namespace, from_file: bool, user: str = "--eval") -> list[Binding]:
-    """A run's policies carry its gin files' protocol already. A lone file is checked against theirs."""
-    files, flags = read_gin_files(arguments.gin_file), overrides(arguments)
+def protocol_changes(arguments: argparse.Namespace, from_file: bool, command: str = "--eval") -> list[Binding]:
+    """Returns the bindings from the flags and gin files that change how a policy is played.
+
+    A run's policies carry the settings of its gin files already, so those count only for a lone policy file
+    (`from_file`). `command` names the caller in messages.
+    """
+    files = read_gin_files(arguments.gin_file)
+    flags = overrides(arguments)
     values = {binding.name: cleaned(binding) for binding in (*files.bindings, *flags)}
-    for binding in () if arguments.gin_file or arguments.agent else flags:  # otherwise they say which run is meant
-        if not _changes_play(binding) and binding.name != "Experiment.steps":
-            raise InputError(f"{binding.origin}: {binding.name} would have no effect on {user}.")
-    if arguments.gin_file:  # naming it is consent
+    if not (arguments.gin_file or arguments.agent):  # with either, the other flags say which run is meant
+        for binding in flags:
+            if not _changes_play(binding) and binding.name != "Experiment.steps":
+                raise InputError(f"{binding.origin}: {binding.name} would have no effect on {command}.")
+    if arguments.gin_file:  # a user who names a gin file trusts the code that it names
         load_wrappers(files, flags)
         trust.remember([*risks.in_code(files.code), *risks.in_bindings(values)])
-    written = [b for b in files.bindings if from_file and (not b.inherited or b.name in GAME_BINDINGS)]
+    written = []
+    if from_file:
+        written = [binding for binding in files.bindings if not binding.inherited or binding.name in GAME_BINDINGS]
     changes = [binding for binding in (*written, *flags) if _changes_play(binding)]
     for notice in game_notices(changes):
         print(f"Note: {notice}", file=sys.stderr)
@@ -79,8 +91,11 @@ def _changes_play(binding: Binding) -> bool:
     return binding.name.startswith(PLAY_BINDINGS) and binding.name.partition(".")[2] not in TRAINING_FIELDS
 
 
-def _refuse_idle_flags(arguments: argparse.Namespace, folder: Path) -> None:
-    """The command that trained a run also evaluates it. Any other value of a learner's setting would do nothing."""
+def _refuse_ineffective_bindings(arguments: argparse.Namespace, folder: Path) -> None:
+    """Refuses a training setting that differs from the run's, since it would do nothing.
+
+    The same value is accepted, so that the command that trained a run also evaluates it.
+    """
     for binding in overrides(arguments):
         part, _, field = binding.name.partition(".")
         if _changes_play(binding) or known_parts()[part].rules()[field].neutral:
@@ -92,13 +107,13 @@ def _refuse_idle_flags(arguments: argparse.Namespace, folder: Path) -> None:
             )
 
 
-def _locate(arguments: argparse.Namespace, which: str) -> tuple[list[Path], Path]:
-    """The policy files, and the folder for what comes of them."""
-    if which not in _NAMED:
+def _find_policies(arguments: argparse.Namespace, which: str) -> tuple[list[Path], Path]:
+    """Returns the policy files that the flags name, and the folder in which to write videos and tables."""
+    if which not in _CHECKPOINT_WORDS:
         try:
             path = find_policy(which, "--checkpoint")
         except InputError as error:
-            raise InputError(f"{error}{nearest(which, _NAMED)}") from None
+            raise InputError(f"{error}{nearest(which, _CHECKPOINT_WORDS)}") from None
         named = [fixed(name) for name in (arguments.run_dir, which) if name and is_run(name)]
         folder = next((folder for folder in (*named, *path.parents[:2]) if is_run(folder)), start_folder())
         if any(path.resolve().is_relative_to(run.resolve()) for run in named) and not arguments.gin_file:
@@ -125,19 +140,25 @@ def _default_folder(arguments: argparse.Namespace) -> Path:
 
 
 def _score(evaluator: PolicyEvaluator, path: Path, folder: Path, arguments: argparse.Namespace) -> int:
-    card, episodes = evaluator.player.card, arguments.episodes or 10
+    """Scores one policy, prints the results, and returns the exit status."""
+    card = evaluator.player.card
+    episodes = arguments.episodes or _DEFAULT_EPISODES
     player = f"{card.agent}, step {card.step}"
     recorder = evaluator.recorder(fixed(arguments.record), player) if arguments.record else None
     print(f"Policy: {shown(path)} ({card.agent}, step {card.step:,})\nGame:   {evaluator.game.describe()}", flush=True)
     video = None if arguments.no_video else folder / "videos" / f"{path.stem}-step{card.step}.mp4"
-    print(f"Playing {episodes} game{'s' * (episodes > 1)}...", file=sys.stderr, flush=True)
+    print(f"Playing {counted(episodes, 'game')}...", file=sys.stderr, flush=True)
     scores = evaluator.score(
         episodes, video, arguments.video_minutes or 10, saliency=arguments.saliency, recorder=recorder
     )
-    filmed = evaluator.filmed
-    print(f"Scores: {' '.join(f'{score:g}' for score in scores.scores[:100])}{' ...' * (episodes > 100)}")
+    wrote_video = evaluator.wrote_video  # scoring the levels below resets it
+    listed = " ".join(f"{score:g}" for score in scores.scores[:_MAX_SCORES_SHOWN])
+    if episodes > _MAX_SCORES_SHOWN:
+        listed += " ..."
+    print(f"Scores: {listed}")
     print(f"Mean score: {summary(scores)}")
-    if (normalised := human_normalised(evaluator.game.game, scores.mean_score)) is not None:
+    normalised = human_normalised(evaluator.game.game, scores.mean_score)
+    if normalised is not None:
         print(f"Human-normalised score: {normalised:.1%}")
     if scores.predicted_q is not None:
         print(f"Predicted Q: {scores.predicted_q:.3f}; discounted return that followed: {scores.discounted_return:.3f}")
@@ -145,13 +166,13 @@ def _score(evaluator: PolicyEvaluator, path: Path, folder: Path, arguments: argp
         print(f"Mean of {name}: {'no game gave it' if mean is None else f'{mean:.4g}'}")
     for level in evaluator.levels:
         print(f"On {level_name(level)}: {summary(evaluator.score(episodes, level=level))}")
-    if video and filmed:
+    if video and wrote_video:
         print(f"Video: {shown(video)}")
     return report_recording(recorder)
 
 
 def report_recording(recorder: Recorder | None) -> int:
-    """Returns the exit status."""
+    """Prints what was recorded, and returns the exit status: 1 if the recording failed."""
     if recorder:
         print(recorder.summary())
     if recorder and recorder.failure:
@@ -160,17 +181,12 @@ def report_recording(recorder: Recorder | None) -> int:
     return 0
 
 
-def summary(scores: Scores) -> str:
-    return (
-        f"{scores.mean_score:.2f} +/- {scores.std_score:.2f} over {scores.episodes} game{'s' * (scores.episodes > 1)} "
-        f"(min {min(scores.scores):g}, max {max(scores.scores):g}); {scores.capped} hit the cap"
-    )
-
-
 def _score_series(evaluators: Iterable[PolicyEvaluator], episodes: int, table: Path) -> int:
+    """Scores each of a run's policies, writes a row for each to `table`, and returns the exit status."""
     rows = []
     for evaluator in evaluators:
-        scores, step = evaluator.score(episodes), evaluator.player.card.step
+        scores = evaluator.score(episodes)
+        step = evaluator.player.card.step
         normalised = human_normalised(evaluator.game.game, scores.mean_score)
         rows.append(
             {"step": step, "frames": step * evaluator.game.frame_skip, **scores.row(), "human_normalised": normalised}
@@ -187,23 +203,33 @@ def _score_series(evaluators: Iterable[PolicyEvaluator], episodes: int, table: P
 def _watch(
     path: Path, load: Callable[[Path], SavedPolicy], changes: list[Binding], arguments: argparse.Namespace
 ) -> int:
+    """Plays episodes in a window, each with the newest policy at `path`, and returns the exit status."""
     require_extra("play", "pygame", "--watch")
-    from runners.evaluation.window import Window  # pygame is slow to import
+    from runners.evaluation.window import LiveWindow  # pygame is slow to import
 
     with contextlib.ExitStack() as stack, contextlib.suppress(Interrupted):
-        window = stack.enter_context(contextlib.closing(Window(f"Qcade: {path}")))
-        written_at, env = None, None
-        for game in range(arguments.episodes) if arguments.episodes else itertools.count():
-            if written_at != (written_at := path.stat().st_mtime_ns):  # a run that is training replaces the file
+        window = stack.enter_context(contextlib.closing(LiveWindow(f"Qcade: {path}")))
+        loaded_mtime = None
+        env = None
+        for episode in itertools.islice(itertools.count(), arguments.episodes):
+            mtime = path.stat().st_mtime_ns
+            if mtime != loaded_mtime:  # a run that is training replaces the file
                 evaluator = PolicyEvaluator(load(path), changes)
-            env = env or stack.enter_context(contextlib.closing(evaluator.env(1, film=True)))
+                loaded_mtime = mtime
+            if env is None:
+                env = stack.enter_context(contextlib.closing(evaluator.env(1, film=True)))
             rate = env.simulator.pictures_per_second * (arguments.speed or 1)
             camera = evaluator.camera(env, arguments.saliency, functools.partial(window.show, pictures_per_second=rate))
             scores = play(
-                env, evaluator.player, 1, evaluator.seed(game), spectator=camera, should_stop=lambda: not window.is_open
+                env,
+                evaluator.player,
+                1,
+                evaluator.seed(episode),
+                observer=camera,
+                should_stop=lambda: not window.is_open,
             )
             print(
-                f"Game {game + 1}, by the policy of step {evaluator.player.card.step:,}: {scores.mean_score:g}",
+                f"Game {episode + 1}, by the policy of step {evaluator.player.card.step:,}: {scores.mean_score:g}",
                 flush=True,
             )
     return 0

@@ -1,1 +1,1 @@
-"""Scoring, filming and watching a policy."""
+"""Scoring a policy, recording videos of it, and watching it play."""

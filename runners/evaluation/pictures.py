@@ -1,28 +1,39 @@
-"""A game's pictures, with what the agent sees and thinks drawn beside them."""
+"""Draws the pictures of a video: the env's screen, and beside it what the agent sees and what its network outputs."""
 
+import colorsys
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from envs.env import Env
-from envs.protocol import Observation, Transition
-from runners.evaluation.bars import Bars
+from envs.protocol import Observation, Spec, Transition
+from runners.evaluation.bars import BarChart
 from runners.evaluation.saliency import Saliency
-from runners.evaluation.views import fitted, view_of, with_glow
 from runners.storage.policies import Card
 
-_HEIGHT, _PANEL_WIDTH, _MARGIN, _VIEW_SIDE = 420, 300, 12, 84
-_AXIS_LEFT, _AXIS_WIDTH = 128, 112
-_BACKGROUND, _TEXT, _AXIS = (24, 26, 32), (226, 228, 234), (150, 156, 170)
-_BAR, _CHOSEN = (86, 104, 138), (255, 184, 64)
+# Sizes in pixels.
+_HEIGHT = 420
+_PANEL_WIDTH = 300
+_MARGIN = 12
+_VIEW_SIDE = 84
+_AXIS_LEFT = 128
+_AXIS_WIDTH = 112
+# Colours.
+_BACKGROUND = (24, 26, 32)
+_TEXT = (226, 228, 234)
+_AXIS = (150, 156, 170)
+_BAR = (86, 104, 138)
+_CHOSEN = (255, 184, 64)
+_GLOW = (0, 229, 255)  # few games use cyan
 _TITLES = {"q_values": "Q-values", "logits": "Action probabilities", "actions": "Actions", "keys": "Your action"}
 
 
 class Camera:
-    """A spectator that hands each finished picture to `sink`, until `sink` returns False.
+    """A StepObserver that hands each finished `[height, width, 3]` picture to `sink`, until `sink` returns False.
 
-    Saliency lies over the game if the agent `sees_screen`, all of it; otherwise over a large view of what it does see.
+    Saliency is drawn over the env's screen if the agent sees all of it (`sees_screen`), and otherwise over a large view
+    of the observation.
     """
 
     def __init__(
@@ -33,34 +44,41 @@ class Camera:
         saliency: Saliency | None = None,
         sees_screen: bool = False,
     ) -> None:
-        self._env, self._card, self._sink, self._saliency, self._sees_screen = env, card, sink, saliency, sees_screen
-        self._bars = Bars(env.spec, card.output_kind)
+        self._env = env
+        self._card = card
+        self._sink = sink
+        self._saliency = saliency
+        self._sees_screen = sees_screen
+        self._chart = BarChart(env.spec, card.output_kind)
         self._font = ImageFont.load_default(13)
         self._glyphs: dict[str, Image.Image] = {}
         self._screens: Sequence[np.ndarray] = ()
-        self._rolling = True
+        self._wants_more = True
 
-    def look(self) -> None:
-        self._screens = self._env.simulator.pictures() if self._rolling else ()
+    def capture(self) -> None:
+        self._screens = self._env.simulator.pictures() if self._wants_more else ()
 
     def show(self, observation: Observation, outputs: np.ndarray, transition: Transition) -> None:
         if not self._screens:
             return
-        score = next((game.score for game in transition.episodes if game.env == 0), self._env.scores[0])
-        view = view_of(self._env.spec, observation.array[0])
+        score = next((episode.score for episode in transition.episodes if episode.env == 0), self._env.scores[0])
+        view = _observation_picture(self._env.spec, observation.array[0])
         beside = [self._panel(view, score)]
         mask = None if observation.mask is None else observation.mask[0]
         self._draw_bars(beside[0], outputs[0], mask, transition.actions[0])
         heat = self._saliency(observation.array[0], outputs[0]) if self._saliency else None
         if heat is not None and not self._sees_screen:
-            beside.insert(0, with_glow(fitted(view, _HEIGHT, 2 * _HEIGHT), heat))
+            beside.insert(0, _with_heat_map(_scaled_to_height(view, _HEIGHT, 2 * _HEIGHT), heat))
         rest = np.hstack([np.asarray(picture) for picture in beside])
         for screen in self._screens:
-            game = fitted(Image.fromarray(screen).convert("RGB"), _HEIGHT, 4 * _HEIGHT)
-            game = with_glow(game, heat) if heat is not None and self._sees_screen else game
-            self._rolling = self._rolling and self._sink(np.hstack([np.asarray(game), rest]))
+            picture = _scaled_to_height(Image.fromarray(screen).convert("RGB"), _HEIGHT, 4 * _HEIGHT)
+            if heat is not None and self._sees_screen:
+                picture = _with_heat_map(picture, heat)
+            if self._wants_more:
+                self._wants_more = self._sink(np.hstack([np.asarray(picture), rest]))
 
     def _panel(self, view: Image.Image, score: float) -> Image.Image:
+        """Returns the side panel, with a small view of the observation, the policy's name and the score so far."""
         panel = Image.new("RGB", (_PANEL_WIDTH, _HEIGHT), _BACKGROUND)
         size = [max(1, round(side * _VIEW_SIDE / max(view.size))) for side in view.size]
         panel.paste(view.resize((size[0], size[1]), Image.Resampling.BOX), (_MARGIN, _MARGIN))
@@ -70,34 +88,92 @@ class Camera:
         return panel
 
     def _draw_bars(self, panel: Image.Image, outputs: np.ndarray, mask: np.ndarray | None, action: np.ndarray) -> None:
-        """The action that was taken has the bright bar, and the policy's favourite has the bright number."""
-        bars, draw, top = self._bars.of(outputs, mask), ImageDraw.Draw(panel), 2 * _MARGIN + _VIEW_SIDE + 20
+        """Draws the outputs. The action that was taken has the bright bar, and the highest has the bright number."""
+        bars = self._chart.update(outputs, mask)
+        draw = ImageDraw.Draw(panel)
+        top = 2 * _MARGIN + _VIEW_SIDE + 20
         self._write(panel, _MARGIN, top - 22, _TITLES[self._card.output_kind])
-        pitch, best = min(30, (_HEIGHT - top - 22) // len(bars)), max(bar.value for bar in bars)
-        discrete, zero, bottom = not self._env.spec.continuous, self._x(0), top + pitch * len(bars)
+        row_height = min(30, (_HEIGHT - top - 22) // len(bars))
+        bottom = top + row_height * len(bars)
+        best = max(bar.value for bar in bars)
+        discrete = not self._env.spec.continuous
+        zero = self._axis_x(0)
         for row, (index, value) in enumerate(bars):
-            y, (left, right) = top + row * pitch, sorted((zero, self._x(value)))
+            y = top + row * row_height
+            left, right = sorted((zero, self._axis_x(value)))
             draw.rectangle((left, y + 3, right, y + 14), _CHOSEN if discrete and index == action else _BAR)
             self._write(panel, _MARGIN, y, self._card.actions[index][:16])
             if self._card.output_kind != "keys":
-                text = f"{value:.{3 if abs(value) < 10 else 1 if abs(value) < 1000 else 0}f}"
-                self._write(panel, self._x(np.inf) + 8, y, text, _CHOSEN if discrete and value == best else _TEXT)
+                colour = _CHOSEN if discrete and value == best else _TEXT
+                self._write(panel, _AXIS_LEFT + _AXIS_WIDTH + 8, y, _short_number(value), colour)
         if self._card.output_kind != "keys":
             draw.line((zero, top, zero, bottom), _AXIS)
             draw.line((_AXIS_LEFT, bottom, _AXIS_LEFT + _AXIS_WIDTH, bottom), _AXIS)
-            for tick in self._bars.ticks():
-                x, label = self._x(tick), f"{tick + 0.0:.3g}"
+            for tick in self._chart.ticks():
+                x = self._axis_x(tick)
+                label = f"{tick + 0.0:.3g}"  # adding 0.0 turns -0 into 0
                 draw.line((x, bottom, x, bottom + 3), _AXIS)
                 self._write(panel, x - round(3.5 * len(label)), bottom + 4, label, _AXIS)
 
-    def _x(self, value: float) -> int:
-        return _AXIS_LEFT + round(_AXIS_WIDTH * self._bars.position(value))
+    def _axis_x(self, value: float) -> int:
+        return _AXIS_LEFT + round(_AXIS_WIDTH * self._chart.position(value))
 
     def _write(self, panel: Image.Image, x: int, y: int, text: str, colour: tuple[int, int, int] = _TEXT) -> None:
-        """From cached glyphs: laying out text afresh would cost more than encoding the video."""
+        """Draws text from cached glyphs, since laying it out afresh would cost more than encoding the video."""
         for character in text:
             if character not in self._glyphs:
                 glyph = self._glyphs[character] = Image.new("L", (round(self._font.getlength(character)), 17))
                 ImageDraw.Draw(glyph).text((0, 0), character, 255, self._font)
             panel.paste(colour, (x, y), self._glyphs[character])
             x += self._glyphs[character].width
+
+
+def _short_number(value: float) -> str:
+    """Returns `value` with fewer decimals the larger it is, so that it fits beside its bar."""
+    if abs(value) < 10:
+        return f"{value:.3f}"
+    if abs(value) < 1000:
+        return f"{value:.1f}"
+    return f"{value:.0f}"
+
+
+def _observation_picture(spec: Spec, array: np.ndarray) -> Image.Image:
+    """Returns the newest frame of one observation as an RGB picture.
+
+    Each of many channels gets a colour of its own, and a vector becomes a square of greys.
+    """
+    frame = array.reshape(spec.history, *spec.frame_shape)[-1]
+    if not spec.is_image:
+        greys = frame if spec.dtype == "uint8" else 127.5 * (1 + np.tanh(frame))
+        return Image.fromarray(_as_square(greys).astype(np.uint8)).convert("RGB")
+    planes = np.nan_to_num(np.atleast_3d(frame).astype(np.float32))
+    channels = planes.shape[2]
+    if spec.dtype != "uint8" or planes.max() < 32 or channels not in (1, 3):  # numbers or codes rather than light
+        low = np.minimum(planes.min(axis=(0, 1)), 0)
+        planes = 255 * (planes - low) / np.maximum(planes.max(axis=(0, 1)) - low, 1e-9)
+    saturation = 1.0 if channels > 1 else 0.0
+    hues = [colorsys.hsv_to_rgb(channel / channels, saturation, 1) for channel in range(channels)]
+    return Image.fromarray((planes @ np.array(hues, np.float32)).clip(0, 255).astype(np.uint8))
+
+
+def _with_heat_map(picture: Image.Image, heat: np.ndarray) -> Image.Image:
+    """Returns the picture with `heat`, whose values run from 0 to 1, stretched over it as a glow."""
+    is_coarse = heat.ndim == 1 or max(heat.shape) < 32  # numbers or cells, whose borders should stay sharp
+    opacity = Image.fromarray((200 * (_as_square(heat) if heat.ndim == 1 else heat) ** 2).astype(np.uint8))
+    if not is_coarse:
+        opacity = opacity.reduce(max(1, max(heat.shape) // 14))
+    opacity = opacity.resize(picture.size, Image.Resampling.NEAREST if is_coarse else Image.Resampling.BICUBIC)
+    return Image.composite(Image.new("RGB", picture.size, _GLOW), picture, opacity)
+
+
+def _scaled_to_height(picture: Image.Image, height: int, max_width: int) -> Image.Image:
+    """Returns the picture at `height`, with an even width, as H.264 needs."""
+    width = min(2 * round(picture.width * height / picture.height / 2), max_width) or 2
+    scaling = Image.Resampling.NEAREST if picture.height < height * 0.6 else Image.Resampling.BILINEAR
+    return picture.resize((width, height), scaling)
+
+
+def _as_square(values: np.ndarray) -> np.ndarray:
+    """Returns the values as a square array, padded with zeros."""
+    side = int(np.ceil(values.size**0.5))
+    return np.pad(values.ravel(), (0, side**2 - values.size)).reshape(side, side)

@@ -1,4 +1,4 @@
-"""Whole games, played for their scores, in constant memory."""
+"""Plays whole episodes for their scores, without storing their steps."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -16,24 +16,28 @@ from agents.parts.exploration import epsilon_greedy, sample_softmax
 from envs.env import Env
 from envs.game import Game
 from envs.protocol import Episode, Observation, Transition, mean_info
+from envs.words import counted
 from runners.storage.logs import info_columns
 from runners.storage.policies import Card, SavedPolicy
 from runners.storage.recordings import Recorder
 
-_FEWEST_ENVS = 16
+_MIN_ENVS = 16
 
 
 def envs_for(episodes: int, game: Game) -> int:
-    """As wide as training, which the machine was chosen for. It must not depend on the machine, or the scores would."""
-    return min(episodes, max(_FEWEST_ENVS, game.num_envs))
+    """Returns how many envs an evaluation of `episodes` steps at once.
+
+    That is as many as in training, or 16 if that is more. It must not depend on the machine, or the scores would.
+    """
+    return min(episodes, max(_MIN_ENVS, game.num_envs))
 
 
 @dataclasses.dataclass(frozen=True)
 class Player:
-    """An agent in training, or a saved policy.
+    """A network and its rule for choosing actions, from an agent in training or from a saved policy.
 
-    `assess(observation, state)` gives outputs, predicted returns, which may be NaN, and the next state. A state is None
-    where it is blank, and always for a network with no memory.
+    `assess(observation, state)` returns the `[env, action]` outputs, the `[env]` predicted returns, which may be NaN,
+    and the next recurrent state. A state of None stands for zeros, and a network that is not recurrent always has None.
     """
 
     assess: Callable[..., Assessment]
@@ -41,12 +45,14 @@ class Player:
 
     @classmethod
     def of_agent(cls, agent: Agent, step: int) -> "Player":
+        """Returns a player that follows the agent's live weights."""
         return cls(agent.appraise, Card.of(agent, step))
 
     @classmethod
     def of(cls, policy: SavedPolicy, path: LayerPath | None = None) -> "Player":
-        """On Keras's own layers, unless `path` is another."""
-        model, size = policy.model, policy.state_size
+        """Returns the player of a saved policy. It runs on Keras's own layers, unless `path` names others."""
+        model = policy.model
+        size = policy.state_size
         function = (path or LayerPath()).wrap((lambda *both: model(list(both))) if size else model, lambda: [model])
         forward = backend.current().compile_forward(function, model.variables)
         # Older policies did not keep the scale of normalised rewards, so their values have no known unit.
@@ -65,23 +71,30 @@ class Player:
         return cls(assess, policy.card)
 
     def choose(self, outputs: np.ndarray, mask: np.ndarray | None, random: np.random.Generator) -> np.ndarray:
+        """Returns each env's action: epsilon-greedy on Q-values, sampled from logits, or the outputs themselves."""
         if self.card.output_kind == "q_values":
             return epsilon_greedy(outputs, mask, self.card.epsilon, random)
-        return sample_softmax(outputs, mask, random) if self.card.output_kind == "logits" else outputs
+        if self.card.output_kind == "logits":
+            return sample_softmax(outputs, mask, random)
+        return outputs
 
 
-class Spectator(Protocol):
-    """Follows env 0's first game."""
+class StepObserver(Protocol):
+    """Is shown each step of env 0's first episode, to draw it."""
 
-    def look(self) -> None:
-        """The step is over, and no game has restarted yet."""
+    def capture(self) -> None:
+        """Takes the env's pictures. It is called after a step, before any finished episode restarts."""
 
-    def show(self, observation: Observation, outputs: np.ndarray, transition: Transition) -> None: ...
+    def show(self, observation: Observation, outputs: np.ndarray, transition: Transition) -> None:
+        """Receives the step's observation, the network's `[env, action]` outputs for it, and what followed."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Scores:
-    """`predicted_q` and `discounted_return` are means over the same states, in rewards as Env gives them."""
+    """The result of an evaluation. `games` holds its episodes.
+
+    `predicted_q` and `discounted_return` are means over the same states, in the rewards that the learner sees.
+    """
 
     games: Sequence[Episode]
     predicted_q: float | None
@@ -89,7 +102,8 @@ class Scores:
 
     @property
     def scores(self) -> list[float]:
-        return [game.score for game in self.games]
+        """The raw score of each episode."""
+        return [episode.score for episode in self.games]
 
     @property
     def episodes(self) -> int:
@@ -105,23 +119,35 @@ class Scores:
 
     @property
     def capped(self) -> int:
-        return sum(game.truncated for game in self.games)
+        """The number of episodes that a time limit cut short."""
+        return sum(episode.truncated for episode in self.games)
 
     @property
     def info(self) -> dict[str, float | None]:
+        """The mean of each key of Gym.logged_info, or None where no episode gave it."""
         return mean_info(self.games)
 
     def row(self) -> dict[str, float | None]:
+        """Returns the figures as columns of a table."""
         names = ("episodes", "mean_score", "std_score", "predicted_q", "discounted_return", "capped")
         return {name: getattr(self, name) for name in names} | info_columns(self.info)
 
 
+def summary(scores: Scores) -> str:
+    """Returns one line with the mean score, its standard deviation and its range."""
+    return (
+        f"{scores.mean_score:.2f} +/- {scores.std_score:.2f} over {counted(scores.episodes, 'game')} "
+        f"(min {min(scores.scores):g}, max {max(scores.scores):g}); {scores.capped} hit the cap"
+    )
+
+
 def level_name(level: dict[str, Any]) -> str:
+    """Returns the name of one of Experiment.eval_levels, such as "mode=1, difficulty=0"."""
     return ", ".join(f"{field}={value}" for field, value in level.items())
 
 
 class Interrupted(Exception):
-    """Somebody asked to stop before the games were over."""
+    """A stop was requested before the episodes were over."""
 
 
 def play(
@@ -130,41 +156,57 @@ def play(
     episodes: int,
     seed: Sequence[int],
     steps: int | None = None,
-    spectator: Spectator | None = None,
+    observer: StepObserver | None = None,
     should_stop: Callable[[], bool] = lambda: False,
     recorder: Recorder | None = None,
 ) -> Scores:
-    """Each env has a fixed quota of games, and finishes those it starts: the first to end would be the short ones."""
+    """Plays `episodes` whole episodes and returns their scores. After `steps` steps in all, it counts no new ones.
+
+    Each env has a fixed quota of episodes, and finishes those that it starts. Taking the first to end would favour
+    short episodes.
+    """
     env.reset(*seed)
-    random, discount = np.random.default_rng([*seed, *b"choices"]), player.card.discount
+    random = np.random.default_rng([*seed, *b"choices"])
+    discount = player.card.discount
     quotas = np.bincount(np.arange(episodes) % env.num_envs, minlength=env.num_envs)
-    games: list[Episode] = []
+    finished: list[Episode] = []
     state = None
-    # The sum of every state's return is the sum of each reward times its trace, so no game has to be stored.
-    traces, predicted, returned, states, played = np.zeros(env.num_envs), 0.0, 0.0, 0, 0
-    while (counted := quotas > 0).any():
+    # The sum of every state's return is the sum of each reward times its trace, so no episode has to be stored.
+    traces = np.zeros(env.num_envs)
+    predicted_sum = return_sum = 0.0
+    num_states = steps_played = 0
+    while (active := quotas > 0).any():
         if should_stop():
             raise Interrupted
         observation = env.observation
         outputs, values, state = player.assess(observation, state)
         env.send(player.choose(outputs, observation.mask, random))
-        transition = env.receive(spectator.look if spectator else None)
-        played += env.num_envs
-        traces = counted * (discount * traces + 1)
-        predicted, states = predicted + values[counted].sum(dtype=np.float64), states + int(counted.sum())
-        returned += traces @ transition.rewards
-        if (cut := transition.truncated & counted).any():  # what a capped game had left to earn can only be estimated
-            returned += discount * traces[cut] @ np.nan_to_num(player.assess(transition.successor, state)[1][cut])
+        transition = env.receive(observer.capture if observer else None)
+        steps_played += env.num_envs
+
+        traces = active * (discount * traces + 1)
+        predicted_sum += values[active].sum(dtype=np.float64)
+        num_states += int(active.sum())
+        return_sum += traces @ transition.rewards
+        truncated = transition.truncated & active
+        if truncated.any():  # what a truncated episode had left to earn can only be estimated
+            next_values = player.assess(transition.successor, state)[1]
+            return_sum += discount * traces[truncated] @ np.nan_to_num(next_values[truncated])
         traces[transition.terminated | transition.truncated] = 0
         state = cleared(state, transition.game_over)
+
         if recorder:
-            recorder.add(observation, transition, counted)
-        if spectator:
-            spectator.show(observation, outputs, transition)
-            spectator = None if transition.game_over[0] else spectator
-        for game in transition.episodes:
-            if counted[game.env]:
-                games.append(game)
-                quotas[game.env] = 0 if steps and played >= steps else quotas[game.env] - 1
-    games.sort(key=lambda game: game.env)
-    return Scores(games, None if np.isnan(predicted) else float(predicted / states), float(returned / states))
+            recorder.add(observation, transition, active)
+        if observer:
+            observer.show(observation, outputs, transition)
+            if transition.game_over[0]:
+                observer = None
+        for episode in transition.episodes:
+            if active[episode.env]:
+                finished.append(episode)
+                quotas[episode.env] -= 1
+                if steps and steps_played >= steps:
+                    quotas[episode.env] = 0
+    finished.sort(key=lambda episode: episode.env)
+    predicted_q = None if np.isnan(predicted_sum) else float(predicted_sum / num_states)
+    return Scores(finished, predicted_q, float(return_sum / num_states))

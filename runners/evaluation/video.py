@@ -9,14 +9,14 @@ import av
 import numpy as np
 
 from envs.protocol import Observation, Transition
-from runners.evaluation.play import Spectator
+from runners.evaluation.play import StepObserver
 from runners.storage.atomic import atomic
 
 
 @contextlib.contextmanager
 def video_sink(path: Path, pictures_per_second: float, minutes: float) -> Iterator[Callable[[np.ndarray], bool]]:
-    """A function that adds a picture, and says whether there is room for more."""
-    room = max(1, round(60 * minutes * pictures_per_second))
+    """Yields a function that adds a picture to the video, and returns whether `minutes` leaves room for more."""
+    max_pictures = max(1, round(60 * minutes * pictures_per_second))
     # Through a file object: FFmpeg would read a colon in a path as a protocol.
     with atomic(path) as temporary, temporary.open("wb") as file, av.open(file, "w", format="mp4") as container:
         rate = Fraction(pictures_per_second).limit_denominator(1000)
@@ -32,29 +32,35 @@ def video_sink(path: Path, pictures_per_second: float, minutes: float) -> Iterat
             frame = converter.reformat(av.VideoFrame.from_numpy_buffer(picture), stream.width, stream.height, "yuv420p")
             container.mux(stream.encode(frame))
             added += 1
-            return added < room
+            return added < max_pictures
 
         yield add
         container.mux(stream.encode())
 
 
-class Film:
-    """A spectator whose failure, in the env's drawing or on the disk, ends the video but never the games."""
+class VideoRecorder:
+    """A StepObserver that writes a video. A failure to draw or write ends the video, but never the episodes."""
 
     def __init__(self, path: Path, minutes: float) -> None:
-        self.path, self._minutes = path, minutes
+        self.path = path
+        self._minutes = minutes
         self.failure: str | None = None
         self._file = contextlib.ExitStack()
-        self._camera: Spectator | None = None
+        self._camera: StepObserver | None = None
 
-    def start(self, pictures_per_second: float, camera: Callable[[Callable[[np.ndarray], bool]], Spectator]) -> None:
+    def start(
+        self, pictures_per_second: float, make_camera: Callable[[Callable[[np.ndarray], bool]], StepObserver]
+    ) -> None:
+        """Opens the file. `make_camera` gets the function that adds a picture to it."""
         with self.guarded():
-            self._camera = camera(self._file.enter_context(video_sink(self.path, pictures_per_second, self._minutes)))
+            self._camera = make_camera(
+                self._file.enter_context(video_sink(self.path, pictures_per_second, self._minutes))
+            )
 
-    def look(self) -> None:
+    def capture(self) -> None:
         if self._camera:
             with self.guarded():
-                self._camera.look()
+                self._camera.capture()
 
     def show(self, observation: Observation, outputs: np.ndarray, transition: Transition) -> None:
         if self._camera:
@@ -67,6 +73,7 @@ class Film:
 
     @contextlib.contextmanager
     def guarded(self) -> Iterator[None]:
+        """Turns an error in the block into `failure`, and gives the video up."""
         try:
             yield
         except Exception as error:

@@ -10,18 +10,21 @@ from envs.settings import InputError
 _NO_DISPLAY = "--watch needs a display, and there is none. --eval without it records a video."
 
 
-class Window:
-    def __init__(self, title: str, without_display: str = _NO_DISPLAY) -> None:
+class LiveWindow:
+    """A window on the desktop, for --watch and `qcade play`. Escape or its close button clears `is_open`."""
+
+    def __init__(self, title: str, no_display_message: str = _NO_DISPLAY) -> None:
         os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
         os.environ.setdefault("XDG_RUNTIME_DIR", "/nonexistent")  # or the search for Wayland prints an error
         try:
             pygame.display.init()
             # With no display, SDL quietly picks a driver that draws nowhere.
-            unseen = pygame.display.get_driver() in ("offscreen", "dummy") and "SDL_VIDEODRIVER" not in os.environ
+            draws_nowhere = pygame.display.get_driver() in ("offscreen", "dummy")
+            has_no_display = draws_nowhere and "SDL_VIDEODRIVER" not in os.environ
         except pygame.error:
-            unseen = True
-        if unseen:
-            raise InputError(without_display)
+            has_no_display = True
+        if has_no_display:
+            raise InputError(no_display_message)
         if pygame.display.get_driver() == "x11":  # OpenGL would load Mesa, which crashes beside TensorFlow 2.20
             os.environ.setdefault("SDL_FRAMEBUFFER_ACCELERATION", "0")
         self.set_title(title)
@@ -34,6 +37,7 @@ class Window:
         pygame.display.set_caption(title)
 
     def show(self, picture: np.ndarray, pictures_per_second: float) -> bool:
+        """Shows a `[height, width, 3]` picture, waits until the next is due, and returns whether the window is open."""
         size = (picture.shape[1], len(picture))
         screen = pygame.display.get_surface() or pygame.display.set_mode(size)
         screen.blit(pygame.image.frombuffer(picture.tobytes(), size, "RGB"), (0, 0))
@@ -41,8 +45,9 @@ class Window:
         self.wait(pictures_per_second)
         return self.is_open
 
-    def wait(self, turns_per_second: float) -> None:
-        self._clock.tick(turns_per_second)
+    def wait(self, calls_per_second: float) -> None:
+        """Sleeps to keep that rate, and then reads the keyboard."""
+        self._clock.tick(calls_per_second)
         for event in pygame.event.get():
             if event.type == pygame.QUIT or (event.type == pygame.KEYDOWN and event.key == pygame.K_ESCAPE):
                 self.is_open = False
@@ -53,8 +58,9 @@ class Window:
                 self._held.discard(pygame.key.name(event.key))
 
     def keys(self) -> tuple[set[str], set[str]]:
-        """The names of those held now, and of those pressed since the last call: a tap can be shorter than a step."""
-        pressed, self._pressed = self._pressed, set()
+        """Returns the keys held now, and those pressed since the last call: a tap can be shorter than a step."""
+        pressed = self._pressed
+        self._pressed = set()
         return set(self._held), pressed
 
     def close(self) -> None:

@@ -40,8 +40,9 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 @command
 def main(argv: Sequence[str]) -> int:
     arguments = _parse(argv)
-    for module in () if arguments.no_onnx else ("onnx", "onnxruntime", "tf2onnx"):
-        startup.require_extra("export", module, "qcade export")
+    if not arguments.no_onnx:
+        for module in ("onnx", "onnxruntime", "tf2onnx"):
+            startup.require_extra("export", module, "qcade export")
     threads = hardware.usable_threads(arguments.threads)
     # Any policy loads on either backend. A GPU would round to TF32, and then differ from onnxruntime.
     startup.start_backend(None if arguments.no_onnx else "tensorflow", threads, gpu=-1)

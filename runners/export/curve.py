@@ -11,18 +11,19 @@ from matplotlib.ticker import EngFormatter
 from runners.storage.record import DamagedRun
 from runners.storage.tables import read_table
 
-_MOST_POINTS = 100
+_MAX_POINTS = 100
 
 
 def draw_curve(run: Path, policy_step: int, path: Path) -> None:
-    """Draws nothing if the run has no scores yet."""
-    training, evaluation = _points(run / "episodes.csv", "score"), _points(run / "evaluations.csv", "mean_score")
+    """Draws the run's training and evaluation scores against steps to `path`, unless it has no scores yet."""
+    training = _read_points(run / "episodes.csv", "score")
+    evaluation = _read_points(run / "evaluations.csv", "mean_score")
     if not (len(training) or len(evaluation)):
         return
     figure = Figure(figsize=(6.4, 3.6), dpi=125, layout="constrained")
     axes = figure.subplots()
     if len(training):
-        groups = np.array_split(training, min(len(training), _MOST_POINTS))
+        groups = np.array_split(training, min(len(training), _MAX_POINTS))
         axes.plot(*np.transpose([group.mean(axis=0) for group in groups]), label="Training games")
     if len(evaluation):
         axes.plot(*evaluation.T, "o", color="C1", label="Evaluations")
@@ -34,8 +35,8 @@ def draw_curve(run: Path, policy_step: int, path: Path) -> None:
     figure.savefig(path)
 
 
-def _points(table: Path, column: str) -> np.ndarray:
-    """`[row, (step, value)]`, of the rows that are whole."""
+def _read_points(table: Path, column: str) -> np.ndarray:
+    """Returns the `[row, 2]` steps and values of a table's column, without damaged or missing rows."""
     try:
         columns = read_table(table, ("step", column))
     except DamagedRun as damage:

@@ -14,44 +14,59 @@ from runners.evaluation.play import Player
 from runners.evaluation.policy_evaluator import PolicyEvaluator
 from runners.storage.policies import SavedPolicy
 
-INPUT, STATE = "observations", "state"
+INPUT = "observations"
+STATE = "state"
 _OPSET = 17
 _TOLERANCE = 1e-4  # of the largest output; float32 sums in another order differ by about 1e-6
-_ENVS, _STEPS, _EVERY_STEPS = 2, 256, 8
+_SAMPLE_ENVS = 2
+_SAMPLE_STEPS = 256
+_SAMPLE_PERIOD_STEPS = 8
 
 
 class OnnxFailed(Failure):
+    """The ONNX copy could not be made, or does not agree with the policy."""
+
     def __init__(self, reason: str) -> None:
         super().__init__(f"the ONNX copy {reason}. Nothing was written. --no_onnx exports the rest.")
 
 
-def real_observations(evaluator: PolicyEvaluator) -> np.ndarray:
-    """From the policy's own play."""
-    seen, random, state = [], np.random.default_rng(0), None
-    with contextlib.closing(evaluator.env(_ENVS)) as env:
+def sample_observations(evaluator: PolicyEvaluator) -> np.ndarray:
+    """Returns `[batch, *observation_shape]` observations from the policy's own play, to check the copy on."""
+    seen = []
+    random = np.random.default_rng(0)
+    state = None
+    with contextlib.closing(evaluator.env(_SAMPLE_ENVS)) as env:
         env.reset(*evaluator.seed())
-        for step in range(_STEPS):
+        for step in range(_SAMPLE_STEPS):
             observation = env.observation
-            seen += [observation.array] * (step % _EVERY_STEPS == 0)
+            if step % _SAMPLE_PERIOD_STEPS == 0:
+                seen.append(observation.array)
             outputs, _, state = evaluator.player.assess(observation, state)
-            state = cleared(state, env.step(evaluator.player.choose(outputs, observation.mask, random)).game_over)
+            transition = env.step(evaluator.player.choose(outputs, observation.mask, random))
+            state = cleared(state, transition.game_over)
     return np.concatenate(seen)
 
 
 def write_onnx(policy: SavedPolicy, observations: np.ndarray, path: Path) -> str:
-    """Says how closely the copy agrees. A recurrent one gets the states that other observations leave."""
+    """Writes the ONNX copy, and returns a sentence on how closely it agrees with the policy on `observations`.
+
+    A recurrent policy is checked with the states that other observations leave, since zeros would hide mistakes.
+    """
     import onnxruntime
 
     assess = Player.of(policy).assess
     state = assess(Observation(observations[::-1].copy()))[2]
     outputs, _, next_state = assess(Observation(observations), state)
     expected = outputs if next_state is None else np.hstack([outputs, next_state])
-    inputs = {INPUT: observations} | ({} if state is None else {STATE: state})
+    inputs = {INPUT: observations}
+    if state is not None:
+        inputs[STATE] = state
     try:
-        content = _converted(policy)
+        content = _convert(policy)
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
         # Alone and in a batch: a converter may fix the batch size, or squeeze an axis of length 1.
-        alone, together = (np.hstack(session.run(None, {k: x[:n] for k, x in inputs.items()})) for n in (1, None))
+        alone = np.hstack(session.run(None, {name: array[:1] for name, array in inputs.items()}))
+        together = np.hstack(session.run(None, inputs))
     except Exception as error:  # these libraries share no narrower class
         raise OnnxFailed(f"cannot be made ({' '.join(str(error).split())[:300]})") from None
     if (alone.shape, together.shape) != (expected[:1].shape, expected.shape):
@@ -63,24 +78,29 @@ def write_onnx(policy: SavedPolicy, observations: np.ndarray, path: Path) -> str
     return f"onnxruntime's outputs are within {error_size:.1e} of Keras's on {len(observations)} real observations"
 
 
-def _converted(policy: SavedPolicy) -> bytes:
-    """Not by Keras's own `export`, which turns constants such as the mean frame into further inputs."""
+def _convert(policy: SavedPolicy) -> bytes:
+    """Returns the content of the ONNX file.
+
+    Keras's own `export` is not used, since it turns constants such as the mean frame into further inputs.
+    """
     import onnx
     import tf2onnx
 
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)  # what it cannot convert, onnxruntime names
-    model, _ = tf2onnx.convert.from_keras(policy.model, opset=_OPSET, custom_op_handlers={"Erfc": (_erfc, [])})
+    model, _ = tf2onnx.convert.from_keras(policy.model, opset=_OPSET, custom_op_handlers={"Erfc": (_convert_erfc, [])})
     outputs = zip(model.graph.output, (policy.card.output_kind, f"next_{STATE}"), strict=False)
-    for end, name in (*zip(model.graph.input, (INPUT, STATE), strict=False), *outputs):
-        for names in (names for node in model.graph.node for names in (node.input, node.output)):
-            names[:] = [name if old == end.name else old for old in names]
-        end.name, end.type.tensor_type.shape.dim[0].dim_param = name, "batch"
+    for tensor, name in (*zip(model.graph.input, (INPUT, STATE), strict=False), *outputs):
+        for node in model.graph.node:
+            for names in (node.input, node.output):
+                names[:] = [name if old == tensor.name else old for old in names]
+        tensor.name = name
+        tensor.type.tensor_type.shape.dim[0].dim_param = "batch"
     onnx.helper.set_model_props(model, {"qcade.json": policy.card.text()})
     return bytes(model.SerializeToString())
 
 
-def _erfc(graph: Any, node: Any, name: str, arguments: Any) -> None:
-    """TensorFlow's GELU uses it, and ONNX has only erf."""
+def _convert_erfc(graph: Any, node: Any, name: str, arguments: Any) -> None:
+    """Rewrites erfc(x), which TensorFlow's GELU uses and ONNX lacks, as 1 - erf(x)."""
     one = graph.make_const(f"{name}_one", np.ones((), np.float32))
     erf = graph.make_node("Erf", node.input[:1])
     node.type = "Sub"

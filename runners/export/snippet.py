@@ -1,4 +1,4 @@
-"""The card's lines that play one game: with stock Gymnasium where that can give the observations, else with Qcade."""
+"""Writes the model card's program that plays one episode: with stock Gymnasium if possible, and else with Qcade."""
 
 import textwrap
 from typing import NamedTuple
@@ -27,6 +27,7 @@ class Runtime(NamedTuple):
 
     @property
     def example(self) -> str:
+        """A snippet that loads the network and calls it once."""
         return f"import {self.module}\n\n{self.loading}\n{self.call}"
 
 
@@ -46,36 +47,43 @@ def onnx_runtime(is_recurrent: bool) -> Runtime:
 
 
 def stock_code(config: Config, card: Card, runtime: Runtime, state_size: int) -> str | None:
-    """None where stock wrappers do not give the policy's observations."""
-    game, filters = config[Game], config.get(Filters)
-    making = _atari(game) if isinstance(game, Atari) else _gym(game, card) if isinstance(game, Gym) else None
-    if making is None or (filters and filters.chain(training=False)):
+    """Returns a program that needs no Qcade, or None if stock wrappers cannot give the policy's observations."""
+    game = config[Game]
+    filters = config.get(Filters)
+    env_lines = None
+    if isinstance(game, Atari):
+        env_lines = _atari_env_lines(game)
+    elif isinstance(game, Gym):
+        env_lines = _gym_env_lines(game, card)
+    if env_lines is None or (filters and filters.chain(training=False)):
         return None
     modules = ["gymnasium as gym", "numpy as np", runtime.module]
-    before = [*making, runtime.loading]
+    setup = [*env_lines, runtime.loading]
     choosing = [f'observations = observation[None].astype("{game.spec().dtype}")', runtime.call]
-    choosing += _choice(card, game.spec().masked)
+    choosing += _action_choice_lines(card, game.spec().masked)
     if state_size:
-        before.append(f'state = np.zeros((1, {state_size}), "float32")')
+        setup.append(f'state = np.zeros((1, {state_size}), "float32")')
     if isinstance(game, Atari):
         modules.append("ale_py")
         if game.fire_action() is not None:
-            before.append("lives = None")
-            choosing += _serving(game)
-    return _program(modules, before, choosing)
+            setup.append("lives = None")
+            choosing += _fire_lines(game)
+    return _program(modules, setup, choosing)
 
 
 def qcade_code(needs_imports: bool, is_recurrent: bool) -> str:
+    """Returns a program that plays one episode through `qcade.load`."""
     options = ", allow_imports=True" if needs_imports else ""
-    before = [f'policy = qcade.load("{files.POLICY}"{options})', "env = policy.make_env()"]
+    setup = [f'policy = qcade.load("{files.POLICY}"{options})', "env = policy.make_env()"]
     choosing = 'action = policy.act(observation, info.get("action_mask"))'
     if is_recurrent:
-        before.append("state = policy.initial_state()")
+        setup.append("state = policy.initial_state()")
         choosing = 'action, state = policy.act(observation, info.get("action_mask"), state=state)'
-    return _program(["qcade"], before, [choosing])
+    return _program(["qcade"], setup, [choosing])
 
 
-def _program(modules: list[str], before: list[str], choosing: list[str]) -> str:
+def _program(modules: list[str], setup: list[str], choosing: list[str]) -> str:
+    """Returns a program that imports `modules`, runs `setup`, and plays with the `action` that `choosing` sets."""
     step = [
         *choosing,
         "observation, reward, terminated, truncated, info = env.step(action)",
@@ -84,7 +92,7 @@ def _program(modules: list[str], before: list[str], choosing: list[str]) -> str:
     lines = [
         *(f"import {module}" for module in sorted(modules)),
         "",
-        *before,
+        *setup,
         "(observation, info), score, done = env.reset(), 0, False",
         "while not done:",
         textwrap.indent("\n".join(step), "    "),
@@ -94,8 +102,8 @@ def _program(modules: list[str], before: list[str], choosing: list[str]) -> str:
     return "\n".join(lines)
 
 
-def _choice(card: Card, masked: bool) -> list[str]:
-    """As an evaluation chooses."""
+def _action_choice_lines(card: Card, masked: bool) -> list[str]:
+    """Returns the lines that choose `action` from `outputs`, as an evaluation does."""
     if card.output_kind == "actions":
         return ["action = outputs[0]"]
     lines = ["preferences = outputs[0]"]
@@ -108,7 +116,8 @@ def _choice(card: Card, masked: bool) -> list[str]:
     return [*lines, "action = int(preferences.argmax())"]
 
 
-def _serving(game: Atari) -> list[str]:
+def _fire_lines(game: Atari) -> list[str]:
+    """Returns the lines that press FIRE at the start and after a lost life."""
     return [
         'if lives != info["lives"]:',
         f'    lives, serving_steps = info["lives"], {game.fire_steps()}',
@@ -117,12 +126,16 @@ def _serving(game: Atari) -> list[str]:
     ]
 
 
-def _atari(game: Atari) -> list[str] | None:
+def _atari_env_lines(game: Atari) -> list[str] | None:
+    """Returns the lines that make the env, or None if Gymnasium's Atari wrappers cannot match its settings."""
     if game.observation != "screen" or not isinstance(game.actions, str) or game.random_start_steps:
         return None
     options: dict[str, object] = {"frameskip": 1, "repeat_action_probability": game.sticky_probability}
     options |= {"max_num_frames_per_episode": game.max_episode_frames, "full_action_space": game.actions == "full"}
-    options |= {name: value for name in ("mode", "difficulty") if (value := getattr(game, name)) is not None}
+    if game.mode is not None:
+        options["mode"] = game.mode
+    if game.difficulty is not None:
+        options["difficulty"] = game.difficulty
     listed = ", ".join(f"{name}={value}" for name, value in options.items())
     screens = f"{game.frame_shape[::-1]}, grayscale_obs=False" if game.colour else str(game.frame_shape[::-1])
     return [
@@ -132,10 +145,11 @@ def _atari(game: Atari) -> list[str] | None:
     ]
 
 
-def _gym(game: Gym, card: Card) -> list[str] | None:
-    """Only Gymnasium's own tasks, and only those that give numbers."""
-    entry, spec = gymnasium.registry.get(game.game), game.spec()
-    is_stock = entry and str(entry.entry_point).startswith("gymnasium.") and not game.wrappers
+def _gym_env_lines(game: Gym, card: Card) -> list[str] | None:
+    """Returns the lines that make the env, or None unless it is one of Gymnasium's own and gives plain numbers."""
+    entry = gymnasium.registry.get(game.game)
+    spec = game.spec()
+    is_stock = entry is not None and str(entry.entry_point).startswith("gymnasium.") and not game.wrappers
     is_plain = (game.frame_skip, spec.history) == (1, 1) and not (spec.picture or spec.is_image)
     if not (is_stock and is_plain and isinstance(game.action_space(), spaces.Box | spaces.Discrete)):
         return None

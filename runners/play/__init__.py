@@ -1,1 +1,1 @@
-"""`qcade play`: a person at the keyboard, under an agent's protocol."""
+"""`qcade play`: play by keyboard, under the same env settings as an agent."""

@@ -44,7 +44,7 @@ def main(argv: Sequence[str]) -> int:
     arguments = _parse(argv)
     startup.require_extra("play", "pygame", "qcade play")
     startup.start_backend(arguments.backend, arguments.threads)
-    from runners.play.person import play_command
+    from runners.play.keyboard_play import play_command
 
     return play_command(arguments)
 

@@ -136,18 +136,18 @@ def test_every_kind_of_output_is_filmed(agent, game, cli):
 
 @pytest.mark.whole_series
 def test_watch_follows_the_newest_policy(cli, run, monkeypatch):
-    from runners.evaluation.window import Window
+    from runners.evaluation.window import LiveWindow
 
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     shutil.copy(run / "policies/0.keras", run / "latest.keras")
-    show = Window.show
+    show = LiveWindow.show
 
     def show_while_training(self, picture, pictures_per_second):
         assert pictures_per_second == 50 * 40
         shutil.copy(run / "policies/48.keras", run / "latest.keras")
         return show(self, picture, pictures_per_second)
 
-    monkeypatch.setattr(Window, "show", show_while_training)
+    monkeypatch.setattr(LiveWindow, "show", show_while_training)
     first, second = cli("--run_dir=run", "--watch", "--speed=40", "--episodes=2").out.splitlines()
     assert "step 0" in first and "step 48" in second
 

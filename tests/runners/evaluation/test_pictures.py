@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from envs.gym import Gym
 from envs.protocol import Observation, Spec
-from runners.evaluation.bars import Bars
+from runners.evaluation.bars import BarChart
 from runners.evaluation.pictures import Camera
 from runners.evaluation.play import Player, play
 from runners.evaluation.saliency import Saliency
@@ -121,16 +121,16 @@ def test_saliency_needs_one_video(flag, cli):
 def test_close_q_values_get_bars_of_close_lengths():
     pictures, env = [], Gym(game="Shown-v0").build(1, film=True)
     player = Player(lambda seen, state: (np.array([[0.24, 0.28]]), np.zeros(1), None), CARD)
-    play(env, player, 1, [0], spectator=Camera(env, CARD, pictures.append))
+    play(env, player, 1, [0], observer=Camera(env, CARD, pictures.append))
     bars = pictures[0][:, :-55]  # without the numbers
     dim, bright = ((bars == colour).all(-1).sum(1).max() for colour in ((86, 104, 138), (255, 184, 64)))
     assert dim > 40 and dim / bright == pytest.approx(0.24 / 0.28, abs=0.03)
 
 
 def test_the_axis_holds_zero_and_only_widens():
-    bars = Bars(SCREEN, "q_values")
+    bars = BarChart(SCREEN, "q_values")
     for values, ticks in [((0.24, 0.28), [0, 0.25, 0.5]), ((-0.7, 0.1), [-1, 0, 0.5]), ((0, 0.01), [-1, 0, 0.5])]:
-        bars.of(np.array(values), None)
+        bars.update(np.array(values), None)
         assert bars.ticks() == pytest.approx(ticks)
 
 
@@ -153,8 +153,8 @@ def test_saliency_lights_only_what_decides_between_actions(spec, read, decoy, li
 
 def test_saliency_lights_a_ball_and_not_the_wall_that_never_moves():
     def assess(seen, state=None):
-        spread = seen.array.max(axis=1).reshape(len(seen.array), -1).var(axis=1)
-        return spread[:, None] * np.array([1.0, -1]), None, None
+        variance = seen.array.max(axis=1).reshape(len(seen.array), -1).var(axis=1)
+        return variance[:, None] * np.array([1.0, -1]), None, None
 
     saliency = Saliency(Player(assess, CARD), SCREEN)
     for column in range(40, 45):

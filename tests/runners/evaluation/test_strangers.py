@@ -154,7 +154,8 @@ def test_a_large_archive_is_refused_unread(forge, monkeypatch):
     assert "the JSON" in refusal(forge(more={"config.json": b" " * 10**6}))
 
 
-def test_the_file_is_closed_before_keras_starts_on_it(forge, monkeypatch):
+def test_a_run_may_replace_a_policy_file_while_it_is_being_loaded(forge, monkeypatch):
+    """On Windows, that takes a file that is no longer open."""
     import psutil
 
     path, load = forge(), keras.saving.load_model

@@ -1,4 +1,4 @@
-"""A person plays through the loop that evaluates a policy, so every rule of the protocol holds for both."""
+"""Lets a human play through the loop that evaluates a policy, so that every rule of the env holds for both."""
 
 import argparse
 import contextlib
@@ -22,7 +22,7 @@ from runners.evaluate import protocol_changes, report_recording
 from runners.evaluation.pictures import Camera
 from runners.evaluation.play import Interrupted, Player, play
 from runners.evaluation.policy_evaluator import PolicyEvaluator
-from runners.evaluation.window import Window
+from runners.evaluation.window import LiveWindow
 from runners.play.keys import Joystick, NumberKeys, controls_for
 from runners.storage.policies import Card, import_parts, load_policy
 from runners.storage.recordings import Recorder, protocol_of
@@ -34,13 +34,16 @@ _PAUSE_KEY = "p"
 
 
 class Keyboard:
-    """Waits for a key at the start of each game, once its first picture is up, and after a pause."""
+    """Reads actions from the window. It waits for a key once an episode's first picture is up, and after a pause."""
 
     def __init__(
-        self, window: Window, controls: Joystick | NumberKeys, title: str, stopped: Callable[[], bool]
+        self, window: LiveWindow, controls: Joystick | NumberKeys, title: str, stopped: Callable[[], bool]
     ) -> None:
-        self._window, self._controls, self._title, self._stopped = window, controls, title, stopped
-        self.steps = 0  # of this game
+        self._window = window
+        self._controls = controls
+        self._title = title
+        self._stopped = stopped
+        self.steps = 0  # of this episode
 
     def action(self, mask: np.ndarray | None) -> int:
         held, pressed = self._window.keys()
@@ -56,8 +59,8 @@ class Keyboard:
 
 
 @dataclasses.dataclass(frozen=True)
-class Person(Player):
-    """Sees a policy's outputs, and chooses for themselves."""
+class HumanPlayer(Player):
+    """A Player whose actions come from the keyboard. The outputs of `assess` are only shown."""
 
     keyboard: Keyboard
 
@@ -69,12 +72,15 @@ class Person(Player):
 
 
 def play_command(arguments: argparse.Namespace) -> int:
-    config, adviser, training = _setting(arguments)
-    game, filters = config[Game], config.get(Filters)
-    controls, title = controls_for(game), f"Qcade: {game.game}"
+    """Plays until the window closes or --episodes are over, and returns the exit status."""
+    config, shown_player, training = _game_and_player(arguments)
+    game = config[Game]
+    filters = config.get(Filters)
+    controls = controls_for(game)
+    title = f"Qcade: {game.game}"
     seed = config[Experiment].seed if arguments.seed else secrets.randbits(32)
     with contextlib.ExitStack() as stack:
-        window = stack.enter_context(contextlib.closing(Window(title, _NO_DISPLAY)))
+        window = stack.enter_context(contextlib.closing(LiveWindow(title, _NO_DISPLAY)))
         env = game.build(1, filters.chain(training) if filters else (), film=True)
         stack.callback(env.close)
         recorder = None
@@ -86,7 +92,7 @@ def play_command(arguments: argparse.Namespace) -> int:
         def stopped() -> bool:
             return bool(stop.signal or not window.is_open or (recorder and recorder.failure))
 
-        person = Person(adviser.assess, adviser.card, Keyboard(window, controls, title, stopped))
+        person = HumanPlayer(shown_player.assess, shown_player.card, Keyboard(window, controls, title, stopped))
         show = functools.partial(window.show, pictures_per_second=env.simulator.pictures_per_second * arguments.speed)
         print(f"Game: {game.describe()}\n{controls.help} P pauses, and Escape ends.", flush=True)
         with contextlib.suppress(Interrupted):
@@ -95,24 +101,28 @@ def play_command(arguments: argparse.Namespace) -> int:
                 camera = Camera(env, person.card, show)
                 scores = play(env, person, 1, (seed, number, *b"person"), None, camera, stopped, recorder)
                 print(f"Game {number}: {scores.mean_score:g}", flush=True)
-    return report_recording(recorder) or (128 + stop.signal if stop.signal else 0)
+    status = report_recording(recorder)
+    if status == 0 and stop.signal:
+        return 128 + stop.signal
+    return status
 
 
-def _setting(arguments: argparse.Namespace) -> tuple[Config, Player, bool]:
-    """The game, whose outputs to show, and whether frames get the filters of training or those of evaluation."""
+def _game_and_player(arguments: argparse.Namespace) -> tuple[Config, Player, bool]:
+    """Returns the config, the player whose outputs are shown, and whether to use the frame filters of training."""
     if arguments.checkpoint:
-        changes = protocol_changes(arguments, from_file=True, user="qcade play")
+        changes = protocol_changes(arguments, from_file=True, command="qcade play")
         if not arguments.gin_file:
             import_parts(arguments.checkpoint, arguments.allow_imports)
         evaluator = PolicyEvaluator(load_policy(arguments.checkpoint, allow_imports=arguments.allow_imports), changes)
         return evaluator.config, evaluator.player, False
-    flags = protocol_changes(arguments, from_file=False, user="qcade play")
+    flags = protocol_changes(arguments, from_file=False, command="qcade play")
     bindings = layered(read_gin_files(arguments.gin_file).bindings, flags)
     game, filters = build_game(bindings)
-    config, names = Config(filter(None, (game, filters, build_part(Experiment, bindings)))), game.spec().action_names
+    config = Config(filter(None, (game, filters, build_part(Experiment, bindings))))
+    names = game.spec().action_names
     refuse_unused(flags, config, f"qcade play on {game.game}")
 
-    def no_advice(observation: Observation, state: None) -> Assessment:
+    def no_outputs(observation: Observation, state: None) -> Assessment:
         return np.zeros((1, len(names))), np.full(1, np.nan), None
 
-    return config, Player(no_advice, Card("person", game.game, 0, "keys", list(names), 1, {})), True
+    return config, Player(no_outputs, Card("person", game.game, 0, "keys", list(names), 1, {})), True
