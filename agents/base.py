@@ -10,28 +10,23 @@ import numpy as np
 
 from agents import backend
 from agents.backend.stock import LayerPath
-from agents.clock import Clock, Resets
+from agents.clock import Clock
 from agents.config import Config
 from agents.experience import Decision, Lesson, Loss, Tensor
 from agents.networks.augmentation import Augmentation, refuse_if_never_on
 from agents.networks.builder import Builder, Network
-from agents.networks.dormancy import dormancy_model
-from agents.networks.exporting import check_export
-from agents.networks.nesting import copy_weights
-from agents.networks.recurrent import cleared, remembering
-from agents.networks.scaling import Scaling, with_reward_scale
-from agents.networks.torsos import TORSOS
+from agents.networks.exporting import PolicyExporter
+from agents.networks.scaling import Scaling
 from agents.networks.transfer import Transfer, freeze, load_matching
-from agents.parts.heads import Head
-from agents.parts.resets import TrainedModel, seeded_initializers
+from agents.parts.dormancy import DormancyMeter
+from agents.parts.model_registry import ModelRegistry, TrainedModel
 from agents.parts.updates import Optimizer, Update
+from agents.progress import Entry, ProgressEntries
 from agents.schedules import Schedule
 from envs.protocol import Observation, Spec, State, Transition
 from envs.settings import Settings
 
-_DORMANCY_STATES = 64
-Assessment = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # outputs, predicted returns, and the next state
-Step = Callable[[np.ndarray, np.ndarray | None], tuple[Any, np.ndarray | None]]  # with a state, in and out
+Assessment = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # outputs, predicted returns, next recurrent state
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,30 +42,39 @@ class Blueprint:
     eager: bool = False
 
     def seed_generator(self) -> keras.random.SeedGenerator:
-        """For random numbers inside a compiled function. The backends take seeds of 32 bits."""
+        """Returns a source of random numbers for compiled functions. The backends take seeds of 32 bits."""
         return keras.random.SeedGenerator(self.seed % 2**31)
 
 
 def choose_path(model: keras.Model, settings: Network, eager: bool = False) -> LayerPath:
-    if eager or settings.kernels == "stock":
-        return LayerPath(note="nothing is compiled" if eager else "as Network.kernels asks")
+    """Returns the fastest way to compute the layers of `model` that the settings allow on this machine."""
+    if eager:
+        return LayerPath(note="nothing is compiled")
+    if settings.kernels == "stock":
+        return LayerPath(note="as Network.kernels asks")
     return backend.current().best_path(model)
 
 
 class Agent:
-    """A subclass defines `build_network`, `policy_outputs`, `act`, `assess` and `learn`."""
+    """Acts and learns. A subclass defines `build_network`, `policy_outputs`, `act`, `assess` and `learn`.
+
+    Checkpoints hold `variables`, which are named groups of Keras variables, and `progress`, a dict for the subclass's
+    own counters and arrays. A Keras model that is assigned to an attribute gets augmentation and the native kernel.
+    """
 
     uses: ClassVar[tuple[type[Settings], ...]] = (Network, Optimizer, Transfer)
     ignores: ClassVar[tuple[str, ...]] = ()  # bindings in `uses` that mean nothing to this agent
     action_spaces: ClassVar[tuple[str, ...]] = ("discrete",)
-    can_remember: ClassVar[bool] = False  # it learns from sequences, so it takes Network.recurrent
+    supports_recurrent: ClassVar[bool] = False  # it learns from sequences, so it takes Network.recurrent
     needs_pictures: ClassVar[bool] = False  # other envs are refused, and the checks draw their tasks as pictures
 
-    output_kind: str  # of the policy: "q_values", "logits" or "actions"
+    output_kind: str  # what the policy outputs: "q_values", "logits" or "actions"
     discount: float
 
     def __init__(self, blueprint: Blueprint) -> None:
-        self.blueprint, self.config, self.spec = blueprint, blueprint.config, blueprint.spec
+        self.blueprint = blueprint
+        self.config = blueprint.config
+        self.spec = blueprint.spec
         self.random = np.random.default_rng([blueprint.seed, *b"agent"])
         self.clock = Clock(self.config, blueprint.schedule_steps)
         self.builder = Builder(
@@ -81,145 +85,102 @@ class Agent:
             scan=backend.current().scan,
         )
         self.state_size = self.config[Network].state_size
-        self.network = self.acting_network = self.build_network(self.builder)
+        self.network = self.build_network(self.builder)
+        self.acting_network = self.network
+        self.model_registry.trained.append(TrainedModel(self.network, self.build_network))
+
         transfer = self.config[Transfer]
         freeze(self.network, transfer.frozen_layers)
-        self.transfer_note = blueprint.source and load_matching(
-            blueprint.source, self.network, transfer, self.spec.num_actions
-        )
+        self.transfer_note: str | None = None
+        if blueprint.source is not None:
+            self.transfer_note = load_matching(blueprint.source, self.network, transfer, self.spec.num_actions)
         self.path = choose_path(self.network, self.config[Network], blueprint.eager)
-        # Checkpoints hold these: named groups of variables, and any other arrays or numbers that change.
+
         self.variables: dict[str, list[keras.Variable]] = {"online": self.network.variables}
         self.progress: State = {}
-        self._trained_models = [TrainedModel(self.network, self.build_network)]
-        self._updates_by_group: dict[str, Update] = {}
+        self.progress_entries = ProgressEntries()
+        # What rewards are divided by before they are learned from. The Normalizer writes it.
+        self.running_reward_scale: Entry[float | None] = self.progress_entries.declare("reward_scale", None)
+        self.dormancy_meter = DormancyMeter(self.network, blueprint.eager)
+        self._exporter = PolicyExporter(self.builder, self.build_network, self.policy_outputs)
+
+    @functools.cached_property
+    def model_registry(self) -> ModelRegistry:
+        """The record of this agent's models. It is made on first use, which may come before `Agent.__init__`."""
+        return ModelRegistry()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        self.model_registry.record_attribute(name, value)
+
+    # What a subclass must define.
 
     def build_network(self, builder: Builder) -> keras.Model:
-        """The network that acts."""
+        """Returns a new copy of the network that acts."""
         raise NotImplementedError
 
     def policy_outputs(self, outputs: Any) -> Tensor:
-        """From the network's outputs to the policy's `[batch, actions]`."""
+        """Maps the network's outputs to the `[batch, action]` outputs of the saved policy."""
         raise NotImplementedError
 
     def act(self, observation: Observation, step: int) -> Decision:
+        """Chooses an action for each training env, with exploration."""
         raise NotImplementedError
 
     def assess(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
-        """The policy's outputs and the `[batch]` predicted returns, with noise off. It changes nothing."""
+        """Returns the policy's outputs and the `[batch]` predicted returns, with noise off. It changes nothing."""
         raise NotImplementedError
-
-    def assess_from(self, observation: Observation, state: np.ndarray | None) -> Assessment:
-        """As `assess`, with a recurrent network's state, and its next one. None is blank, which `assess` takes."""
-        return *self.assess(observation), None
-
-    def appraise(self, observation: Observation, state: np.ndarray | None = None) -> Assessment:
-        """As `assess_from`, but in the env's rewards where the agent learns from normalised ones."""
-        outputs, values, state = (
-            self.assess_from(observation, state) if self.state_size else (*self.assess(observation), None)
-        )
-        scale = self.progress.get("reward_scale", 1)
-        return outputs * scale if self.output_kind == "q_values" else outputs, values * scale, state
-
-    def loose_values(self, observation: Observation, state: np.ndarray | None = None) -> np.ndarray:
-        """For `Block.next_values`."""
-        return (self.assess(observation) if state is None else self.assess_from(observation, state))[1]
-
-    def recall(self, step: Step, observation: Observation) -> tuple[Any, dict[str, np.ndarray]]:
-        """For `act`: what `step` gives in the games in training, and the extras that a memory needs of their states."""
-        before = self.progress.get("state")
-        results, after = step(observation.array, before)
-        if after is None:
-            return results, {}
-        self.progress["state"] = after
-        return results, {"states": np.zeros_like(after) if before is None else before, "next_states": after}
-
-    def end_games(self, game_over: np.ndarray, terminated: np.ndarray) -> None:
-        """The loop calls this after each step, with `[env]` flags."""
-        if "state" in self.progress:
-            self.progress["state"] = cleared(self.progress["state"], game_over)
 
     def learn(self, batch: Any, step: int) -> Lesson:
+        """Makes the updates for a `Batch` from replay or a `Block` from a rollout, and returns what they reported."""
         raise NotImplementedError
 
+    # What a subclass may override.
+
+    def assess_with_state(self, observation: Observation, state: np.ndarray | None) -> Assessment:
+        """Returns what `assess` does, but from a `[batch, state]` recurrent state, and then the next state.
+
+        A state of None stands for zeros. Only an agent that supports recurrent networks overrides this.
+        """
+        return *self.assess(observation), None
+
+    def end_episodes(self, episode_over: np.ndarray, terminated: np.ndarray) -> None:
+        """Drops what the agent keeps about episodes that ended. The loop calls it each step, with `[env]` flags."""
+
     def rewards(self, observation: Observation, transition: Transition, step: int) -> np.ndarray:
-        """The `[env]` rewards that memory keeps, before any return is formed. Scores stay the env's."""
+        """Returns the `[env]` rewards to store and learn from. Scores still count the env's own."""
         return transition.rewards
 
     def scheduled(self, step: int) -> dict[str, float]:
-        """Every scheduled number, by the name it is logged under."""
+        """Returns every scheduled number at `step`, by its name in the logs."""
         return {"learning_rate": self.learning_rate(step)}
 
-    def diagnostics(self, observation: Observation) -> dict[str, float]:
-        """Figures about the network on held-out states, by the name they are logged under. It changes nothing."""
-        return {"dormant_share": float(self._dormancy(observation.array[:_DORMANCY_STATES]))} if self._dormancy else {}
-
     def passes_per_sample(self) -> float:
-        """What learning from one sample costs, in forward passes of the network. The plan's estimate uses it."""
+        """Returns the cost of learning from one sample, in forward passes, for the estimate of a run's duration."""
         return 3
 
-    def add_part(self, name: str, build: Callable[[Builder], keras.Model], is_encoder: bool = False) -> keras.Model:
-        """A further trained model: saved under `name`, reset with the network, and never exported."""
-        if name in self.variables:
-            raise ValueError(f"{name!r} names a group of variables already")
-        model = build(self.builder)
-        self._trained_models.append(TrainedModel(model, build, is_encoder))
-        self.variables[name] = model.variables
-        return model
-
-    def trained_variables(self) -> list[keras.Variable]:
-        """Of the network and the added parts. One that several of them share comes once."""
-        return list({id(v): v for part in self._trained_models for v in part.model.trainable_variables}.values())
-
-    def model_variables(self) -> dict[str, list[keras.Variable]]:
-        """The groups of `variables` that are not an optimizer's."""
-        return {name: group for name, group in self.variables.items() if name not in self._updates_by_group}
-
-    def reset_if_due(self, step: int) -> bool:
-        """Shrinks and perturbs the trained models and restarts their optimizers, if `Resets` asks for that now."""
-        due = self.clock.last_reset_step(step)
-        if due <= self.progress.get("reset_step", 0):
-            return False
-        self.progress["reset_step"] = due
-        with seeded_initializers(f"{self.blueprint.seed} reset {due}"):
-            for part in self._trained_models:
-                part.reset(self.builder, self.config[Resets].kept_share)
-        for update in self._updates_by_group.values():
-            update.restart()
-        return True
+    # What a subclass calls.
 
     def at(self, schedule: Schedule, step: int) -> float:
+        """Returns the value of `schedule` at `step`."""
         return self.clock.at(schedule, step)
 
     def learning_rate(self, step: int) -> float:
         return self.at(self.config[Optimizer].learning_rate, step)
 
+    def add_part(self, name: str, build: Callable[[Builder], keras.Model], is_encoder: bool = False) -> keras.Model:
+        """Builds and returns a further model to train. It is saved under `name`, is reset, and is never exported."""
+        if name in self.variables:
+            raise ValueError(f"{name!r} names a group of variables already")
+        model = build(self.builder)
+        self.model_registry.trained.append(TrainedModel(model, build, is_encoder))
+        self.variables[name] = model.variables
+        return model
+
     def compile_forward(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """NumPy in, NumPy out. `function` may use the variables registered so far."""
-        function = self.path.wrap(function, self._models)
-        return backend.current().compile_forward(function, self._all_variables(), self.blueprint.eager)
-
-    def compile_step(self, function: Callable[[Tensor], Any]) -> Step:
-        """As `compile_forward`, for a `function` of observations that passes them through the acting network once."""
-
-        def stateful(observations: Tensor, state: Tensor) -> tuple[Any, Tensor]:
-            with remembering(self.acting_network, state) as sequences:
-                return function(observations), sequences.last_state
-
-        size = self.state_size
-        forward = self.compile_forward(stateful if size else function)
-        if not size:
-            return lambda array, state: (forward(array), None)
-        return lambda array, state: forward(array, np.zeros((len(array), size), np.float32) if state is None else state)
-
-    def in_sequences(self, loss: Callable[..., Loss]) -> Callable[..., Loss]:
-        """For a rollout's minibatch, whose rows `shuffled_epochs` keeps in sequences if the network is recurrent."""
-
-        def whole(batch: dict[str, Tensor], **scalars: Tensor) -> Loss:
-            with remembering(self.network, batch.get("states"), batch.get("starts")):
-                return loss(batch, **scalars)
-
-        return whole
+        """Compiles a function of tensors into one of NumPy arrays. It may use what is in `variables` so far."""
+        function = self.path.wrap(function, self.model_registry.models)
+        return backend.current().compile_forward(function, _flat_model_variables(self), self.blueprint.eager)
 
     def compile_update(
         self,
@@ -228,58 +189,49 @@ class Agent:
         name: str = "optimizer",
         after: Callable[[], None] = lambda: None,
     ) -> Update:
-        """`loss` may use the variables registered so far. The optimizer's are registered under `name`."""
+        """Compiles gradient steps on `trained`, each followed by `after`. Returns `update(batch, learning_rate)`.
 
-        def traced(*arguments: Any, **scalars: Tensor) -> Loss:
-            result: Loss = self.path.wrap(loss, self._models)(*arguments, **scalars)
-            refuse_if_never_on(self._models())
+        `loss` may use what is in `variables` so far. The new optimizer's variables are added there under `name`.
+        """
+
+        def checked_loss(*arguments: Any, **scalars: Tensor) -> Loss:
+            result: Loss = self.path.wrap(loss, self.model_registry.models)(*arguments, **scalars)
+            refuse_if_never_on(self.model_registry.models())
             return result
 
-        settings = self.config[Optimizer]
-        update = Update(traced, trained, self._all_variables(), settings, after, self.blueprint.eager, self.path)
+        others = _flat_model_variables(self)
+        update = Update(checked_loss, trained, others, self.config[Optimizer], after, self.blueprint.eager, self.path)
         self.variables[name] = update.optimizer.variables
-        self._updates_by_group[name] = update
+        self.model_registry.updates[name] = update
         return update
 
-    def policy(self) -> keras.Model:
-        """The current weights in stock layers, with noise off: a model that plain Keras can load."""
-        twin, policy = self._export
-        copy_weights(self.acting_network, twin)
-        scale = self.progress.get("reward_scale")
-        return with_reward_scale(policy, scale) if scale and self.output_kind == "q_values" else policy
+    # What saves the agent.
 
-    def check_policy(self, observation: Observation) -> None:
-        """Refuses a network whose policy file would fail to load, or play otherwise. Qcade's own need no check."""
-        settings = self.config[Network]
-        makers = (type(self), type(self.config.get(Head) or self), TORSOS[settings.torso_for(self.spec)].build)
-        if not all(getattr(maker, "__module__", "").startswith("agents.") for maker in makers):
-            expected = self.appraise(observation)[0]
-            check_export(self.policy, observation.array, expected, settings.precision != "float32")
+    def policy(self) -> keras.Model:
+        """Returns a model that plain Keras can load: the current weights in stock layers, with noise off."""
+        scale = self.running_reward_scale.value if self.output_kind == "q_values" else None
+        return self._exporter.export(self.acting_network, scale)
 
     def state(self) -> State:
+        """Returns all that a checkpoint holds of the agent."""
         groups = {name: [np.asarray(variable.numpy()) for variable in group] for name, group in self.variables.items()}
-        return {"variables": groups, "progress": self.progress, "random": self.random.bit_generator.state}
+        progress = self.progress_entries.merged_with(self.progress)
+        return {"variables": groups, "progress": progress, "random": self.random.bit_generator.state}
 
     def restore(self, state: State) -> None:
+        """Loads what `state()` returned. Keys of `progress` that it lacks keep their values."""
         for name, group in self.variables.items():
             for variable, value in zip(group, state["variables"][name], strict=True):
                 variable.assign(value.astype(variable.dtype))  # the backends keep seeds in different types
-        self.progress.update(state["progress"])
+        user_progress = self.progress_entries.restore(state["progress"])
+        self.progress.update(user_progress)
         self.random.bit_generator.state = state["random"]
 
-    @functools.cached_property
-    def _export(self) -> tuple[keras.Model, keras.Model]:
-        twin = self.build_network(builder := dataclasses.replace(self.builder, export=True))
-        outputs, states = self.policy_outputs(twin.output), builder.next_states
-        return twin, keras.Model(twin.input, [outputs, *states] if states else outputs, name="policy")
 
-    @functools.cached_property
-    def _dormancy(self) -> Callable[[np.ndarray], np.ndarray] | None:
-        model = dormancy_model(self.network)
-        return model and backend.current().compile_forward(model, model.variables, self.blueprint.eager)
+def model_variables(agent: Agent) -> dict[str, list[keras.Variable]]:
+    """Returns the groups of `agent.variables` that are not an optimizer's."""
+    return {name: group for name, group in agent.variables.items() if name not in agent.model_registry.updates}
 
-    def _models(self) -> list[keras.Model]:
-        return [value for value in vars(self).values() if isinstance(value, keras.Model)]
 
-    def _all_variables(self) -> list[keras.Variable]:
-        return [variable for group in self.model_variables().values() for variable in group]
+def _flat_model_variables(agent: Agent) -> list[keras.Variable]:
+    return [variable for group in model_variables(agent).values() for variable in group]

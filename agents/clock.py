@@ -1,4 +1,4 @@
-"""The settings that change with the step, and the clock that reads them. An agent and its memory share both."""
+"""The settings that change with the step, and the clock that reads them. An agent and its replay share both."""
 
 import dataclasses
 
@@ -9,14 +9,19 @@ from envs.settings import InputError, Settings, setting
 
 class QLearning(Settings):
     discount: float | Schedule = setting(
-        0.99, "of rewards, a step; a geometric schedule moves 1 - discount by a constant factor", low=0, high=1
+        0.99, "factor on rewards for each step of delay; a geometric schedule applies to 1 - discount", low=0, high=1
     )
     target_period_steps: int = setting(
         10_000, "steps between copies to the target network", low=1, when=lambda s: s.soft_target_rate is None
     )
-    soft_target_rate: float | None = setting(None, "share moved every update, in place of copies", low=1e-9, high=1)
+    soft_target_rate: float | None = setting(
+        None,
+        "share by which the target network moves to the online one each update; None: periodic copies",
+        low=1e-9,
+        high=1,
+    )
     act_with_average: bool = setting(
-        False, "the softly updated target acts, is evaluated and is exported", when=lambda s: s.soft_target_rate
+        False, "act, evaluate and export with the softly updated target network", when=lambda s: s.soft_target_rate
     )
 
     def validate(self) -> None:
@@ -25,6 +30,7 @@ class QLearning(Settings):
 
     @property
     def average_acts(self) -> bool:
+        """Whether the softly updated target network acts in place of the online one."""
         return bool(self.soft_target_rate and self.act_with_average)
 
     @property
@@ -43,29 +49,38 @@ class Resets(Settings):
         when=lambda s: s.enabled,
     )
     kept_share: float = setting(
-        0.5, "of the encoder's weights; the rest is drawn anew", low=0, high=1, when=lambda s: s.enabled
+        0.5,
+        "share of the encoder's weights that a reset keeps; the rest is drawn anew",
+        low=0,
+        high=1,
+        when=lambda s: s.enabled,
     )
 
 
 @dataclasses.dataclass(frozen=True)
 class Clock:
+    """Gives the values of schedules at a step. `span_steps` is the step that '100%' stands for."""
+
     config: Config
     span_steps: int
 
     def last_reset_step(self, step: int) -> int:
-        """0 before the first reset."""
+        """Returns the step of the latest reset that is due by `step`, or 0 before the first."""
         resets = self.config.get(Resets)
         if resets is None or not resets.enabled:
             return 0
         return max(0, min(step, self.span_steps - resets.period_steps)) // resets.period_steps * resets.period_steps
 
     def at(self, value: float | Schedule, step: int) -> float:
+        """Returns the value of a schedule at `step`. A plain number is a constant."""
         if not isinstance(value, Schedule):
             return value
-        return value.at(step - value.restarting * self.last_reset_step(step), self.span_steps)
+        if value.restarting:
+            step -= self.last_reset_step(step)
+        return value.at(step, self.span_steps)
 
     def discount(self, step: int, constant: float) -> float:
-        """QLearning.discount if it is a schedule, else the agent's `constant`."""
+        """Returns QLearning.discount at `step` if it is a schedule, and otherwise the agent's `constant`."""
         settings = self.config.get(QLearning)
         if settings is None or not isinstance(settings.discount, Schedule):
             return constant

@@ -10,7 +10,7 @@ SettingsType = TypeVar("SettingsType", bound=Settings)
 
 
 class Config:
-    """One instance of each part that a run uses. `ignored` names the bindings that its agent never reads."""
+    """One instance of each settings class that a run uses. `ignored` names the bindings that its agent never reads."""
 
     def __init__(self, parts: Iterable[Settings], ignored: Iterable[str] = ()) -> None:
         self.parts = {type(part).__name__: part for part in parts}
@@ -23,18 +23,24 @@ class Config:
         return part
 
     def get(self, kind: type[SettingsType]) -> SettingsType | None:
+        """Returns the run's instance of `kind` or of a subclass, or None if it has none."""
         found = (part for part in self.parts.values() if isinstance(part, kind))
         return cast("SettingsType | None", self.parts.get(kind.__name__) or next(found, None))
 
     def bindings(self, neutral: bool | None = None) -> dict[str, Any]:
-        """Every value that takes effect, by its gin name: all, or only the neutral ones, or only the others."""
-        return {
-            f"{name}.{field}": value
-            for name, part in self.parts.items()
-            for (field, value), rule in zip(part.literals().items(), part.rules().values(), strict=True)
-            if f"{name}.{field}" not in self.ignored and neutral in (None, rule.neutral)
-            if rule.when is None or rule.when(part)
-        }
+        """Returns every value that takes effect, by its gin name.
+
+        A neutral setting does not change what is learned. `neutral=True` gives only those, and False only the others.
+        """
+        bindings = {}
+        for name, part in self.parts.items():
+            for (field, value), rule in zip(part.literals().items(), part.rules().values(), strict=True):
+                binding = f"{name}.{field}"
+                if binding in self.ignored or neutral not in (None, rule.neutral):
+                    continue
+                if rule.when is None or rule.when(part):
+                    bindings[binding] = value
+        return bindings
 
     def check_savable(self) -> None:
         """Refuses a value that a run's config or a policy could not hold, such as an array in Gym.kwargs."""

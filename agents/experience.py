@@ -1,4 +1,4 @@
-"""What agents and memories hand to each other."""
+"""What an agent and its memory, a replay or a rollout, hand to each other."""
 
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
@@ -15,17 +15,21 @@ _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
 class Decision(NamedTuple):
+    """What `Agent.act` returns."""
+
     actions: np.ndarray  # [env], or [env, component] if continuous
     extras: Mapping[str, np.ndarray] = _NOTHING  # each [env, ...]; memory stores them unread
 
 
 class Loss(NamedTuple):
+    """What a loss function returns."""
+
     per_sample: Tensor  # [batch]
     errors: Tensor | None = None  # [batch], for priorities; the loss itself by default
     metrics: Mapping[str, Tensor] = _NOTHING  # logged by name, as means
 
     def plus(self, name: str, per_sample: Tensor, weight: float = 1.0) -> "Loss":
-        """With an auxiliary loss added, and logged under `name`. Priorities stay as they were."""
+        """Returns this loss with an auxiliary one added, which is logged under `name`. Priorities stay as they were."""
         errors = self.per_sample if self.errors is None else self.errors
         return Loss(self.per_sample + weight * per_sample, errors, {**self.metrics, name: per_sample})
 
@@ -39,7 +43,7 @@ class Weighted(Protocol):
 
 
 class Lesson(NamedTuple):
-    """What some updates reported. The tensors stay on the device until somebody needs them."""
+    """What the updates of one `Agent.learn` reported. The tensors stay on the device until they are read."""
 
     updates: int
     metrics: dict[str, Tensor]
@@ -57,13 +61,16 @@ class Memory(Protocol):
 
     @staticmethod
     def size_bytes(config: Config, spec: Spec, num_envs: int) -> int:
-        """The memory needed when full. Refuses settings that cannot work with this env."""
+        """Returns the bytes of RAM needed when full. Raises InputError for settings that cannot work with this env."""
 
-    def add(self, observation: Observation, decision: Decision, transition: Transition) -> None: ...
+    def add(self, observation: Observation, decision: Decision, transition: Transition) -> None:
+        """Stores one step of every env."""
 
-    def due_batches(self, step: int) -> Iterator[Any]: ...
+    def due_batches(self, step: int) -> Iterator[Any]:
+        """Yields the batches that the agent should learn from now, if any."""
 
-    def feedback(self, batch: Any, lesson: Lesson) -> None: ...
+    def feedback(self, batch: Any, lesson: Lesson) -> None:
+        """Takes what learning from `batch` reported, such as the errors that become priorities."""
 
     def state(self) -> State: ...
 

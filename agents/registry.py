@@ -29,28 +29,35 @@ SWITCHES = (DUELING, NOISY, PRIORITIZED, AUGMENTED, RESETS)
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
+    """The classes that make up an agent, and the settings that it turns on."""
+
     summary: str
     agent: type[Agent]
     memory: type[Memory]
     head: type[Head] | None = None
     target: type[Target] | None = None
-    switches: tuple[str, ...] = ()  # on, unless a config says otherwise
+    switches: tuple[str, ...] = ()  # bindings that are True unless a config says otherwise
     distributed: bool = False  # other processes act, on Ray
-    recurrent: str = "none"  # unless a config says otherwise
+    recurrent: str = "none"  # the value of Network.recurrent, unless a config says otherwise
 
     @property
     def uses(self) -> tuple[type[Settings], ...]:
         return (*self.agent.uses, *filter(None, (self.head, self.target)), *self.memory.uses)
 
     def with_actors(self, summary: str) -> "Recipe":
-        """This replay agent as the learner of Ape-X."""
+        """Returns the recipe that makes this replay agent the learner of Ape-X."""
         switches = tuple(sorted({*self.switches, DUELING, PRIORITIZED} - {*self.agent.ignores}))
         return dataclasses.replace(self, summary=summary, memory=SharedReplay, switches=switches, distributed=True)
 
     def check_loss(self, name: str) -> None:
-        """Such a recipe can be built and can act. Training it would fail only when the warm-up is over."""
-        needs_head = getattr(self.agent, "loss", None) in (QAgent.loss, SPRAgent.loss, PQNAgent.loss)
-        for part in self.uses if needs_head else ():
+        """Raises InputError if neither the agent nor its head has a loss.
+
+        Training would fail only after the warm-up.
+        """
+        uses_loss_of_head = getattr(self.agent, "loss", None) in (QAgent.loss, SPRAgent.loss, PQNAgent.loss)
+        if not uses_loss_of_head:
+            return
+        for part in self.uses:
             if issubclass(part, Head) and part.loss is Head.loss:
                 raise InputError(
                     f"The agent {name!r} has no loss. Define `loss` in its head, {part.__name__}, or in a subclass "

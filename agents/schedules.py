@@ -12,7 +12,7 @@ _WORDS = ("geometric", "restarting")
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:
-    """Straight lines between (position, value) points, level before the first and after the last.
+    """Straight lines between (position, value) points, constant before the first and after the last.
 
     A position is a step, or a share of `Experiment.schedule_steps` such as '10%'. A lone number is a constant.
     Words may come before the points: 'geometric' moves by a constant factor a step, and 'restarting' counts
@@ -27,27 +27,37 @@ class Schedule:
 
     @classmethod
     def parse(cls, value: Any) -> "Schedule":
+        """Returns the schedule that a config's value describes. Raises TypeError or ValueError if it is none."""
         items = value if isinstance(value, (list, tuple)) else [(0, value)]
-        words, points = [x for x in items if isinstance(x, str)], [x for x in items if not isinstance(x, str)]
+        words = [item for item in items if isinstance(item, str)]
+        points = [item for item in items if not isinstance(item, str)]
         if not points or not all(isinstance(point, (list, tuple)) and len(point) == 2 for point in points):
             raise TypeError
-        if unknown := [word for word in words if word not in _WORDS]:
+        unknown = [word for word in words if word not in _WORDS]
+        if unknown:
             raise ValueError(f"a schedule knows the words {' and '.join(map(repr, _WORDS))}, not {unknown[0]!r}")
-        parsed = cls(tuple((_position(at), _level(level)) for at, level in points), *(word in words for word in _WORDS))
+        parsed = cls(
+            tuple((_position(at), _level(level)) for at, level in points),
+            geometric="geometric" in words,
+            restarting="restarting" in words,
+        )
         if parsed.geometric and min(parsed.levels) <= 0:
             raise ValueError("a geometric schedule needs values above 0")
         return parsed
 
     @property
     def literal(self) -> Any:
+        """The value that stands for this schedule in a config."""
         words = [word for word in _WORDS if getattr(self, word)]
         return (*words, *self.points) if len(self.points) > 1 else self.points[0][1]
 
     @property
     def levels(self) -> list[float]:
+        """The value at each point."""
         return [level for _, level in self.points]
 
     def steps(self, span_steps: int) -> list[float]:
+        """Returns the step of each point, where '100%' is `span_steps`."""
         return [float(at[:-1]) / 100 * span_steps if isinstance(at, str) else at for at, _ in self.points]
 
     def at(self, step: int, span_steps: int) -> float:
@@ -56,11 +66,12 @@ class Schedule:
         return float(np.interp(step, self.steps(span_steps), self.levels))
 
     def mapped(self, function: Any) -> "Schedule":
-        """The same schedule with `function` applied to each value."""
+        """Returns the same schedule with `function` applied to each value."""
         return dataclasses.replace(self, points=tuple((at, function(level)) for at, level in self.points))
 
 
 def levels(value: float | Schedule) -> list[float]:
+    """Returns the value at each point of a schedule, or a plain number as a list of one."""
     return value.levels if isinstance(value, Schedule) else [value]
 
 

@@ -12,27 +12,31 @@ from agents.networks.augmentation import Augmentation, augmented
 from agents.networks.builder import Builder
 from agents.parts.distributions import to_action_range, to_unit_range
 from agents.parts.exploration import OrnsteinUhlenbeck
+from agents.parts.resets import Resetter
 from agents.parts.target_networks import TargetNetworks
+from agents.progress import Entry
 from envs.protocol import Observation
 
 
 def actor_network(builder: Builder) -> keras.Model:
+    """Returns a model from observations to `[batch, component]` actions in [-1, 1]."""
     inputs, features = builder.features()
     outputs = builder.output(builder.hidden(features), builder.spec.num_actions, "actions", gain=0.01)
     return keras.Model(inputs, ops.tanh(outputs))
 
 
 def critic_network(builder: Builder) -> keras.Model:
+    """Returns a model from observations and actions in [-1, 1] to `[batch]` Q-values."""
     inputs, features = builder.features()
     actions = keras.Input((builder.spec.num_actions,))
-    # Replay shows one value of a pinned component, and the actor would climb the critic's guesses about any other.
+    # Replay holds one value of a component whose bounds are equal. The actor must not exploit guesses about others.
     choices = actions * builder.spec.free_components
     hidden = builder.hidden(layers.Concatenate(dtype=builder.dtype)([features, choices]))
     return keras.Model([inputs, actions], builder.output(hidden, 1, "q")[:, 0])
 
 
 class DDPGAgent(Agent):
-    """Inside, actions lie in [-1, 1]."""
+    """A deterministic actor and one critic. Both work with actions in [-1, 1], not in the env's range."""
 
     uses = (*Agent.uses, QLearning, OrnsteinUhlenbeck, Augmentation, Resets)
     ignores = tuple(f"Network.{name}" for name in ("dueling", "separate_value", "shared_bias", "noisy", "noisy_std"))
@@ -43,16 +47,19 @@ class DDPGAgent(Agent):
         super().__init__(blueprint)
         self.discount = self.config[QLearning].final_discount
         self.critic = self.add_part("critic", critic_network)
-        self.target_network, self.target_critic = self.build_network(self.builder), critic_network(self.builder)
+        self.target_network = self.build_network(self.builder)
+        self.target_critic = critic_network(self.builder)
         self.variables["target"] = self.target_network.variables + self.target_critic.variables
         pairs = (self.network, self.target_network), (self.critic, self.target_critic)
-        self.targets = TargetNetworks(self.config[QLearning], self.progress, *pairs)
+        self.targets = TargetNetworks(self.config[QLearning], self.progress_entries, *pairs)
+        self.resetter = Resetter(self.model_registry, self.builder, self.clock, blueprint.seed, self.progress_entries)
+        self._noise: Entry[np.ndarray | None] = self.progress_entries.declare("noise", None)  # [env, component]
         if self.config[QLearning].average_acts:
             self.acting_network = self.target_network
         self.unit_actions = self.compile_forward(self.acting_network)
         self._assess = self.compile_forward(self._actions_and_values)
         self.update = self.compile_update(
-            self._varied_loss,
+            self._augmented_loss,
             self.critic.trainable_variables + self.network.trainable_variables,
             after=self.targets.blend,
         )
@@ -64,9 +71,11 @@ class DDPGAgent(Agent):
         return to_action_range(outputs, self.spec)
 
     def act(self, observation: Observation, step: int) -> Decision:
-        actions, process = self.unit_actions(observation.array), self.config[OrnsteinUhlenbeck]
-        noise = self.progress.get("noise", np.zeros(actions.shape))
-        self.progress["noise"] = noise = process.advance(noise, self.at(process.sigma, step), self.random)
+        actions = self.unit_actions(observation.array)
+        process = self.config[OrnsteinUhlenbeck]
+        noise = np.zeros(actions.shape) if self._noise.value is None else self._noise.value
+        noise = process.advance(noise, self.at(process.sigma, step), self.random)
+        self._noise.value = noise
         return Decision(to_action_range(actions + noise, self.spec))
 
     def assess(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
@@ -76,7 +85,7 @@ class DDPGAgent(Agent):
         return {**super().scheduled(step), "exploration": self.at(self.config[OrnsteinUhlenbeck].sigma, step)}
 
     def learn(self, batch: Batch, step: int) -> Lesson:
-        if self.reset_if_due(step):
+        if self.resetter.reset_if_due(step):
             self.targets.copy()
         self.targets.copy_if_due(step)
         return self.update(batch, self.learning_rate(step))
@@ -93,8 +102,8 @@ class DDPGAgent(Agent):
         critic_loss = ops.square(errors)
         return Loss(critic_loss + actor_loss, errors, {"critic_loss": critic_loss, "actor_loss": actor_loss})
 
-    def _varied_loss(self, batch: Batch) -> Loss:
-        with augmented(*self._models()):
+    def _augmented_loss(self, batch: Batch) -> Loss:
+        with augmented(*self.model_registry.models()):
             return self.loss(batch)
 
     def _actions_and_values(self, observations: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,20 +10,22 @@ from keras import layers, ops
 from agents.algorithms.q_learning import QAgent
 from agents.experience import Loss, Tensor
 from agents.memory.replay import Batch
-from agents.networks.builder import Builder
-from agents.parts.heads import Head
-from agents.parts.losses import huber, select
-from agents.parts.targets import Outputs, Target, sharing_pass
+from agents.networks.builder import Builder, dueling
+from agents.parts.heads import Head, quantile_midpoints
+from agents.parts.losses import pairwise_errors, quantile_loss, select
+from agents.parts.targets import Outputs, Target, reusing_pass
 from envs.settings import setting
 
 _QUANTILES = "quantiles"
 
 
 class IQN(Head):
-    fractions: int = setting(64, "drawn for each sample, at which quantiles are learned", low=1, high=1024)
-    target_fractions: int = setting(64, "drawn for each sample's target", low=1, high=1024)
-    acting_fractions: int = setting(32, "evenly spaced; the mean of their quantiles is Q", low=1, high=1024)
-    cosines: int = setting(64, "that embed a fraction", low=1, high=1024)
+    fractions: int = setting(
+        64, "number of random quantile fractions at which each sample is learned", low=1, high=1024
+    )
+    target_fractions: int = setting(64, "number of random quantile fractions in each sample's target", low=1, high=1024)
+    acting_fractions: int = setting(32, "number of evenly spaced quantiles whose mean is the Q-value", low=1, high=1024)
+    cosines: int = setting(64, "number of cosine features that embed a quantile fraction", low=1, high=1024)
     kappa: float = setting(1.0, "error past which the loss is linear", low=1e-9)
 
     @property
@@ -31,11 +33,10 @@ class IQN(Head):
         return self.acting_fractions
 
     def loss_at(self, fractions: Tensor, taken: Tensor, targets: Tensor) -> Loss:
-        """Summed over the `[batch, fraction]` quantiles in `taken`, and averaged over `targets`."""
-        errors = targets[:, None, :] - taken[:, :, None]
-        weights = ops.where(errors < 0, 1 - fractions[:, :, None], fractions[:, :, None])
-        losses = ops.mean(weights * huber(errors, self.kappa) / self.kappa, axis=2)
-        return Loss(ops.sum(losses, axis=1), ops.sum(ops.mean(ops.abs(errors), axis=2), axis=1))
+        """Returns the loss of the `[batch, fraction]` quantiles `taken`, at `fractions`, against `[batch, target]`."""
+        errors = pairwise_errors(taken, targets)
+        losses = quantile_loss(errors, fractions, self.kappa, divisor=self.kappa)
+        return Loss(losses, ops.sum(ops.mean(ops.abs(errors), axis=2), axis=1))
 
 
 class IQNAgent(QAgent):
@@ -47,21 +48,21 @@ class IQNAgent(QAgent):
     def build_network(self, builder: Builder) -> keras.Model:
         inputs, features = builder.features()
         builder.refuse_features_per_action(keras.Model(inputs, features), "IQN")
-        midpoints = (np.arange(self.head.width, dtype=np.float32) + 0.5) / self.head.width
-        fractions = ops.zeros_like(features[:, :1], dtype="float32") + midpoints
+        fractions = ops.zeros_like(features[:, :1], dtype="float32") + quantile_midpoints(self.head.width)
         quantiles = self.build_quantiles(dataclasses.replace(builder, noise_per_sample=True), features.shape[1])
         return keras.Model(inputs, quantiles([features, fractions]))
 
     def build_quantiles(self, builder: Builder, size: int) -> keras.Model:
-        """Features and `[batch, fraction]` fractions to `[batch, action, fraction]`."""
-        features, fractions = keras.Input((size,), dtype="float32"), keras.Input((None,))
+        """Returns a model from features and `[batch, fraction]` fractions to `[batch, action, fraction]` quantiles."""
+        features = keras.Input((size,), dtype="float32")
+        fractions = keras.Input((None,))
         cosines = ops.cos(ops.expand_dims(fractions, -1) * np.pi * np.arange(self.head.cosines, dtype=np.float32))
         x = ops.expand_dims(features, 1) * layers.Dense(size, "relu", name="fraction_embedding")(cosines)
         hidden = builder.hidden(x)
         outputs = builder.output(hidden, self.spec.num_actions, "advantages" if builder.settings.dueling else "q")
         if builder.settings.dueling:
-            hidden = builder.hidden(x, "value_hidden") if builder.settings.separate_value else hidden
-            outputs = builder.output(hidden, 1, "value") + outputs - ops.mean(outputs, axis=-1, keepdims=True)
+            value = builder.output(builder.value_hidden(x, hidden), 1, "value")
+            outputs = dueling(value, outputs, action_axis=-1)
         return keras.Model([features, fractions], ops.transpose(outputs, (0, 2, 1)), name=_QUANTILES)
 
     def add_parts(self) -> None:
@@ -74,11 +75,12 @@ class IQNAgent(QAgent):
         fractions = self.draw_fractions(batch, self.head.fractions)
         target_fractions = self.draw_fractions(batch, self.head.target_fractions)
         target = quantiles_at(target_fractions, self.target_encoder, self.target_network)
-        learning = quantiles_at(fractions, self.encoder, self.network, training=True)
-        present = functools.cache(lambda: learning(batch.observations))
-        rewards, following = self.config[Target](batch, self.head, sharing_pass(batch, present, self.network), target)
+        online = quantiles_at(fractions, self.encoder, self.network, training=True)
+        online_outputs = functools.cache(lambda: online(batch.observations))
+        online_for_target = reusing_pass(batch, online_outputs, self.network)
+        rewards, following = self.config[Target](batch, self.head, online_for_target, target)
         targets = ops.stop_gradient(rewards[:, None] + batch.discounts[:, None] * following)
-        return self.head.loss_at(fractions, select(present(), batch.actions), targets)
+        return self.head.loss_at(fractions, select(online_outputs(), batch.actions), targets)
 
     def draw_fractions(self, batch: Batch, count: int) -> Tensor:
         return keras.random.uniform((ops.shape(batch.actions)[0], count), seed=self.seeds)
@@ -88,5 +90,6 @@ class IQNAgent(QAgent):
 
 
 def quantiles_at(fractions: Tensor, encoder: keras.Model, network: keras.Model, training: bool = False) -> Outputs:
+    """Returns a function from observations to the network's `[batch, action, fraction]` quantiles at `fractions`."""
     quantiles = network.get_layer(_QUANTILES)
     return lambda observations: quantiles([encoder(observations, training=training), fractions], training=training)

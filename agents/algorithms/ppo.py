@@ -19,9 +19,10 @@ class PPOAgent(PolicyGradientAgent):
         return {**super().scheduled(step), "clip_range": self.at(self.config[PPO].clip_range, step)}
 
     def policy_loss(
-        self, log_probabilities: Tensor, when_acting: Tensor, advantages: Tensor, **scheduled: Tensor
+        self, log_probabilities: Tensor, old_log_probabilities: Tensor, advantages: Tensor, **scheduled: Tensor
     ) -> Loss:
-        clip_range, log_ratio = scheduled["clip_range"], log_probabilities - when_acting
+        clip_range = scheduled["clip_range"]
+        log_ratio = log_probabilities - old_log_probabilities
         ratio = ops.exp(log_ratio)
         clipped = ops.clip(ratio, 1 - clip_range, 1 + clip_range)
         metrics = {"approximate_kl": ratio - 1 - log_ratio, "clip_fraction": ops.abs(ratio - 1) > clip_range}

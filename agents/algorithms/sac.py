@@ -13,23 +13,23 @@ from agents.parts.distributions import to_action_range
 from envs.protocol import Observation
 from envs.settings import Settings, setting
 
-_LOG_SPREADS = (-20, 2)
+_LOG_STD_RANGE = (-20, 2)
 
 
 class SAC(Settings):
-    first_temperature: float = setting(1.0, "the weight of entropy, which is then tuned", low=1e-9)
-    target_entropy: float = setting(-1.0, "for each component of an action; the temperature holds the policy there")
+    first_temperature: float = setting(1.0, "initial weight of the entropy bonus, which is then tuned", low=1e-9)
+    target_entropy: float = setting(-1.0, "entropy per action component that the temperature is tuned to reach")
 
 
 class SACAgent(TwinCriticsAgent):
     uses = (*TwinCriticsAgent.uses, SAC)
 
     def build_network(self, builder: Builder) -> keras.Model:
-        """To the mean and the log spread of a Gaussian, whose draws go through tanh."""
+        """Returns a model from observations to a Gaussian's mean and log standard deviation. Draws go through tanh."""
         inputs, features = builder.features()
         hidden = builder.hidden(features)
-        mean, log_spread = (builder.output(hidden, self.spec.num_actions, name, 0.1) for name in ("actions", "log_std"))
-        return keras.Model(inputs, [mean, ops.clip(log_spread, *_LOG_SPREADS)])
+        mean, log_std = (builder.output(hidden, self.spec.num_actions, name, 0.1) for name in ("actions", "log_std"))
+        return keras.Model(inputs, [mean, ops.clip(log_std, *_LOG_STD_RANGE)])
 
     def add_parts(self) -> list[tuple[keras.Model, keras.Model]]:
         self.log_temperature = keras.Variable(np.float32(math.log(self.config[SAC].first_temperature)))
@@ -44,17 +44,17 @@ class SACAgent(TwinCriticsAgent):
         return ops.tanh(outputs[0])
 
     def act(self, observation: Observation, step: int) -> Decision:
-        mean, log_spread = self.forward(observation.array)
-        draws = mean + np.exp(log_spread) * self.random.standard_normal(mean.shape, np.float32)
+        mean, log_std = self.forward(observation.array)
+        draws = mean + np.exp(log_std) * self.random.standard_normal(mean.shape, np.float32)
         return Decision(to_action_range(np.tanh(draws), self.spec))
 
     def draw(self, observations: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
-        """Actions, and their log-densities."""
-        mean, log_spread = self.network(observations, training=training)
+        """Returns `[batch, component]` actions drawn from the policy, and their `[batch]` log-densities."""
+        mean, log_std = self.network(observations, training=training)
         noise = keras.random.normal(ops.shape(mean), seed=self.seeds)
-        draws = mean + ops.exp(log_spread) * noise
-        log_slopes = 2 * (math.log(2) - draws - ops.softplus(-2 * draws))  # of tanh; finite where it is flat
-        densities = -0.5 * ops.square(noise) - log_spread - 0.5 * math.log(2 * math.pi) - log_slopes
+        draws = mean + ops.exp(log_std) * noise
+        log_slopes = 2 * (math.log(2) - draws - ops.softplus(-2 * draws))  # log tanh'(draws), which stays finite
+        densities = -0.5 * ops.square(noise) - log_std - 0.5 * math.log(2 * math.pi) - log_slopes
         return ops.tanh(draws), ops.sum(densities * self.spec.free_components, axis=1)
 
     def next_values(self, next_observations: Tensor) -> Tensor:
@@ -65,6 +65,10 @@ class SACAgent(TwinCriticsAgent):
         actions, log_densities = self.draw(observations, training=True)
         temperature = ops.stop_gradient(ops.exp(self.log_temperature))
         target_entropy = self.config[SAC].target_entropy * float(self.spec.free_components.sum())
-        surplus = ops.stop_gradient(-log_densities - target_entropy)
-        losses = temperature * log_densities - self.lower_value(observations, actions) + self.log_temperature * surplus
+        excess_entropy = ops.stop_gradient(-log_densities - target_entropy)
+        losses = (
+            temperature * log_densities
+            - self.lower_value(observations, actions)
+            + self.log_temperature * excess_entropy
+        )
         return Loss(losses, metrics={"temperature": temperature, "entropy": -log_densities})

@@ -15,11 +15,11 @@ from envs.settings import Settings, setting
 
 
 class TD3(Settings):
-    """In units of half the action range."""
+    """TD3's noise, in units of half the action range."""
 
-    acting_noise: Schedule = setting(0.1, "spread of the noise that explores", low=0)
-    target_noise: float = setting(0.2, "spread of the noise that smooths the target", low=0)
-    target_noise_limit: float = setting(0.5, "where that is clipped", low=0)
+    acting_noise: Schedule = setting(0.1, "standard deviation of the exploration noise", low=0)
+    target_noise: float = setting(0.2, "standard deviation of the noise on the target's actions", low=0)
+    target_noise_limit: float = setting(0.5, "size at which the noise on the target's actions is clipped", low=0)
 
 
 class TD3Agent(TwinCriticsAgent):
@@ -40,7 +40,8 @@ class TD3Agent(TwinCriticsAgent):
         return Decision(to_action_range(np.clip(actions + noise, -1, 1), self.spec))
 
     def next_values(self, next_observations: Tensor) -> Tensor:
-        actions, settings = self.target_network(next_observations), self.config[TD3]
+        settings = self.config[TD3]
+        actions = self.target_network(next_observations)
         noise = keras.random.normal(ops.shape(actions), stddev=settings.target_noise, seed=self.seeds)
         noise = ops.clip(noise, -settings.target_noise_limit, settings.target_noise_limit)
         return self.lower_value(next_observations, ops.clip(actions + noise, -1, 1), of_targets=True)

@@ -1,11 +1,11 @@
-"""The seam to TensorFlow or JAX: one module each, with the same names.
+"""Compiles functions with TensorFlow or JAX. Each has a module, and both define the same names.
 
 `compile_forward(function, variables, eager)` compiles `function(*arrays)`, which may read and write `variables`.
 `compile_update(loss, trained, optimizer, others, after, eager, path)` compiles gradient steps: see `Update`.
 Both gather any `Stacks` among their arrays from its `Buffer`.
 `scan(step, state, inputs)` stacks each `state = step(state, now)`, along the first axis of `inputs`.
 `Adam`, `best_path(model)` and `gpus()` say what is fastest there, and on what device.
-`is_out_of_memory(error)` knows that device's complaint.
+`is_out_of_memory(error)` says whether `error` means that the device is full.
 """
 
 import contextlib
@@ -42,7 +42,7 @@ def prepare(name: str, threads: int, gpu: int | None = None, keep_users: bool = 
 
 
 def visible_gpus() -> list[str] | None:
-    """The devices that CUDA_VISIBLE_DEVICES names, or None if it sets no limit. CUDA stops at an invalid one."""
+    """Returns the devices in CUDA_VISIBLE_DEVICES up to any invalid one, as CUDA reads it, or None if it is unset."""
     if _VISIBLE_GPUS not in os.environ:
         return None
     names = (name.strip() for name in os.environ[_VISIBLE_GPUS].split(","))
@@ -50,7 +50,8 @@ def visible_gpus() -> list[str] | None:
 
 
 def _device(gpu: int) -> str:
-    if gpu < 0 or (visible := visible_gpus()) is None:
+    visible = visible_gpus()
+    if gpu < 0 or visible is None:
         return str(gpu)
     if gpu >= len(visible):
         raise InputError(
@@ -61,13 +62,16 @@ def _device(gpu: int) -> str:
 
 
 def threads() -> int | None:
-    """That networks compute with, unless Keras was imported before `prepare` could say."""
+    """Returns the number of threads that networks compute with, or None if `prepare` did not set it."""
     count = os.environ.get(_THREADS, "")
     return int(count) if count.isdecimal() else None
 
 
 def ask_for_threads(count: int) -> bool:
-    """Whether networks now compute with `count`. TensorFlow sizes its pool at its first operation, JAX on import."""
+    """Tries to make networks compute with `count` threads, and returns whether they now do.
+
+    It may be too late: TensorFlow sizes its pool at its first operation, and JAX on import.
+    """
     if count != threads() and current().__name__.endswith("tensorflow"):
         import tensorflow as tf
 
@@ -78,6 +82,7 @@ def ask_for_threads(count: int) -> bool:
 
 
 def current() -> ModuleType:
+    """Returns the module for Keras's backend."""
     import keras
 
     return importlib.import_module(f"agents.backend.{keras.backend.backend()}")

@@ -25,7 +25,11 @@ def _taken(buffer: Any, rows: Any) -> Any:
 
 
 def scan(step: Callable[[Any, Any], Any], state: Any, inputs: Any) -> Any:
-    return jax.lax.scan(lambda state, now: (step(state, now),) * 2, state, inputs)[1]
+    def carry_and_output(state: Any, now: Any) -> tuple[Any, Any]:
+        state = step(state, now)
+        return state, state
+
+    return jax.lax.scan(carry_and_output, state, inputs)[1]
 
 
 class Buffer:
@@ -43,10 +47,12 @@ class Buffer:
 
 
 class _Gather:
-    """What `Stacks` become inside a trace."""
+    """Stands for `Stacks` inside a trace. Calling it gathers their frames from the buffer."""
 
     def __init__(self, shape: tuple[int, ...], buffer: Any, rows: Any) -> None:
-        self.shape, self.buffer, self.rows = shape, buffer, rows
+        self.shape = shape
+        self.buffer = buffer
+        self.rows = rows
 
     def __call__(self) -> Any:
         # Fused with what follows, it could round otherwise than stacks from the host do.
@@ -71,7 +77,7 @@ def best_path(model: keras.Model) -> LayerPath:
 
 
 def _run(function: Callable[[], Any], variables: Sequence[Any], values: Sequence[Any]) -> tuple[Any, dict[int, Any]]:
-    """The result of `function` when `variables` hold `values`, and what it wrote, by index."""
+    """Returns the result of `function` when `variables` hold `values`, and the values that it wrote, by index."""
     with keras.StatelessScope(list(zip(variables, values, strict=True))) as scope:
         before = [scope.get_current_value(variable) for variable in variables]
         result = function()
@@ -86,23 +92,27 @@ def _merged(values: Sequence[Any], written: dict[int, Any]) -> list[Any]:
 def _stateful(
     pure: Callable[..., Any], variables: Sequence[Any], eager: bool, donated: Collection[int] = ()
 ) -> Callable[..., Any]:
-    """The variables at the indices `donated` are written in place, so `pure` must write them all."""
+    """Compiles `pure(values, *arguments)` into a function of `arguments` that reads and writes `variables`.
 
-    def whole(given: dict[int, Any], lent: dict[int, Any], *arguments: Any) -> Any:
-        values = [value for _, value in sorted((given | lent).items())]
+    `pure` returns its result and the values that it wrote, by index. The variables at the indices `donated` are written
+    in place, so it must write them all.
+    """
+
+    def whole(donated_values: dict[int, Any], other_values: dict[int, Any], *arguments: Any) -> Any:
+        values = [value for _, value in sorted((donated_values | other_values).items())]
         gathered = jax.tree.map(lambda x: x() if isinstance(x, _Gather) else x, arguments)
         return pure(values, *gathered)
 
     compiled = jax.jit(whole, donate_argnums=0)
 
     def call(*arguments: Any) -> Any:
-        lent = {index: variable.value for index, variable in enumerate(variables)}
+        other_values = {index: variable.value for index, variable in enumerate(variables)}
         if eager:
             with jax.disable_jit():
                 arrays = jax.tree.map(np.asarray, arguments, is_leaf=lambda x: isinstance(x, Stacks))
-                result, written = whole({}, lent, *arrays)
+                result, written = whole({}, other_values, *arrays)
         else:
-            result, written = compiled({index: lent.pop(index) for index in donated}, lent, *arguments)
+            result, written = compiled({index: other_values.pop(index) for index in donated}, other_values, *arguments)
         for index, value in written.items():
             variables[index]._value = value  # `assign` would convert and check each again
         return result
@@ -125,7 +135,7 @@ def compile_update(
     path: LayerPath | None = None,
 ) -> Callable[..., Any]:
     variables = [*trained, *optimizer.variables, *others]
-    changed: set[int] = set()  # found while tracing. A target network that only lags is not handed back
+    changed: set[int] = set()  # the variables that an update writes, as tracing finds; only they are handed back
 
     def update(values: list[Any], batches: Any, learning_rate: Any, scalars: dict[str, Any]) -> Any:
         def step(values: list[Any], batch: Any) -> tuple[list[Any], Any]:
@@ -141,7 +151,8 @@ def compile_update(
                 after()
 
             gradients, ((metrics, errors), written) = jax.grad(objective, has_aux=True)(values[: len(trained)])
-            values, report = _merged(values, written), (metrics | {"gradient_norm": gradient_norm(gradients)}, errors)
+            values = _merged(values, written)
+            report = (metrics | {"gradient_norm": gradient_norm(gradients)}, errors)
             applied = _run(apply, variables, values)[1]
             changed.update(written, applied)
             return _merged(values, applied), report
@@ -151,5 +162,5 @@ def compile_update(
         return reports, {index: values[index] for index in changed}
 
     # Weights are not donated: a target network or a policy that was assigned from them shares their arrays.
-    slots = {index for index, variable in enumerate(optimizer.variables, len(trained)) if variable.shape}
-    return _stateful(update, variables, eager, donated=slots)
+    optimizer_slots = {index for index, variable in enumerate(optimizer.variables, len(trained)) if variable.shape}
+    return _stateful(update, variables, eager, donated=optimizer_slots)

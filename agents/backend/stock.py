@@ -1,4 +1,4 @@
-"""The path that every machine has: Keras's own layers."""
+"""Computes layers with Keras's own code, which works on every machine."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
@@ -11,16 +11,16 @@ Models = Callable[[], Iterable[Any]]  # asked when tracing begins, so models mad
 
 @dataclasses.dataclass
 class LayerPath:
-    """How layers are computed. `agents.backend.native` has the other way."""
+    """A way to compute layers. This one is Keras's own, and `agents.backend.native` has the other."""
 
     name: str = "stock"  # as run.json records it, since it decides how numbers round
     note: str = ""  # for the plan
 
     def wrap(self, function: Callable[..., Any], models: Models) -> Callable[..., Any]:
-        """`function`, for compiling, with `models` computed on this path."""
+        """Returns a version of `function` to compile, in which `models` are computed this way."""
         return function
 
 
 def gradient_norm(gradients: Sequence[Any]) -> Any:
-    """Written as Keras's clipping writes it, so that a compiler works it out once for both."""
+    """Returns the norm of all gradients together, written as Keras's clipping is, so that it is computed only once."""
     return ops.sqrt(ops.sum([ops.sum(ops.square(gradient)) for gradient in gradients]))

@@ -15,7 +15,7 @@ from agents.backend.stock import LayerPath, gradient_norm
 from agents.memory.device import Stacks
 
 XLA = "stock, with XLA"
-_FEWEST_LENT_BYTES = 2**19
+_MIN_SHARED_BYTES = 2**19
 
 # This pass drops edges that keep a weight's reads before its update, so a loss could see either value, by chance.
 tf.config.optimizer.set_experimental_options({"dependency_optimization": False})
@@ -25,9 +25,13 @@ class Adam(keras.optimizers.Adam):
     """Keras's Adam through TensorFlow's fused kernel: one pass over each variable, not a dozen."""
 
     def apply_natively(self, kernels: library.Kernels, gradients: Sequence[Any], variables: Sequence[Any]) -> Any:
-        """As `apply` does for the variables that it was built for, in one op. Returns the gradient norm."""
+        """Does what `apply` does, in one native op, for the variables that it was built for.
+
+        Returns the gradient norm.
+        """
         slots = list(zip(variables, self._momentums, self._velocities, strict=True))
-        decays = [(self.weight_decay or 0) * self._use_weight_decay(variable) for variable in variables]
+        decay = self.weight_decay or 0
+        decays = [decay if self._use_weight_decay(variable) else 0 for variable in variables]
         norm = native_ops.adam(kernels, self, gradients, slots, decays)
         self.iterations.assign_add(1)
         return norm
@@ -50,12 +54,15 @@ class Adam(keras.optimizers.Adam):
 
 
 def scan(step: Callable[[Any, Any], Any], state: Any, inputs: Any) -> Any:
-    """Keras's scan gives its loop no bound, and XLA cannot compile the gradient of such a loop."""
+    """Stacks each `state = step(state, now)`. Keras's scan has no bound, so XLA cannot compile its gradient."""
     return tf.scan(step, inputs, state)
 
 
 class Buffer:
-    """Its rows are int64: on a GPU, TensorFlow works out offsets in their type, and int32 wraps at 2 GB."""
+    """Frames on the device.
+
+    Rows are indexed as int64, since a GPU computes offsets in that type: int32 wraps at 2 GB.
+    """
 
     def __init__(self, shape: tuple[int, ...], dtype: str) -> None:
         self.frames = tf.Variable(lambda: tf.zeros(shape, dtype), trainable=False)
@@ -99,10 +106,13 @@ def best_path(model: keras.Model) -> LayerPath:
 
 
 def _compile(function: Callable[..., Any], eager: bool, any_batch_size: bool = False) -> Callable[..., Any]:
-    """A tf.function of nested arrays, without its dispatch, which takes longer than a small network's update."""
+    """Compiles a function of nested arrays.
+
+    Calls skip tf.function's dispatch, which outlasts a small network's update.
+    """
     traces: dict[Any, Any] = {}
-    paired: dict[Any, bool] = {}
-    free_axes = int(any_batch_size)
+    needs_pair: dict[Any, bool] = {}
+    free_axes = 1 if any_batch_size else 0  # leading axes whose size a trace leaves open
 
     def trace(arguments: Any) -> Any:
         leaves = keras.tree.flatten(arguments)
@@ -112,7 +122,7 @@ def _compile(function: Callable[..., Any], eager: bool, any_batch_size: bool = F
 
         specs = [
             None if x is None else tf.TensorSpec((None,) * free_axes + x.shape[free_axes:], x.dtype)
-            for x in map(_sent, leaves)
+            for x in map(_array_to_send, leaves)
         ]
         return tf.function(flat_function, autograph=False).get_concrete_function(*specs)
 
@@ -124,30 +134,33 @@ def _compile(function: Callable[..., Any], eager: bool, any_batch_size: bool = F
         key = tuple((path, x.shape[free_axes:], x.dtype, getattr(x, "buffer", None)) for path, x in arrays.items())
         if key not in traces:
             traces[key] = trace(arguments)
-            paired[key] = any_batch_size and _prefers_pairs(traces[key].graph)
-        if paired[key] and all(len(x) == 1 for x in arrays.values()):
+            needs_pair[key] = any_batch_size and _prefers_pairs(traces[key].graph)
+        if needs_pair[key] and all(len(x) == 1 for x in arrays.values()):
             pair = keras.tree.map_structure(lambda x: x[[0, 0]], arguments, none_is_leaf=False)
             return tf.nest.map_structure(lambda outputs: outputs[: len(outputs) // 2], call(*pair))
-        tensors = [*(_tensor(_sent(x)) for x in arrays.values()), *traces[key].captured_inputs]
+        tensors = [*(_tensor(_array_to_send(x)) for x in arrays.values()), *traces[key].captured_inputs]
         return traces[key].inference_fn.call_preflattened(tensors)
 
     return call
 
 
 def _tensor(array: Any) -> Any:
-    """A large batch of pictures is lent for the call: a copy would take longer than gathering it did."""
-    is_large = isinstance(array, np.ndarray) and array.dtype == np.uint8 and array.nbytes >= _FEWEST_LENT_BYTES
+    """Returns `array` as a tensor. A large batch of pictures is shared, since a copy takes longer than sampling did."""
+    is_large = isinstance(array, np.ndarray) and array.dtype == np.uint8 and array.nbytes >= _MIN_SHARED_BYTES
     if is_large and array.flags.carray and array.ctypes.data % 64 == 0 and not tf.config.list_logical_devices("GPU"):
         return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
     return tf.constant(array)
 
 
-def _sent(leaf: Any) -> Any:
+def _array_to_send(leaf: Any) -> Any:
     return leaf.rows if isinstance(leaf, Stacks) else leaf
 
 
 def _gathered(leaf: Any, sent: Any) -> Any:
-    """Outside any XLA cluster, which would read the whole variable."""
+    """Returns the frames if `leaf` is Stacks, and otherwise `sent`.
+
+    It runs outside XLA, which would read all frames.
+    """
     if not (isinstance(leaf, Stacks) and isinstance(leaf.buffer, Buffer)):
         return sent
     leading = [-1 if size is None else size for size in sent.shape[:-1]]
@@ -156,7 +169,10 @@ def _gathered(leaf: Any, sent: Any) -> Any:
 
 
 def _prefers_pairs(graph: tf.Graph) -> bool:
-    """With AVX2, oneDNN convolves a lone sample in its reference loop, a hundred times slower than it does two."""
+    """Whether to run a lone sample as a batch of two.
+
+    With AVX2, oneDNN convolves one a hundred times slower than two.
+    """
     is_by_sample = all(x.shape.rank and x.shape[0] is None for x in graph.outputs)
     return is_by_sample and any(op.type == "Conv2D" for op in graph.get_operations())
 

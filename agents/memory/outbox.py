@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from agents.memory.streams import Rows, to_rows
 from envs.protocol import Episode, Observation, Spec, Transition
 
 
-class Tick(NamedTuple):
+class ActorStep(NamedTuple):
     """One step of an actor's envs."""
 
     entries: list[tuple[np.ndarray, Rows]]  # as `to_rows` gives them
@@ -24,23 +25,25 @@ class Tick(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """Ticks on their way: a few long arrays, since each array costs more to send than its bytes do."""
+    """An actor's steps, packed to be sent as a few long arrays, since each array has a high fixed cost."""
 
     frames: bytes  # compressed, without loss
     rows: Rows  # the other columns
-    envs: np.ndarray  # of each row
-    sizes: list[list[int]]  # rows in each entry of each tick
+    envs: np.ndarray  # the env of each row
+    sizes: list[list[int]]  # rows in each entry of each step
     episodes: list[list[Episode]]
 
-    def unpack(self, spec: Spec) -> Iterator[Tick]:
+    def unpack(self, spec: Spec) -> Iterator[ActorStep]:
         frames = np.frombuffer(zstandard.decompress(self.frames), spec.dtype).reshape(-1, *spec.frame_shape)
-        columns, start = self.rows | {"frames": frames}, 0
+        columns = self.rows | {"frames": frames}
+        start = 0
         for sizes, episodes in zip(self.sizes, self.episodes, strict=True):
             entries = []
             for size in sizes:
-                piece, start = slice(start, start + size), start + size
+                piece = slice(start, start + size)
+                start += size
                 entries.append((self.envs[piece], {name: column[piece] for name, column in columns.items()}))
-            yield Tick(entries, episodes)
+            yield ActorStep(entries, episodes)
 
 
 class Outbox(ReplayMemory):
@@ -58,7 +61,8 @@ class Outbox(ReplayMemory):
             seed=0,
             schedule_steps=1,
         )
-        self._chunk_steps, self._batch_size = chunk_steps, replay.batch_size
+        self._chunk_steps = chunk_steps
+        self._batch_size = replay.batch_size
         self._waiting: collections.deque[tuple[list[np.ndarray], list[Episode]]] = collections.deque()
         self._sent = np.zeros(num_envs, np.int64)
 
@@ -76,9 +80,10 @@ class Outbox(ReplayMemory):
         return len(self._waiting) >= self._chunk_steps + self.reach_steps
 
     def take(self, errors_of: Callable[[Batch], np.ndarray] | None) -> Chunk:
-        """The oldest `chunk_steps` ticks, with first priorities if `errors_of` is given."""
-        ticks, episodes = zip(*(self._waiting.popleft() for _ in range(self._chunk_steps)), strict=True)
-        entries, places = list(itertools.chain(*ticks)), []
+        """Removes and returns the oldest `chunk_steps` steps, with first priorities if `errors_of` is given."""
+        steps, episodes = zip(*(self._waiting.popleft() for _ in range(self._chunk_steps)), strict=True)
+        entries = list(itertools.chain(*steps))
+        places = []
         for envs in entries:
             places.append(self._sent[envs])
             self._sent[envs] += 1
@@ -88,7 +93,7 @@ class Outbox(ReplayMemory):
         if errors_of:
             rows["errors"] = np.zeros(len(envs), np.float32)
             starts = np.flatnonzero(rows["is_start"])
-            for part in np.array_split(starts, -(-len(starts) // self._batch_size)):
+            for part in np.array_split(starts, math.ceil(len(starts) / self._batch_size)):
                 rows["errors"][part] = errors_of(self.gather(envs[part], positions[part]))
         frames = zstandard.compress(rows.pop("frames").data, 1)
-        return Chunk(frames, rows, envs.astype(np.int16), [list(map(len, tick)) for tick in ticks], list(episodes))
+        return Chunk(frames, rows, envs.astype(np.int16), [list(map(len, step)) for step in steps], list(episodes))

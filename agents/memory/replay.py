@@ -16,31 +16,38 @@ from agents.schedules import Schedule, levels
 from envs.protocol import Observation, Spec, State, Transition
 from envs.settings import InputError, Settings, setting
 
-_MOST_UPDATES_A_CALL = 32
+_MAX_UPDATES_PER_CALL = 32
 
 
 class Replay(Settings):
     capacity: int = setting(1_000_000, "steps kept, over all envs", low=1, high=10**10)
     warmup_steps: int = setting(50_000, "steps of random play before learning starts", low=0)
     warmup_policy: str | None = setting(None, "a policy file that plays the warm-up in place of random play")
-    demonstrations: str | None = setting(None, "a folder of recorded games that the replay starts with")
-    batch_size: int = setting(32, "samples an update", low=1, high=65_536)
+    demonstrations: str | None = setting(None, "a folder of recorded episodes that the replay starts with")
+    batch_size: int = setting(32, "samples in each update", low=1, high=65_536)
     steps_per_update: float = setting(4, "steps, over all envs, between updates", low=1 / 64)
     n_step: int | Schedule = setting(1, "steps of reward before the bootstrap; a schedule is rounded", low=1, high=1000)
-    prioritized: bool | None = setting(None, "sample by error; None: as the agent's recipe says")
+    prioritized: bool | None = setting(
+        None, "sample steps with large errors more often; None: as the agent's recipe says"
+    )
     priority_alpha: float = setting(0.6, "exponent on priorities", low=0, high=1, when=lambda s: s.prioritized)
     priority_beta: Schedule = setting(
         ((0, 0.4), ("100%", 1.0)), "exponent on importance weights", low=0, high=1, when=lambda s: s.prioritized
     )
-    priority_floor: float = setting(1e-6, "added to every error", low=1e-12, when=lambda s: s.prioritized)
-    store: str = setting("auto", "where stacks are formed; 'auto' takes a GPU with room", choices=STORES, neutral=True)
+    priority_floor: float = setting(
+        1e-6, "added to every error before it becomes a priority", low=1e-12, when=lambda s: s.prioritized
+    )
+    store: str = setting(
+        "auto", "where frames are kept and stacked; 'auto' takes a GPU if it has room", choices=STORES, neutral=True
+    )
 
     @property
     def longest_n_step(self) -> int:
         return round(max(levels(self.n_step)))
 
     def validate(self) -> None:
-        if fractions := [level for level in levels(self.n_step) if level != int(level)]:
+        fractions = [level for level in levels(self.n_step) if level != int(level)]
+        if fractions:
             raise InputError(f"Replay.n_step = {fractions[0]}: expected a whole number.")
         if self.warmup_steps > self.capacity:
             raise InputError(
@@ -51,13 +58,16 @@ class Replay(Settings):
 class Windows(Settings):
     """An agent that `uses` this, or a subclass, finds what followed each sample in `Batch.window`."""
 
-    window_steps: int = setting(1, "steps in a window", low=1, high=1000)
+    window_steps: int = setting(1, "steps in the window that comes with each sample", low=1, high=1000)
 
 
 class Window(NamedTuple):
-    """Arrays are `[batch, time, ...]`. Time 0 is the sample's own step. Where `valid` is False, all else is 0."""
+    """The steps from each sample on, as `[batch, time, ...]` arrays.
 
-    next_observations: Any  # what each step led to; 0 after a termination that ended the game
+    Time 0 is the sample's own step. Where `valid` is False, all else is 0.
+    """
+
+    next_observations: Any  # what each step led to; 0 after a termination that ended the episode
     actions: Any
     rewards: Any  # of each step alone, undiscounted
     terminated: Any
@@ -66,7 +76,7 @@ class Window(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Each array is `[batch, ...]`, or `[update, batch, ...]` on its way to `learn`."""
+    """Transitions from replay. Each array is `[batch, ...]`, or `[update, batch, ...]` on its way to `learn`."""
 
     observations: Any
     actions: Any
@@ -81,35 +91,39 @@ class Batch(NamedTuple):
 
     @property
     def window(self) -> Window:
-        """Only for an agent that uses `Windows`."""
+        """The steps from each sample on. Only an agent that uses the settings `Windows` has them."""
         return self.extras["window"]
 
 
 def reach_steps(config: Config) -> int:
-    """How far past its start a sample may look."""
+    """Returns how many steps past its start a sample may read."""
     windows = config.get(Windows)
     return max(config[Replay].longest_n_step, windows.window_steps if windows else 0)
 
 
 class ReplayMemory:
+    """Keeps the last Replay.capacity steps, and hands out batches at the pace of Replay.steps_per_update."""
+
     uses: ClassVar[tuple[type[Settings], ...]] = (Replay,)
 
     def __init__(
         self, config: Config, spec: Spec, num_envs: int, *, discount: float, seed: int, schedule_steps: int
     ) -> None:
         self.settings = settings = config[Replay]
-        self.streams = Streams(spec, num_envs, -(-settings.capacity // num_envs))
+        self.streams = Streams(spec, num_envs, math.ceil(settings.capacity / num_envs))
         self.steps = 0  # added so far
         self.updates = 0  # handed out so far
         self.demonstrations_note: str | None = None  # for the plan
         # An iteration's updates go to the device in one call.
-        self.updates_a_call = int(np.clip(num_envs / settings.steps_per_update, 1, _MOST_UPDATES_A_CALL))
-        self._discount, self._clock = discount, Clock(config, schedule_steps)
-        self._windows, self.reach_steps = config.get(Windows), reach_steps(config)
+        self.updates_a_call = int(np.clip(num_envs / settings.steps_per_update, 1, _MAX_UPDATES_PER_CALL))
+        self._discount = discount
+        self._clock = Clock(config, schedule_steps)
+        self._windows = config.get(Windows)
+        self.reach_steps = reach_steps(config)
         self._random = np.random.default_rng([seed, *b"replay"])
         self._tree = SumTree(num_envs * self.streams.slots) if settings.prioritized else None
-        self._top_priority = 1.0
-        self._unread: tuple[np.ndarray, Any] | None = None  # the last batch's indices, and its errors
+        self._max_priority = 1.0
+        self._pending_errors: tuple[np.ndarray, Any] | None = None  # the last batch's indices, and its errors
 
     @staticmethod
     def size_bytes(config: Config, spec: Spec, num_envs: int) -> int:
@@ -120,12 +134,17 @@ class ReplayMemory:
                 f"Replay.capacity = {settings.capacity:,} is too small: {num_envs} envs with a history of "
                 f"{spec.history} and Replay.n_step = {settings.longest_n_step} need at least {smallest:,}."
             )
-        action_bytes = 4 * (spec.num_actions if spec.continuous else 1) + spec.masked * spec.num_actions
-        return settings.capacity * (spec.frame_bytes + action_bytes + 8 + 9 * bool(settings.prioritized))
+        action_bytes = 4 * spec.num_actions if spec.continuous else 4
+        mask_bytes = spec.num_actions if spec.masked else 0
+        reward_and_flag_bytes = 8
+        priority_bytes = 9 if settings.prioritized else 0
+        row_bytes = spec.frame_bytes + action_bytes + mask_bytes + reward_and_flag_bytes + priority_bytes
+        return settings.capacity * row_bytes
 
     def use_device(self, make_buffer: MakeBuffer) -> DeviceFrames:
-        """Call it while the memory is empty."""
-        streams, count = self.streams, len(self.streams.counts)
+        """Keeps frames on the device too, from now on, and returns them. Call it while the replay is empty."""
+        streams = self.streams
+        count = len(streams.counts)
         streams.device = DeviceFrames(make_buffer, streams.spec, count, kept=count * streams.slots)
         return streams.device
 
@@ -134,18 +153,21 @@ class ReplayMemory:
             self.append(streams, rows)
 
     def append(self, streams: np.ndarray, rows: Rows) -> None:
-        """Adds one row to each of `streams`. A column `errors` gives first priorities, else the top one."""
+        """Adds one row to each of `streams`. Its priority comes from a column `errors`, or is the highest so far."""
         self.streams.append(streams, rows)
         self.steps += int(rows["is_start"].sum())
         if self._tree is None:
             return
         self.read_errors()
-        columns, (first, stop) = self.streams.columns, self._sampleable(streams)
+        columns = self.streams.columns
+        first, stop = self._sampleable(streams)
         expired = self.streams.index(streams, first - 1)[first > 0]
-        ripe = self.streams.index(streams, stop - 1)[stop > first]
-        priorities = self._priorities(columns["errors"][ripe]) if "errors" in columns else self._top_priority
-        values = np.concatenate([np.zeros(len(expired)), priorities * self.may_start(ripe)])
-        self._tree.set(np.concatenate([expired, ripe]), values)
+        newly_sampleable = self.streams.index(streams, stop - 1)[stop > first]
+        priorities = (
+            self._priorities(columns["errors"][newly_sampleable]) if "errors" in columns else self._max_priority
+        )
+        values = np.concatenate([np.zeros(len(expired)), priorities * self.may_start(newly_sampleable)])
+        self._tree.set(np.concatenate([expired, newly_sampleable]), values)
 
     def may_start(self, index: np.ndarray) -> np.ndarray:
         """Whether a sample may begin at these rows."""
@@ -161,16 +183,16 @@ class ReplayMemory:
             yield self.sample((self.updates_a_call, self.settings.batch_size), step)
 
     def feedback(self, batch: Batch, lesson: Lesson) -> None:
-        """Reading the errors would wait for the device, so that is left until a priority is needed."""
+        """Keeps the errors for the next time that a priority is needed. Reading them now would wait for the device."""
         if self._tree is not None:
             self.read_errors()
-            self._unread = batch.indices.ravel(), lesson.errors
+            self._pending_errors = batch.indices.ravel(), lesson.errors
 
     def sample(self, shape: tuple[int, ...], step: int = 0) -> Batch:
-        """Transitions drawn with replacement. Each array starts with `shape`."""
-        count, weights = int(np.prod(shape)), None
+        """Returns transitions drawn with replacement. Each array's shape starts with `shape`."""
+        weights = None
         if self._tree is None:
-            streams, positions = self._draw_uniformly(count)
+            streams, positions = self._draw_uniformly(math.prod(shape))
         else:
             self.read_errors()
             strata = (np.arange(shape[-1]) + self._random.random(shape)) / shape[-1]
@@ -186,23 +208,27 @@ class ReplayMemory:
     def gather(
         self, streams: np.ndarray, positions: np.ndarray, shape: tuple[int, ...] = (-1,), step: int = 0
     ) -> Batch:
-        """The n-step transitions that start at these rows, under the n and the discount of `step`."""
-        store, columns = self.streams, self.streams.columns
-        n_step, discount = round(self._clock.at(self.settings.n_step, step)), self._clock.discount(step, self._discount)
-        rows, offsets = np.arange(len(streams)), np.arange(n_step)
-        window = store.index(streams[:, None], positions[:, None] + np.arange(n_step + 1))
-        terminated = columns["terminated"][window[:, :-1]]
-        is_last = terminated | ~columns["is_start"][window[:, 1:]] | (offsets == n_step - 1)
+        """Returns the n-step transitions that start at these rows, under the n and the discount of `step`."""
+        store = self.streams
+        columns = store.columns
+        n_step = round(self._clock.at(self.settings.n_step, step))
+        discount = self._clock.discount(step, self._discount)
+        rows = np.arange(len(streams))
+        offsets = np.arange(n_step)
+        span = store.index(streams[:, None], positions[:, None] + np.arange(n_step + 1))
+        terminated = columns["terminated"][span[:, :-1]]
+        is_last = terminated | ~columns["is_start"][span[:, 1:]] | (offsets == n_step - 1)
         lengths = is_last.argmax(axis=1) + 1
-        rewards = np.where(offsets < lengths[:, None], columns["rewards"][window[:, :-1]], 0) @ discount**offsets
+        rewards = np.where(offsets < lengths[:, None], columns["rewards"][span[:, :-1]], 0) @ discount**offsets
         discounts = discount**lengths * ~terminated[rows, lengths - 1]
-        here, there = window[:, 0], window[rows, lengths]
+        start_index = span[:, 0]
+        bootstrap_index = span[rows, lengths]
 
         def shaped(array: np.ndarray) -> np.ndarray:
             return array.reshape(*shape, *array.shape[1:])
 
         extras: dict[str, Any] = {
-            name[len(EXTRA) :]: shaped(columns[name][here]) for name in columns if name.startswith(EXTRA)
+            name[len(EXTRA) :]: shaped(columns[name][start_index]) for name in columns if name.startswith(EXTRA)
         }
         if self._windows:
             extras["window"] = Window(*map(shaped, self.window(streams, positions, self._windows.window_steps)))
@@ -211,34 +237,32 @@ class ReplayMemory:
                 extras["window_masks"] = shaped(columns["masks"][store.index(streams[:, None], later)])
         return Batch(
             observations=shaped(store.observations(streams, positions)),
-            actions=shaped(columns["actions"][here]),
+            actions=shaped(columns["actions"][start_index]),
             rewards=shaped(rewards.astype(np.float32)),
             discounts=shaped(discounts.astype(np.float32)),
             next_observations=shaped(store.observations(streams, positions + lengths)),
-            masks=shaped(columns["masks"][here]) if store.spec.masked else None,
-            next_masks=shaped(columns["masks"][there]) if store.spec.masked else None,
+            masks=shaped(columns["masks"][start_index]) if store.spec.masked else None,
+            next_masks=shaped(columns["masks"][bootstrap_index]) if store.spec.masked else None,
             extras=extras,
-            indices=shaped(here),
+            indices=shaped(start_index),
         )
 
     def window(self, streams: np.ndarray, positions: np.ndarray, steps: int) -> Window:
-        """The `steps` steps from each of these rows on."""
-        columns, times = self.streams.columns, positions[:, None] + np.arange(steps + 1)
+        """Returns the `steps` steps from each of these rows on."""
+        columns = self.streams.columns
+        times = positions[:, None] + np.arange(steps + 1)
         index = self.streams.index(streams[:, None], times)
-        now, terminated, truncated = (
-            index[:, :-1],
-            columns["terminated"][index[:, :-1]],
-            ~columns["is_start"][index[:, 1:]],
-        )
-        truncated &= ~terminated
+        now = index[:, :-1]
+        terminated = columns["terminated"][now]
+        truncated = ~columns["is_start"][index[:, 1:]] & ~terminated
         ends = terminated | truncated
         valid = ends.cumsum(axis=1) - ends == 0
-        blank = ~valid | columns["game_over"][now]  # the next row belongs to another game
-        following = self.streams.observations(np.repeat(streams, steps), times[:, 1:].ravel(), blank)
-        following = following.reshape(len(streams), steps, *following.shape[1:])
+        blank = ~valid | columns["game_over"][now]  # the next row belongs to another episode
+        next_observations = self.streams.observations(np.repeat(streams, steps), times[:, 1:].ravel(), blank)
+        next_observations = next_observations.reshape(len(streams), steps, *next_observations.shape[1:])
         actions, rewards = columns["actions"][now], columns["rewards"][now]
         actions[~valid] = rewards[~valid] = 0
-        return Window(following, actions, rewards, terminated & valid, truncated & valid, valid)
+        return Window(next_observations, actions, rewards, terminated & valid, truncated & valid, valid)
 
     def state(self) -> State:
         self.read_errors()
@@ -248,35 +272,42 @@ class ReplayMemory:
             "random": self._random.bit_generator.state,
             "streams": self.streams.state(),
             "priorities": None if self._tree is None else self._tree.leaves,
-            "top_priority": self._top_priority,
+            "top_priority": self._max_priority,
         }
 
     def restore(self, state: State) -> None:
-        self.steps, self.updates, self._top_priority = state["steps"], state["updates"], state["top_priority"]
+        self.steps = state["steps"]
+        self.updates = state["updates"]
+        self._max_priority = state["top_priority"]
         self._random.bit_generator.state = state["random"]
         self.streams.restore(state["streams"])
         if self._tree is not None:
             self._tree.load(state["priorities"])
 
-    def go_on_with_what_is_left(self) -> None:
-        """After `streams.forget`. If less is left than a warm-up gathers, learning waits until there is that much."""
+    def adapt_to_lost_rows(self) -> None:
+        """Stops sampling the rows that `streams.forget` marked as lost.
+
+        If fewer steps are left than a warm-up gathers, learning waits until there are that many again.
+        """
         is_start = self.streams.columns["is_start"]
         if self._tree is not None:
             self._tree.set(np.flatnonzero(~is_start), 0.0)
-        unripe = len(self.streams.counts) * (self.reach_steps + 1)
-        lacking = max(self.settings.warmup_steps, unripe + 1) - int(is_start.sum())
+        not_yet_sampleable = len(self.streams.counts) * (self.reach_steps + 1)
+        lacking = max(self.settings.warmup_steps, not_yet_sampleable + 1) - int(is_start.sum())
         if lacking > 0:
             self.updates += max(0, self.updates_due + math.ceil(lacking / self.settings.steps_per_update))
 
     def read_errors(self) -> None:
-        if self._tree is not None and self._unread:
-            (indices, errors), self._unread = self._unread, None
+        """Turns the errors that `feedback` kept into priorities."""
+        if self._tree is not None and self._pending_errors:
+            indices, errors = self._pending_errors
+            self._pending_errors = None
             priorities = self._priorities(np.asarray(errors).ravel())
             self._tree.set(indices, priorities)
-            self._top_priority = max(self._top_priority, float(priorities.max()))
+            self._max_priority = max(self._max_priority, float(priorities.max()))
 
     def _sampleable(self, streams: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
-        """The range of positions whose stack and n-step window both lie clear of the write head."""
+        """Returns each stream's (first, stop) positions whose frame stacks and later steps are all in the ring."""
         counts = self.streams.counts[streams]
         first = np.maximum(0, counts - self.streams.slots + self.streams.spec.history - 1)
         return first, np.maximum(first, counts - self.reach_steps)

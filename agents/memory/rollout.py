@@ -1,5 +1,6 @@
 """On-policy memory: a block of steps that is learned from once."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
@@ -14,15 +15,19 @@ from envs.settings import InputError, Settings, setting
 
 
 class Rollout(Settings):
-    length_steps: int = setting(128, "steps of each env in a block", low=1, high=100_000)
-    epochs: int = setting(1, "passes over each block", low=1, high=1000)
-    minibatches: int = setting(1, "updates in each pass", low=1)
-    sequence_steps: int | None = setting(None, "that a recurrent network learns in one piece; None: the block's", low=2)
-    store: str = setting("auto", "where stacks are formed; 'auto' takes a GPU with room", choices=STORES, neutral=True)
+    length_steps: int = setting(128, "steps of each env in a rollout", low=1, high=100_000)
+    epochs: int = setting(1, "passes over each rollout", low=1, high=1000)
+    minibatches: int = setting(1, "minibatches, and so updates, in each pass over a rollout", low=1)
+    sequence_steps: int | None = setting(
+        None, "length of the sequences that a recurrent network learns from; None: the whole rollout", low=2
+    )
+    store: str = setting(
+        "auto", "where frames are kept and stacked; 'auto' takes a GPU if it has room", choices=STORES, neutral=True
+    )
 
 
 class Block(NamedTuple):
-    """Arrays are `[time, env, ...]`."""
+    """One rollout. Arrays are `[time, env, ...]`."""
 
     observations: np.ndarray
     masks: np.ndarray | None
@@ -36,34 +41,38 @@ class Block(NamedTuple):
     loose_ends: Observation
 
     def next_values(self, values: np.ndarray, evaluate: Callable[..., np.ndarray]) -> np.ndarray:
-        """The value of each step's true successor, given the `[time, env]` values of the observations.
+        """Returns the `[time, env]` value of each step's true successor, given the `values` of the observations.
 
-        `evaluate` takes an Observation, and then the states that go with it, if the network is recurrent.
+        `evaluate` values the successors that are in no row. It takes an Observation, and then their recurrent states,
+        if the network has any.
         """
-        is_loose = self.truncated.copy()
-        is_loose[-1] = True
+        needs_successor = self.truncated.copy()
+        needs_successor[-1] = True
         next_values = np.roll(values, -1, axis=0)
         array, mask = self.loose_ends
         width = values.shape[1]
         # Always in batches as wide as the envs, so that no backend compiles again.
-        batches = np.resize(np.arange(len(array)), (-(-len(array) // width), width))
-        states = [self.extras["next_states"][is_loose]] if "next_states" in self.extras else []
-        found = [
-            evaluate(Observation(array[rows], None if mask is None else mask[rows]), *(x[rows] for x in states))
-            for rows in batches
-        ]
-        next_values[is_loose] = np.concatenate(found)[: len(array)]
+        batches = np.resize(np.arange(len(array)), (math.ceil(len(array) / width), width))
+        states = self.extras["next_states"][needs_successor] if "next_states" in self.extras else None
+        found = []
+        for rows in batches:
+            successors = Observation(array[rows], None if mask is None else mask[rows])
+            found.append(evaluate(successors) if states is None else evaluate(successors, states[rows]))
+        next_values[needs_successor] = np.concatenate(found)[: len(array)]
         return next_values
 
 
 class RolloutMemory:
+    """Collects Rollout.length_steps steps of every env, and hands them over as one Block."""
+
     uses: ClassVar[tuple[type[Settings], ...]] = (Rollout,)
 
     def __init__(
         self, config: Config, spec: Spec, num_envs: int, *, discount: float, seed: int, schedule_steps: int
     ) -> None:
         self._length = config[Rollout].length_steps
-        self._spec, self._num_envs = spec, num_envs
+        self._spec = spec
+        self._num_envs = num_envs
         self._rows: dict[str, list[Any]] = {}
         self._device: DeviceFrames | None = None
 
@@ -86,16 +95,16 @@ class RolloutMemory:
         return self._device
 
     def add(self, observation: Observation, decision: Decision, transition: Transition) -> None:
-        is_loose = transition.truncated | (self._filled == self._length - 1)
-        nothing = np.zeros((0, *self._spec.observation_shape), self._spec.dtype)
+        needs_successor = transition.truncated | (self._filled == self._length - 1)
+        no_observations = np.zeros((0, *self._spec.observation_shape), self._spec.dtype)
         row = {
             "observations": (self._device.show(observation) if self._device else observation).array,
-            "loose_ends": transition.successor.array[is_loose] if is_loose.any() else nothing,
+            "loose_ends": transition.successor.array[needs_successor] if needs_successor.any() else no_observations,
             **{name: getattr(transition, name) for name in _FROM_TRANSITION},
             **{EXTRA + name: values for name, values in decision.extras.items()},
         }
         if observation.mask is not None and transition.successor.mask is not None:
-            row |= {"masks": observation.mask, "loose_masks": transition.successor.mask[is_loose]}
+            row |= {"masks": observation.mask, "loose_masks": transition.successor.mask[needs_successor]}
         for name, values in row.items():
             self._rows.setdefault(name, []).append(values)
 
@@ -104,7 +113,7 @@ class RolloutMemory:
             yield self._take_block()
 
     def feedback(self, batch: Any, lesson: Lesson) -> None:
-        """A block is never seen again, so its errors do not matter."""
+        """Does nothing: a block is never seen again, so its errors do not matter."""
 
     def state(self) -> State:
         stacks = {"observations": list(map(np.asarray, self._rows["observations"]))} if self._rows else {}
@@ -118,7 +127,8 @@ class RolloutMemory:
         return len(self._rows.get("actions", ()))
 
     def _take_block(self) -> Block:
-        rows, self._rows = self._rows, {}
+        rows = self._rows
+        self._rows = {}
         masked = "masks" in rows
         return Block(
             observations=_stacked(rows["observations"]),
@@ -135,8 +145,9 @@ _FROM_TRANSITION = ("actions", "overridden", "rewards", "terminated", "truncated
 
 
 def _stacked(observations: list[Any]) -> Any:
-    """A block that began before a resume is formed on the host. Its later rows are read back."""
-    if not isinstance(first := observations[0], Stacks):
+    """Stacks the steps' observations over time. A block that began before a resume is stacked on the host."""
+    first = observations[0]
+    if not isinstance(first, Stacks):
         return np.stack(observations)
     return Stacks(first.buffer, np.stack([stacks.rows for stacks in observations]), first.spec)
 
@@ -147,10 +158,10 @@ def shuffled_epochs(
     random: np.random.Generator,
     states: np.ndarray | None = None,
 ) -> Iterator[dict[str, np.ndarray | None]]:
-    """`[time, env, ...]` columns as `[minibatch, sample, ...]`, in a new order for each epoch.
+    """Yields `[time, env, ...]` columns as `[minibatch, sample, ...]`, in a new order for each epoch.
 
-    With a recurrent network's `states`, samples stay in sequences. Then "states" holds the first of each, and "starts"
-    marks each game's first step.
+    With a recurrent network's `states`, samples stay in sequences. Then "states" holds the first state of each
+    sequence, and "starts" marks the first step of each episode.
     """
     if states is not None:
         columns = {**columns, "starts": np.asarray(~states.any(axis=-1))}
@@ -165,6 +176,7 @@ def shuffled_epochs(
 
 
 def check_sequences(settings: Rollout, num_envs: int) -> None:
+    """Raises InputError unless a rollout splits evenly into sequences, and those into minibatches."""
     count, rest = divmod(settings.length_steps, settings.sequence_steps or settings.length_steps)
     if rest or count * num_envs % settings.minibatches:
         raise InputError(

@@ -1,4 +1,4 @@
-"""The store under replay: a ring of rows for each env, with every frame held once."""
+"""The storage of a replay: a stream, or ring of rows, for each env, with every frame held once."""
 
 import math
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from envs.protocol import Observation, Spec, State, Transition
 from envs.stacks import Stacked
 
 # One step of some streams; each column is [stream, ...]. `frames` holds the newest frame of the observation.
-# A row with `is_start` False only closes a game that was cut short: it holds the frame that the last step led to.
+# A row with `is_start` False only closes a truncated episode: it holds the frame that the last step led to.
 Rows = dict[str, np.ndarray]
 EXTRA = "extra_"
 
@@ -20,9 +20,9 @@ EXTRA = "extra_"
 def to_rows(
     spec: Spec, observation: Observation, decision: Decision, transition: Transition
 ) -> Iterator[tuple[np.ndarray, Rows]]:
-    """One step as (envs, rows): a row for each env, then a closing row for each truncated game."""
+    """Yields one step as (envs, rows): a row for each env, and then a closing row for each truncated episode."""
     rows = {
-        **_seen(spec, observation),
+        **_observation_columns(spec, observation),
         **{EXTRA + name: values for name, values in decision.extras.items()},
         "actions": transition.actions,
         "rewards": transition.rewards,
@@ -37,18 +37,22 @@ def to_rows(
 
 
 def closing_rows(spec: Spec, observation: Observation) -> Rows:
-    """Rows that end each stream's game at `observation`, keeping the bootstrap."""
-    yes = np.ones(observation.num_envs, bool)
-    return {**_seen(spec, observation), "game_over": yes, "terminated": ~yes, "is_start": ~yes}
+    """Returns rows that truncate each stream's episode at `observation`, from which its last step bootstraps."""
+    return {**_observation_columns(spec, observation), **closing_flags(observation.num_envs)}
 
 
-def _seen(spec: Spec, observation: Observation) -> Rows:
+def closing_flags(count: int) -> Rows:
+    """Returns the columns that mark `count` rows as closing ones."""
+    return {"game_over": np.ones(count, bool), "terminated": np.zeros(count, bool), "is_start": np.zeros(count, bool)}
+
+
+def _observation_columns(spec: Spec, observation: Observation) -> Rows:
     frames = Stacked.split(spec, observation).frames[-1]
     return {"frames": frames} if observation.mask is None else {"frames": frames, "masks": observation.mask}
 
 
 def taken(array: Any, index: np.ndarray) -> Any:
-    """`array[index]`, on a 64-byte boundary, so that TensorFlow can read it where it lies."""
+    """Returns `array[index]`, aligned to 64 bytes so that TensorFlow can read it without a copy."""
     if not isinstance(array, np.ndarray):
         return array[index]
     shape = (*index.shape, *array.shape[1:])
@@ -57,10 +61,14 @@ def taken(array: Any, index: np.ndarray) -> Any:
 
 
 class Streams:
-    """A row is addressed by its stream and its absolute position, and never changes until it is overwritten."""
+    """Rings of `slots` rows. A row is addressed by its stream and its position, which counts all rows ever added.
+
+    A row never changes until it is overwritten.
+    """
 
     def __init__(self, spec: Spec, num_streams: int, slots: int) -> None:
-        self.spec, self.slots = spec, slots
+        self.spec = spec
+        self.slots = slots
         self.counts = np.zeros(num_streams, np.int64)
         self.columns: dict[str, np.ndarray] = {}  # each [stream * slot, ...]
         self._next_ages = np.zeros(num_streams, np.uint8)
@@ -68,11 +76,12 @@ class Streams:
         self._device_is_behind = False
 
     def index(self, streams: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """Returns where these rows lie in each of `columns`."""
         return streams * self.slots + positions % self.slots
 
     def append(self, streams: np.ndarray, rows: Rows) -> None:
         """Adds one row to each of `streams`."""
-        ages = self._next_ages[streams]  # earlier frames of the same game, up to what a stack needs
+        ages = self._next_ages[streams]  # earlier frames of the same episode, up to what a stack needs
         index = self.index(streams, self.counts[streams])
         for name, values in {**rows, "ages": ages}.items():
             if name not in self.columns:
@@ -84,9 +93,13 @@ class Streams:
         self.counts[streams] += 1
 
     def observations(self, streams: np.ndarray, positions: np.ndarray, blank: np.ndarray | bool = False) -> Any:
-        """The stacks that the agent saw, zero-padded at the start of a game as Env pads them, or all 0 if `blank`."""
+        """Returns the `[row, *observation]` frame stacks that the agent saw at these rows, or zeros where `blank`.
+
+        At the start of an episode they are padded with zeros, as Env pads them.
+        """
         back = np.arange(self.spec.history)[::-1]
-        frames, index = self.columns["frames"], self.index(streams[:, None], positions[:, None] - back)
+        frames = self.columns["frames"]
+        index = self.index(streams[:, None], positions[:, None] - back)
         is_blank = (back > self.columns["ages"][index[:, -1:]]) | np.reshape(blank, (-1, 1))
         if self.device:
             if self._device_is_behind:
@@ -100,7 +113,7 @@ class Streams:
         return stacks.reshape(len(streams), *self.spec.observation_shape)
 
     def views(self, starts: np.ndarray, stops: np.ndarray) -> Iterator[np.ndarray]:
-        """Rows `starts` to `stops` of every stream and column, as byte views to save from or load into."""
+        """Yields the rows from `starts` to `stops` of each stream and column, as bytes to save from or load into."""
         for _, column in sorted(self.columns.items()):
             for stream, (start, stop) in enumerate(zip(starts.tolist(), stops.tolist(), strict=True)):
                 ring = column[stream * self.slots : (stream + 1) * self.slots]
@@ -110,18 +123,18 @@ class Streams:
                         yield piece.reshape(-1).view(np.uint8)
 
     def forget(self, starts: np.ndarray, stops: np.ndarray) -> None:
-        """These rows of each stream are lost, so no sample may begin in them or look into them."""
+        """Marks the rows from `starts` to `stops` of each stream as lost, so that no sample begins in or reads them."""
         for stream, count in enumerate(self.counts.tolist()):
-            oldest, streams = max(0, count - self.slots), np.array(stream)
+            oldest = max(0, count - self.slots)
             start, stop = max(oldest, int(starts[stream])), int(stops[stream])
             if start < stop:
-                # The row before closes its game. The stacks of those after reach back.
+                # The row before them now closes its episode, and the stacks of those just after reach back into them.
                 near = np.arange(max(oldest, start - 1), min(count, stop + self.spec.history - 1))
-                self.columns["is_start"][self.index(streams, near)] = False
+                self.columns["is_start"][self.index(np.array(stream), near)] = False
                 self._next_ages[stream] = min(self._next_ages[stream], count - stop)
 
     def state(self) -> State:
-        """Everything but the rows, which are saved through `views`."""
+        """Returns everything but the rows, which are saved through `views`."""
         layout = {name: [column.shape[1:], column.dtype.str] for name, column in self.columns.items()}
         return {"counts": self.counts, "next_ages": self._next_ages, "layout": layout}
 

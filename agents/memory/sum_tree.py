@@ -1,5 +1,7 @@
 """Sampling in proportion to priorities."""
 
+import math
+
 import numpy as np
 
 # NumPy's cost is per call, not per element, so a wide, shallow tree beats a binary one.
@@ -7,12 +9,12 @@ _BRANCHES = 32
 
 
 class SumTree:
-    """Parents are always summed afresh, so the tree depends on its leaves alone and never drifts."""
+    """A tree of sums over priorities. Parents are always summed afresh, so rounding errors never build up."""
 
     def __init__(self, size: int) -> None:
         self._levels: list[np.ndarray] = []  # leaves first
         while not self._levels or size > 1:
-            size = -(-size // _BRANCHES)
+            size = math.ceil(size / _BRANCHES)
             self._levels.append(np.zeros(size * _BRANCHES))
 
     @property
@@ -35,8 +37,9 @@ class SumTree:
             parents[: len(children) // _BRANCHES] = children.reshape(-1, _BRANCHES).sum(axis=1)
 
     def find(self, fractions: np.ndarray) -> np.ndarray:
-        """The leaf at each fraction, in [0, 1), of the total. Never one whose priority is 0."""
-        nodes, rows = np.zeros(len(fractions), np.int64), np.arange(len(fractions))
+        """Returns the index of the leaf at each fraction, in [0, 1), of the total. Its priority is never 0."""
+        nodes = np.zeros(len(fractions), np.int64)
+        rows = np.arange(len(fractions))
         mass = fractions * self.total
         for level in reversed(self._levels):
             children = level.reshape(-1, _BRANCHES)[nodes]

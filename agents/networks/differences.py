@@ -1,4 +1,4 @@
-"""A first convolution that looks at what moved, with no background to measure or to outgrow."""
+"""A first convolution that sees what moved between frames, so that no background has to be measured."""
 
 from typing import Any
 
@@ -7,12 +7,12 @@ from keras import layers, ops
 
 from agents.experience import Tensor
 
-# For bytes that were divided by 255. Few pixels move, so their differences get the larger gain.
+# These suit bytes that were divided by 255. Few pixels move, so their differences get the larger gain.
 _DIFFERENCE_GAIN, _NEWEST_GAIN = 8.0, 2.0
 
 
 class DifferenceConv2D(layers.Conv2D):
-    """Its weights apply to the differences of successive frames, and to the newest frame.
+    """A convolution whose weights apply to the differences of successive frames, and to the newest frame.
 
     That change of planes is linear, so it is folded into the kernel: no pixel is touched, and a policy holds a stock
     convolution.
@@ -29,6 +29,7 @@ class DifferenceConv2D(layers.Conv2D):
         return [self._on_frames(self.kernel), self.bias]
 
     def _on_frames(self, kernel: Tensor) -> Tensor:
+        """Returns the kernel that gives the same outputs on the frames as `kernel` does on their differences."""
         kernel = ops.convert_to_tensor(kernel)
         planes = _DIFFERENCE_GAIN * (np.eye(self.history, k=1) - np.eye(self.history))  # [plane, frame]
         planes[-1, -1] = _NEWEST_GAIN

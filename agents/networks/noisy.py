@@ -8,7 +8,7 @@ import keras
 from keras import ops
 
 from agents.experience import Tensor
-from agents.networks.nesting import leaves
+from agents.networks.nesting import layers_of_type
 
 
 class NoisyDense(keras.layers.Dense):
@@ -16,7 +16,8 @@ class NoisyDense(keras.layers.Dense):
 
     def __init__(self, units: int, initial_std: float, per_sample: bool = False, **options: Any) -> None:
         super().__init__(units, **options)
-        self.initial_std, self.noisy = initial_std, False
+        self.initial_std = initial_std
+        self.noisy = False
         self.per_sample = per_sample  # one draw for all rows of a `[batch, row, feature]` input
         self.seeds = keras.random.SeedGenerator()
 
@@ -33,10 +34,11 @@ class NoisyDense(keras.layers.Dense):
         return self.with_noise(inputs, super().call(inputs), ops.matmul)
 
     def with_noise(self, inputs: Tensor, outputs: Tensor, matmul: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        """Returns the plain layer's `outputs` with noise added, if noise is on."""
         if not self.noisy:
             return outputs
-        spread = matmul(inputs * self._noise_like(inputs), self.kernel_std) + self.bias_std
-        return outputs + spread * self._noise_like(outputs)
+        noise_terms = matmul(inputs * self._noise_like(inputs), self.kernel_std) + self.bias_std
+        return outputs + noise_terms * self._noise_like(outputs)
 
     def _noise_like(self, tensor: Tensor) -> Tensor:
         shape = ops.shape(tensor[:, :1] if self.per_sample else tensor)
@@ -46,8 +48,8 @@ class NoisyDense(keras.layers.Dense):
 
 @contextlib.contextmanager
 def noise_on(*models: keras.Model) -> Iterator[None]:
-    """Noise has a switch of its own, because acting and targets want it while they keep `training` off."""
-    layers = [layer for model in models for layer in leaves(model) if isinstance(layer, NoisyDense)]
+    """Turns noise on in these models. `training` does not decide that, since acting and targets use noise too."""
+    layers = layers_of_type(models, NoisyDense)
     for layer in layers:
         layer.noisy = True
     try:

@@ -1,4 +1,4 @@
-"""Centring of inputs, measured once on random play, and the unit of a policy's values."""
+"""The statistics that centre a network's inputs, and the layer that scales a policy's values to the env's rewards."""
 
 from typing import NamedTuple
 
@@ -16,10 +16,13 @@ class Scaling(NamedTuple):
 
 
 def measure_scaling(spec: Spec, frames: np.ndarray) -> Scaling:
-    """Less the mean frame, a static background drops out, and what moves is left at a spread of about 1."""
+    """Returns the mean and variance of `[count, ...]` frames from random play.
+
+    Subtracting the mean removes a static background, and leaves what moves at a standard deviation of about 1.
+    """
     mean = frames.mean(axis=0, dtype=np.float64)
     variance = np.mean([np.square(frame - mean) for frame in frames[:: max(1, len(frames) // 250)]], axis=0)
-    if spec.is_image:  # one spread for all pixels: most never change in random play
+    if spec.is_image:  # one variance for all pixels: most never change in random play
         return Scaling(np.rint(mean).astype(np.float32), np.asarray(max(variance.mean(), 1), np.float32))
     if spec.picture:
         variance = shared_by_pixels(spec, variance)
@@ -31,20 +34,28 @@ def measure_scaling(spec: Spec, frames: np.ndarray) -> Scaling:
 
 
 def shared_by_pixels(spec: Spec, variance: np.ndarray) -> np.ndarray:
-    """A frame's variances, with one for all of each picture: a pixel that is seldom lit would drown the others."""
-    spans = [(0, spec.picture.size), *spec.picture.small_pictures] if spec.picture else []
+    """Returns a frame's variances, averaged within each picture.
+
+    A seldom lit pixel would otherwise drown the others.
+    """
+    spans: list[tuple[int, int]] = []
+    if spec.is_image:
+        spans = [(0, variance.size)]
+    elif spec.picture:
+        spans = [(0, spec.picture.size), *spec.picture.small_pictures]
     shared = variance.ravel().copy()
-    for start, stop in [(0, variance.size)] if spec.is_image else spans:
+    for start, stop in spans:
         shared[start:stop] = shared[start:stop].sum() / (stop - start)
     return shared.reshape(variance.shape)
 
 
 def with_reward_scale(policy: keras.Model, scale: float) -> keras.Model:
-    """From values that were learned on normalised rewards to values in the env's own."""
+    """Returns `policy` with its Q-values multiplied by `scale`: from normalised rewards to the env's own."""
     values, *state = policy.outputs
     values = keras.layers.Rescaling(scale, name=_REWARD_SCALE_LAYER)(values)
     return keras.Model(policy.input, [values, *state] if state else values, name=policy.name)
 
 
 def reward_scale_of(policy: keras.Model) -> float | None:
+    """Returns the scale that `with_reward_scale` gave to `policy`, or None."""
     return next((layer.scale for layer in policy.layers if layer.name == _REWARD_SCALE_LAYER), None)

@@ -8,7 +8,10 @@ _SQUARINGS = 6  # as good as 64 rounds of power iteration
 
 
 class SpectralConv2D(layers.Conv2D):
-    """Keras's own wrapper overwrites the kernel. This divides by the norm inside the gradient, as the paper does."""
+    """A convolution whose kernel is divided by its spectral norm. As in the paper, gradients flow through that norm.
+
+    Keras's own wrapper overwrites the kernel instead.
+    """
 
     def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
         return super().convolution_op(inputs, normalized(kernel))
@@ -18,15 +21,15 @@ class SpectralConv2D(layers.Conv2D):
 
 
 def normalized(kernel: Tensor) -> Tensor:
-    """`kernel` over its largest singular value. That is found from scratch, so there is no estimate to keep."""
+    """Returns `kernel` divided by its largest singular value, which is found anew each time and needs no state."""
     kernel = ops.convert_to_tensor(kernel)
     matrix = ops.reshape(kernel, (-1, kernel.shape[-1]))
     power = ops.stop_gradient(ops.matmul(ops.transpose(matrix), matrix))
     for _ in range(_SQUARINGS):
         power = ops.matmul(power, power)
-        power = power / _length(power)
-    return kernel / _length(ops.matmul(matrix, power))
+        power = power / _frobenius_norm(power)
+    return kernel / _frobenius_norm(ops.matmul(matrix, power))
 
 
-def _length(x: Tensor) -> Tensor:
+def _frobenius_norm(x: Tensor) -> Tensor:
     return ops.sqrt(ops.sum(ops.square(x)))

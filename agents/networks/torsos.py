@@ -30,7 +30,10 @@ def flat(x: Tensor, builder: LayerMaker) -> Tensor:
 
 @dataclasses.dataclass(frozen=True)
 class Torso:
-    """`build` gives `[batch, feature]`, or `[batch, action, feature]` for layers that all actions share."""
+    """The layers next to the input.
+
+    `build` returns `[batch, feature]`, or `[batch, action, feature]` if all actions share the later layers.
+    """
 
     summary: str
     build: Callable[[Tensor, Any], Tensor] = flat  # it is given a Builder
@@ -46,7 +49,7 @@ class Torso:
 
 
 def impala(x: Tensor, builder: LayerMaker) -> Tensor:
-    """The deep ResNet of Espeholt et al. 2018."""
+    """Returns the features of the deep ResNet of Espeholt et al. 2018."""
     for stage, filters in enumerate(map(builder.filters, (16, 32, 32)), 1):
         x = builder.convolution(filters, 3, f"stage{stage}", padding="same")(x)
         x = layers.MaxPooling2D(3, 2, padding="same", dtype=builder.dtype)(x)
@@ -60,7 +63,7 @@ def impala(x: Tensor, builder: LayerMaker) -> Tensor:
 
 
 def deep(x: Tensor, builder: LayerMaker) -> Tensor:
-    """Pools, adds one residual block, and halves the map again."""
+    """Returns features after max-pooling, one residual block, and a convolution that halves the map again."""
     x = branch = layers.MaxPooling2D(2, dtype=builder.dtype)(x)
     for name in ("block1", "block2"):
         branch = builder.convolution(builder.filters(32), 3, name, padding="same")(branch)

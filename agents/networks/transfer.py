@@ -17,14 +17,14 @@ from envs.settings import InputError, Settings, setting
 
 class Transfer(Settings):
     policy: str | None = setting(None, "a policy file whose weights start the run")
-    run: str | None = setting(None, "a run folder whose checkpoint the run goes on from, replay and step included")
+    run: str | None = setting(None, "a run folder whose checkpoint this run starts from, including its replay and step")
     frozen_layers: int = setting(
-        0, "first convolutions and dense layers that never change", low=0, when=lambda s: s.policy
+        0, "number of leading convolutions and dense layers that are never trained", low=0, when=lambda s: s.policy
     )
 
 
 def _leading_layers(model: keras.Model, count: int) -> list[keras.Layer]:
-    """The first `count` layers with weights. A normalization layer counts with the one before it."""
+    """Returns the first `count` layers with weights. A normalization layer counts with the one before it."""
     layers = weighted_layers(model)
     numbers = np.cumsum([not layer.name.endswith("_norm") for layer in layers])
     if count >= numbers[-1]:
@@ -33,12 +33,13 @@ def _leading_layers(model: keras.Model, count: int) -> list[keras.Layer]:
 
 
 def freeze(model: keras.Model, count: int) -> None:
-    for layer in _leading_layers(model, count) if count else ():
-        layer.trainable = False
+    if count:
+        for layer in _leading_layers(model, count):
+            layer.trainable = False
 
 
 def load_matching(source: keras.Model, model: keras.Model, settings: Transfer, num_actions: int) -> str:
-    """Copies each layer whose name and shapes match, and says which."""
+    """Copies each layer whose name and shapes match. Returns a note of which are loaded, frozen and fresh."""
     if any(isinstance(layer, DifferenceConv2D) for layer in weighted_layers(model)):
         raise InputError("Transfer.policy cannot start a network with Network.frame_differences.")
     saved = collections.defaultdict(list)  # nested models may repeat a name, so those are matched in order
@@ -59,9 +60,10 @@ def load_matching(source: keras.Model, model: keras.Model, settings: Transfer, n
             f"Transfer.policy = {settings.policy!r} has no layer that fits this network: see Network.torso."
         )
     frozen = [layer.name for layer in weighted_layers(model) if not layer.trainable and layer.name != STATISTICS_LAYER]
-    if stuck := [name for name in frozen if name in fresh]:
+    unloaded = [name for name in frozen if name in fresh]
+    if unloaded:
         raise InputError(
-            f"Transfer.frozen_layers = {settings.frozen_layers} would freeze {', '.join(stuck)} at random weights: "
+            f"Transfer.frozen_layers = {settings.frozen_layers} would freeze {', '.join(unloaded)} at random weights: "
             f"nothing in {settings.policy} fits there."
         )
     groups = {"loaded": loaded, "frozen": frozen, "fresh": fresh}
@@ -69,7 +71,10 @@ def load_matching(source: keras.Model, model: keras.Model, settings: Transfer, n
 
 
 def check_input_scaling(policy: keras.Model, spec: Spec, settings: Transfer) -> None:
-    """A new run takes over a policy's centring, but any other scaling has to be asked for on both sides."""
+    """Raises InputError if `policy` scales its inputs otherwise than this run.
+
+    Centring is exempt: the run adopts it.
+    """
     names = {layer.name for layer in policy.layers}
     if (STATISTICS_LAYER in names) != spec.normalized:
         theirs = f"Gym.normalize_observations = {not spec.normalized}"
@@ -84,7 +89,7 @@ def check_input_scaling(policy: keras.Model, spec: Spec, settings: Transfer) -> 
 
 
 def scaling_of(policy: keras.Model, spec: Spec) -> Scaling | None:
-    """The centring that a policy's weights expect."""
+    """Returns the centring that a policy's weights expect, or None if it has none."""
     layer = next((layer for layer in policy.layers if layer.name == SCALING_LAYER), None)
     if layer is None:
         return None

@@ -16,8 +16,9 @@ TORSO_FIELDS = ("width", "padding", "pooling", "max_pool", "frame_differences", 
 
 
 def unread_fields(network: Network, spec: Spec) -> list[str]:
-    """Those of TORSO_FIELDS that are off their defaults, although the default gives the very same layers."""
-    torso, unread = TORSOS[network.torso_for(spec)], []
+    """Returns those of TORSO_FIELDS that differ from their defaults, although the default gives the same layers."""
+    torso = TORSOS[network.torso_for(spec)]
+    unread = []
     for field in TORSO_FIELDS:
         default = dataclasses.replace(network, **{field: getattr(Network, field)})
         if default != network:
@@ -29,7 +30,7 @@ def unread_fields(network: Network, spec: Spec) -> list[str]:
 
 @functools.lru_cache(maxsize=64)  # a sweep asks for each of its runs
 def _layers(network: Network, spec: Spec, torso: Torso) -> list[Any] | None:
-    """Each one's class, output shapes and options. None if the torso cannot be built, which a launch explains."""
+    """Returns each layer's class, output shapes and options. None if the torso fails to build, as a launch reports."""
     before = random.getstate()  # Keras seeds its initializers from this
     try:
         model = keras.Model(*Builder(network, spec).features())

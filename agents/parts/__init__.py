@@ -1,1 +1,1 @@
-"""What algorithms are put together from: heads, targets, exploration, schedules and updates."""
+"""What algorithms are put together from: heads, targets, exploration, resets and updates."""

@@ -4,24 +4,25 @@ import numpy as np
 from keras import ops
 
 from agents.experience import Loss, Tensor
-from agents.parts.losses import huber
+from agents.parts.losses import huber, pairwise_errors, quantile_loss
 from envs.settings import InputError, Settings, setting
 
 
 class Head(Settings):
     @property
     def width(self) -> int:
-        """Outputs for each action."""
+        """The number of outputs for each action."""
         return 1
 
     def q_values(self, outputs: Tensor) -> Tensor:
-        """`[batch, action, width]` to `[batch, action]`."""
+        """Reduces `[batch, action, width]` outputs to `[batch, action]` Q-values."""
         return ops.mean(outputs, axis=-1)
 
     def soft_outputs(self, outputs: Tensor, policy: Tensor, soft_value: Tensor) -> Tensor:
-        """`[batch, width]` outputs that blend all actions' by `policy`, and whose Q-value is `[batch, 1]` `soft_value`.
+        """Returns the `[batch, width]` outputs that Munchausen targets bootstrap from.
 
-        Munchausen targets bootstrap from these. This version is for outputs that are returns, such as quantiles.
+        They blend the outputs of all actions by `policy`, and their Q-value is the `[batch, 1]` `soft_value`. This
+        version suits outputs that are returns, such as quantiles.
         """
         if outputs.shape[-1] == 1:
             return soft_value
@@ -29,12 +30,15 @@ class Head(Settings):
         return soft_value + ops.sum(policy[:, :, None] * deviations, axis=1)
 
     def loss(self, taken: Tensor, rewards: Tensor, discounts: Tensor, following: Tensor) -> Loss:
-        """`taken` and `following` are the `[batch, width]` outputs for this action and for the next."""
+        """Returns each sample's loss.
+
+        `taken` and `following` are the `[batch, width]` outputs for its action and for the next one.
+        """
         raise NotImplementedError
 
 
 class ScalarHead(Head):
-    """One Q-value an action (Mnih et al. 2015). The Huber loss is that paper's clipping of the error."""
+    """One Q-value for each action (Mnih et al. 2015). The Huber loss is that paper's clipping of the error."""
 
     huber_delta: float | None = setting(1.0, "error past which the loss is linear; None: squared error", low=1e-9)
 
@@ -43,10 +47,15 @@ class ScalarHead(Head):
         return Loss(ops.square(errors) if self.huber_delta is None else huber(errors, self.huber_delta), errors)
 
 
+def quantile_midpoints(count: int) -> np.ndarray:
+    """Returns the midpoints of `count` equal intervals between 0 and 1."""
+    return (np.arange(count, dtype=np.float32) + 0.5) / count
+
+
 class QuantileHead(Head):
     """Quantile regression (Dabney et al. 2018): summed over predicted quantiles, averaged over target ones."""
 
-    quantiles: int = setting(200, "of each action's return", low=1, high=4096)
+    quantiles: int = setting(200, "number of quantiles predicted for each action's return", low=1, high=4096)
     kappa: float = setting(1.0, "error past which the loss is linear", low=1e-9)
 
     @property
@@ -55,18 +64,15 @@ class QuantileHead(Head):
 
     def loss(self, taken: Tensor, rewards: Tensor, discounts: Tensor, following: Tensor) -> Loss:
         targets = rewards[:, None] + discounts[:, None] * following
-        errors = targets[:, None, :] - taken[:, :, None]  # [batch, predicted, target]
-        levels = ((np.arange(self.quantiles, dtype=np.float32) + 0.5) / self.quantiles)[:, None]
-        weights = ops.where(errors < 0, 1 - levels, levels)
-        return Loss(ops.sum(ops.mean(weights * huber(errors, self.kappa), axis=2), axis=1))
+        return Loss(quantile_loss(pairwise_errors(taken, targets), quantile_midpoints(self.quantiles), self.kappa))
 
 
 class CategoricalHead(Head):
     """C51 (Bellemare et al. 2017): the cross-entropy to the target distribution, projected onto fixed atoms."""
 
-    atoms: int = setting(51, "evenly spaced returns", low=2, high=4096)
-    min_value: float = setting(-10.0, "the lowest atom")
-    max_value: float = setting(10.0, "the highest atom")
+    atoms: int = setting(51, "number of evenly spaced returns that the distribution is over", low=2, high=4096)
+    min_value: float = setting(-10.0, "the return of the lowest atom")
+    max_value: float = setting(10.0, "the return of the highest atom")
 
     def validate(self) -> None:
         if self.min_value >= self.max_value:
@@ -84,7 +90,7 @@ class CategoricalHead(Head):
         return ops.sum(ops.softmax(outputs) * self._support, axis=-1)
 
     def soft_outputs(self, outputs: Tensor, policy: Tensor, soft_value: Tensor) -> Tensor:
-        """The logits of the policy's mixture of distributions, moved up by its entropy bonus."""
+        """Returns the logits of the policy's mixture of distributions, moved up by its entropy bonus."""
         mixture = ops.sum(policy[:, :, None] * ops.softmax(outputs), axis=1)
         bonus = soft_value - ops.sum(mixture * self._support, axis=-1, keepdims=True)
         return ops.log(ops.maximum(self._projected(self._support + bonus, mixture), 1e-30))

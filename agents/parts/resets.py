@@ -1,38 +1,66 @@
-"""Shrink and perturb (Ash and Adams 2020), as D'Oro et al. 2023 use it: a worn network regains its plasticity."""
+"""Shrink and perturb (Ash and Adams 2020), as D'Oro et al. 2023 use it: a trained network regains its plasticity."""
 
 import contextlib
 import dataclasses
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import keras
 
+from agents.clock import Clock, Resets
 from agents.networks.builder import Builder
 from agents.networks.nesting import weighted_layers
+from agents.parts.model_registry import ModelRegistry, TrainedModel
+from agents.progress import Entry, ProgressEntries
 
 
-@dataclasses.dataclass(frozen=True)
-class TrainedModel:
-    """A trained model, and how to draw another like it."""
+class Resetter:
+    """Resets an agent's trained models and their optimizers, at the steps that the settings `Resets` give."""
 
-    model: keras.Model
-    build: Callable[[Builder], keras.Model]
-    is_encoder: bool = False  # as a whole; otherwise only its torso is, if it has one
+    def __init__(
+        self, registry: ModelRegistry, builder: Builder, clock: Clock, seed: int, entries: ProgressEntries
+    ) -> None:
+        self._registry = registry
+        self._builder = builder
+        self._clock = clock
+        self._seed = seed
+        self._last_reset_step: Entry[int | None] = entries.declare("reset_step", None)
 
-    def reset(self, builder: Builder, kept_share: float) -> None:
-        """The encoder keeps a share of its weights, and the rest is drawn anew. Frozen layers stay as they are."""
-        encoder = self.model if self.is_encoder else builder.has_encoder(self.model) and builder.encoder(self.model)
-        kept = weighted_layers(encoder) if encoder else []
-        drawn = self.build(dataclasses.replace(builder))  # a copy, so that `builder` does not hold on to it
-        for layer, fresh in zip(weighted_layers(self.model), weighted_layers(drawn), strict=True):
-            share = kept_share if layer in kept else 0
-            for old, new in zip(layer.weights, fresh.weights, strict=True) if layer.trainable else ():
-                old.assign(share * old + (1 - share) * new)
+    def reset_if_due(self, step: int) -> bool:
+        """Makes the reset that has come due by `step`, if there is one. Returns whether there was."""
+        due_step = self._clock.last_reset_step(step)
+        if due_step <= (self._last_reset_step.value or 0):
+            return False
+        self._last_reset_step.value = due_step
+        with seeded_initializers(f"{self._seed} reset {due_step}"):
+            for trained in self._registry.trained:
+                self._shrink_and_perturb(trained)
+        for update in self._registry.updates.values():
+            update.restart()
+        return True
+
+    def _shrink_and_perturb(self, trained: TrainedModel) -> None:
+        """Blends the encoder's weights with new ones, and replaces the others. Frozen layers stay as they are."""
+        encoder_layers = self._encoder_layers(trained)
+        fresh_model = trained.build(dataclasses.replace(self._builder))  # a builder holds on to all that it made
+        for layer, fresh_layer in zip(weighted_layers(trained.model), weighted_layers(fresh_model), strict=True):
+            if not layer.trainable:
+                continue
+            kept_share = self._clock.config[Resets].kept_share if layer in encoder_layers else 0
+            for old, new in zip(layer.weights, fresh_layer.weights, strict=True):
+                old.assign(kept_share * old + (1 - kept_share) * new)
+
+    def _encoder_layers(self, trained: TrainedModel) -> list[keras.Layer]:
+        if trained.is_encoder:
+            return weighted_layers(trained.model)
+        if self._builder.has_encoder(trained.model):
+            return weighted_layers(self._builder.encoder(trained.model))
+        return []
 
 
 @contextlib.contextmanager
 def seeded_initializers(seed: int | str) -> Iterator[None]:
-    """Keras seeds initializers and dropout from Python's generator, which is put back for its other users."""
+    """Seeds Python's generator, from which Keras seeds initializers and dropout, and puts it back afterwards."""
     before = random.getstate()
     random.seed(seed)
     try:

@@ -13,19 +13,19 @@ from envs.settings import Settings, setting
 Outputs = Callable[[Tensor], Tensor]  # observations to [batch, action, width]
 
 
-def sharing_pass(batch: Batch, learning_pass: Callable[[], Tensor], online: Outputs) -> Outputs:
-    """`online` for a Target. Where that asks about `batch.observations`, the pass that learns answers."""
+def reusing_pass(batch: Batch, learning_pass: Callable[[], Tensor], online: Outputs) -> Outputs:
+    """Wraps `online` so that a Target that asks about `batch.observations` gets `learning_pass()`, saving a pass."""
     return lambda observations: learning_pass() if observations is batch.observations else online(observations)
 
 
 class Target(Settings):
     @property
     def passes(self) -> int:
-        """Through a network, beside the one that learns. The plan's estimate uses it."""
+        """The forward passes that this rule adds to an update, for the estimate of a run's duration."""
         return 2
 
     def __call__(self, batch: Batch, head: Head, online: Outputs, target: Outputs) -> tuple[Tensor, Tensor]:
-        """The `[batch]` rewards to learn from, and the `[batch, width]` outputs to bootstrap from."""
+        """Returns the `[batch]` rewards to learn from, and the `[batch, width]` outputs to bootstrap from."""
         raise NotImplementedError
 
 
@@ -50,10 +50,10 @@ class DoubleTarget(Target):
 class Munchausen(Target):
     """Soft Q-learning, with the scaled log-policy added to the reward (Vieillard et al. 2020)."""
 
-    temperature: float = setting(0.03, "of the softmax policy (tau)", low=1e-6)
+    temperature: float = setting(0.03, "temperature of the softmax policy (tau)", low=1e-6)
     alpha: float = setting(0.9, "weight of the log-policy; 0 is soft Q-learning", low=0, high=1)
-    log_policy_floor: float = setting(-1.0, "where tau times the log-policy is clipped", high=0)
-    online_policy: bool = setting(False, "the log-policy is the online network's, which saves a forward pass")
+    log_policy_floor: float = setting(-1.0, "lowest value of tau times the log-policy; it is clipped there", high=0)
+    online_policy: bool = setting(False, "take the log-policy from the online network, which saves a forward pass")
 
     @property
     def passes(self) -> int:

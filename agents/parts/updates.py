@@ -27,7 +27,7 @@ def _takes(name: str, argument: str) -> bool:
 
 
 class _EpsilonAfterCorrection:
-    """For Adam. Keras adds epsilon to the root of the raw second moment, so this shrinks it by that moment's bias."""
+    """Makes Adam add epsilon after its bias correction. Keras adds it before, so this shrinks it by that bias."""
 
     beta_2: float
     iterations: Tensor
@@ -42,11 +42,11 @@ class _EpsilonAfterCorrection:
 
 
 class Optimizer(Settings):
-    name: str = setting("adam", "soap, or any of Keras's in lower case", choices=_OPTIMIZERS)
+    name: str = setting("adam", "'soap', or any Keras optimizer's name in lower case", choices=_OPTIMIZERS)
     learning_rate: Schedule = setting(1e-4, "step size", low=0)
     epsilon: float = setting(
         1e-5,
-        "keeps the divisor above 0; RMSProp adds it under the root",
+        "added to the divisor to keep it above 0; RMSProp adds it under the root",
         low=1e-20,
         when=lambda s: _takes(s.name, "epsilon"),
     )
@@ -55,15 +55,29 @@ class Optimizer(Settings):
         "add Adam's epsilon after its bias correction, as optax and PyTorch do; Keras adds it before",
         when=lambda s: s.name in ("adam", "adamw"),
     )
-    max_gradient_norm: float | None = setting(None, "clips the norm of all gradients together", low=1e-9)
-    weight_decay: float = setting(0.0, "decoupled, as in AdamW", low=0)
-    decay_biases: bool = setting(True, "False spares biases and other vectors", when=lambda s: s.weight_decay)
-    adam_betas: tuple[float, float] = setting(
-        (0.9, 0.999), "decays of the two moments", low=0, high=0.999999, when=lambda s: _takes(s.name, "beta_2")
+    max_gradient_norm: float | None = setting(
+        None, "limit on the norm of all gradients together; None: no clipping", low=1e-9
     )
-    rmsprop_decay: float = setting(0.95, "of the running averages", low=0, high=1, when=lambda s: s.name == "rmsprop")
-    rmsprop_centered: bool = setting(True, "divide by the gradient's spread", when=lambda s: s.name == "rmsprop")
-    kwargs: dict[str, Any] | None = setting(None, "further arguments, such as {'momentum': 0.9}")
+    weight_decay: float = setting(0.0, "rate of decoupled weight decay, as in AdamW", low=0)
+    decay_biases: bool = setting(
+        True, "apply weight decay to biases and other vectors too", when=lambda s: s.weight_decay
+    )
+    adam_betas: tuple[float, float] = setting(
+        (0.9, 0.999),
+        "decay rates of the initial and second moments",
+        low=0,
+        high=0.999999,
+        when=lambda s: _takes(s.name, "beta_2"),
+    )
+    rmsprop_decay: float = setting(
+        0.95, "decay rate of RMSProp's running averages", low=0, high=1, when=lambda s: s.name == "rmsprop"
+    )
+    rmsprop_centered: bool = setting(
+        True,
+        "divide by the gradient's standard deviation, not its root mean square",
+        when=lambda s: s.name == "rmsprop",
+    )
+    kwargs: dict[str, Any] | None = setting(None, "further arguments for the optimizer, such as {'momentum': 0.9}")
 
     def build(self, trained: Sequence[keras.Variable] = ()) -> keras.Optimizer:
         options = {"epsilon": self.epsilon, "beta_1": self.adam_betas[0], "beta_2": self.adam_betas[1]}
@@ -73,7 +87,9 @@ class Optimizer(Settings):
         kind = backend.current().Adam if self.name == "adam" and not self.kwargs else _OPTIMIZERS[self.name]
         if self.epsilon_after_correction and self.name in ("adam", "adamw"):
             kind = type(kind.__name__, (_EpsilonAfterCorrection, kind), {})
-        decay = self.weight_decay or (0.0 if self.name == "adamw" else None)  # AdamW refuses None
+        decay = self.weight_decay or None
+        if decay is None and self.name == "adamw":  # AdamW refuses None
+            decay = 0.0
         try:
             optimizer = kind(global_clipnorm=self.max_gradient_norm, weight_decay=decay, **options, **self.kwargs or {})
         except (TypeError, ValueError) as error:
@@ -100,8 +116,9 @@ class Update:
         path: LayerPath | None = None,
     ) -> None:
         self.optimizer = settings.build(trained)
-        self.optimizer.build(trained)  # restoring into an unbuilt optimizer would leave it cold
-        self._settings, self._trained = settings, trained
+        self.optimizer.build(trained)  # restoring into an unbuilt optimizer would load no moments
+        self._settings = settings
+        self._trained = trained
 
         def mean_loss(batch: Any, scalars: dict[str, Tensor]) -> tuple[Tensor, Any]:
             per_sample, errors, metrics = loss(batch, **scalars)
@@ -120,13 +137,13 @@ class Update:
         return Lesson(errors.shape[0], metrics, errors)
 
     def restart(self) -> None:
-        """The optimizer forgets its moments and its count."""
+        """Puts the optimizer's moments and its count of updates back to their initial values."""
         fresh = self._settings.build(self._trained)
         fresh.build(self._trained)
-        for variable, first in zip(self.optimizer.variables, fresh.variables, strict=True):
-            variable.assign(first.value)
+        for variable, initial in zip(self.optimizer.variables, fresh.variables, strict=True):
+            variable.assign(initial.value)
 
     def epochs(self, epochs: Any, learning_rate: float, **scalars: float) -> Lesson:
-        """One call for each item of `epochs`. The metrics are those of the last."""
+        """Runs the updates for each item of `epochs`. Returns their total count, and the last epoch's metrics."""
         lessons = [self(batches, learning_rate, **scalars) for batches in epochs]
         return lessons[-1]._replace(updates=sum(lesson.updates for lesson in lessons))

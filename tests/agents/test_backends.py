@@ -10,11 +10,11 @@ import pytest
 CASES = ["ddqn", "qr_dqn", "c51", "munchausen", "pqn", "pg", "ppo", "ddpg", "spr"]
 ON_JAX = [
     "algorithms/test_spr.py::test_bbf_resumes_bit_for_bit_between_resets",
-    "algorithms/test_memory.py::test_resumes_bit_for_bit[ppo]",
-    "algorithms/test_memory.py::test_sequences_match_keras_cells_and_start_afresh_with_each_game[lstm-40]",
+    "algorithms/test_recurrent.py::test_resumes_bit_for_bit[ppo]",
+    "algorithms/test_recurrent.py::test_sequences_match_keras_cells_and_start_afresh_with_each_episode[lstm-40]",
     "test_registry.py::test_learns_the_delayed_reward_probe[sac]",
     "test_registry.py::test_resumes_bit_for_bit[r2d2]",
-    "memory/test_device.py::test_an_iteration_sends_each_frame_once_and_waits_twice",
+    "memory/test_device.py::test_each_frame_is_sent_once_and_the_device_learns_while_the_emulator_runs",
     "memory/test_device.py::test_both_stores_give_the_same_weights_across_stops[pqn]",
     "memory/test_device.py::test_both_stores_give_the_same_weights_across_stops[spr]",
     "networks/test_augmentation.py::test_each_stack_is_a_crop_of_its_padded_self",
@@ -28,6 +28,7 @@ ON_JAX = [
 
 
 def train_from_fixed_weights(agent):
+    from agents.base import model_variables
     from runners.training.build import build_trainer
     from runners.training.checks import probe_config
 
@@ -36,7 +37,7 @@ def train_from_fixed_weights(agent):
     bindings["Network.noisy"] = False  # the backends draw different noise
     loop, _ = build_trainer(probe_config(agent, "qcade/Delay-v0", bindings))
     random = np.random.default_rng(0)
-    weights = [variable for group in loop.agent.model_variables().values() for variable in group]
+    weights = [variable for group in model_variables(loop.agent).values() for variable in group]
     for variable in weights:
         variable.assign(random.normal(0, 0.3, variable.shape))
     before = np.concatenate([variable.numpy().ravel() for variable in weights])

@@ -1,7 +1,10 @@
+import copy
+
 import numpy as np
 import pytest
 
-from agents.parts.exploration import Exploration, OrnsteinUhlenbeck
+from agents.parts.exploration import Exploration, HeldActions, OrnsteinUhlenbeck
+from agents.progress import ProgressEntries
 from agents.schedules import Schedule
 
 
@@ -43,10 +46,12 @@ def test_ornstein_uhlenbeck_noise_is_correlated_and_stationary():
 
 
 def test_random_actions_are_held_for_a_zipf_number_of_steps_while_they_are_allowed():
-    exploration, random, holds = Exploration(max_hold_steps=3), np.random.default_rng(0), {}
+    exploration = Exploration(max_hold_steps=3)
+    random = np.random.default_rng(0)
+    holds = HeldActions(ProgressEntries())
     q_values = np.tile([1.0, 0.0], (20_000, 1))
     first = exploration.choose(q_values, None, 1, random, holds) == 1
-    saved = dict(holds)
+    saved = copy.deepcopy(holds)
     shares = [exploration.choose(q_values, None, 0, random, holds)[first].mean() for _ in range(3)]
     assert shares == pytest.approx([1 - 6 / np.pi**2, 1 - 7.5 / np.pi**2, 0], abs=0.02)
     assert not exploration.choose(q_values, q_values > 0, 0, random, saved).any()

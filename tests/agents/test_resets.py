@@ -30,7 +30,7 @@ def test_the_encoder_keeps_its_share_and_the_rest_starts_again(make_agent, name,
     layers = [getattr(agent, model).get_layer(layer) for model, layer in (path.split(".") for path in shrunk + drawn)]
     for layer in layers:
         layer.set_weights([np.full(weight.shape, 100.0) for weight in layer.weights])
-    assert [agent.reset_if_due(step) for step in (999, 1008, 1016)] == [False, True, False]
+    assert [agent.resetter.reset_if_due(step) for step in (999, 1008, 1016)] == [False, True, False]
     for layer, kept in zip(layers, [75] * len(shrunk) + [0] * len(drawn), strict=True):
         kernel, bias = layer.get_weights()
         assert (bias == kept).all() and 0 < np.abs(kernel - kept).max() < 1
@@ -52,5 +52,5 @@ def test_a_reset_reaches_the_target_and_the_optimizer_and_never_repeats_a_draw(m
 def test_frozen_layers_are_left_alone(make_agent):
     agent = make_agent("dqn", ON | {"Transfer.frozen_layers": 1})
     before = agent.network.get_weights()
-    assert agent.reset_if_due(1000)
+    assert agent.resetter.reset_if_due(1000)
     assert [np.array_equal(before[i], agent.network.get_weights()[i]) for i in (0, 2)] == [True, False]

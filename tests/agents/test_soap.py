@@ -28,8 +28,8 @@ def reference(gradients, turning):
         left, right = bases
         momentum = 0.9 * momentum + 0.1 * gradient
         second = 0.95 * second + 0.05 * (left.T @ gradient @ right) ** 2
-        spread = np.sqrt(second / (1 - 0.95 ** (count + 1))) + 1e-3
-        weights -= 0.1 * left @ (left.T @ momentum @ right / (1 - 0.9 ** (count + 1)) / spread) @ right.T
+        denominator = np.sqrt(second / (1 - 0.95 ** (count + 1))) + 1e-3
+        weights -= 0.1 * left @ (left.T @ momentum @ right / (1 - 0.9 ** (count + 1)) / denominator) @ right.T
         for side in turning:
             if count % 2 == 0:
                 covariances[side] = 0.8 * covariances[side] + (gradient.T @ gradient if side else gradient @ gradient.T)

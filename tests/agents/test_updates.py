@@ -85,7 +85,7 @@ def test_scalars_reach_the_loss_under_their_own_names():
 
 
 def test_adam_takes_its_betas():
-    # With no memory, each step is the learning rate against the gradient's sign.
+    # With no running averages, each step is the learning rate against the gradient's sign.
     found = descend(Optimizer(adam_betas=(0, 0), epsilon=1e-12), [[3, -4], [-1, -9]])
     np.testing.assert_allclose(found, [1, 1.2], rtol=1e-5)
 

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason=
 SEQUENCES = ("R2D2.", "SPR.window_steps", "Rollout.length_steps")
 # Ape-X's learners are the agents that they are made from.
 NAMES = [name for name, recipe in AGENTS.items() if not recipe.distributed]
-RECURRENT = [name for name in NAMES if AGENTS[name].agent.can_remember and AGENTS[name].recurrent == "none"]
+RECURRENT = [name for name in NAMES if AGENTS[name].agent.supports_recurrent and AGENTS[name].recurrent == "none"]
 
 
 @pytest.mark.parametrize(("name", "recurrent"), [*((n, "auto") for n in NAMES), *((n, "lstm") for n in RECURRENT)])

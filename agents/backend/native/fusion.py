@@ -23,13 +23,13 @@ from agents.networks.nesting import Reparametrized
 from agents.networks.noisy import NoisyDense
 from agents.networks.spectral import SpectralConv2D
 
-_FEWEST_DENSE_WEIGHTS = 20_000  # below this, the call costs more than the product
-_MOST_TILE_VALUES = 2**27  # of one sample: eight of them must fit the kernels' 32-bit offsets
+_MIN_DENSE_WEIGHTS = 20_000  # below this, the call costs more than the product
+_MAX_VALUES_PER_SAMPLE = 2**27  # eight samples must fit the kernels' 32-bit offsets
 
 
 @dataclasses.dataclass(frozen=True)
 class _Chain:
-    """Steps from `source` on that one call of the kernel can take."""
+    """A run of operations, starting at the tensor `source`, that one call of the kernel can compute."""
 
     source: Any
     decoding: ops.Decoding | None = None
@@ -44,17 +44,18 @@ class _Chain:
             stack.append(ops.Convolution(kernel, bias, layer.strides, relu))
         decoding = self.decoding
         if decoding and self.augment and self.augment.is_on:
-            decoding = dataclasses.replace(decoding, variation=self.augment.draw(keras.ops.shape(x)[0]))
+            decoding = dataclasses.replace(decoding, augmentation=self.augment.draw(keras.ops.shape(x)[0]))
         padding = self.steps[0][0].padding
         return ops.convolutions(kernels, x, stack, decoding, bool(training), self.input_gradient, padding)
 
 
 class NativeStep(keras.Layer):
-    """Stands in for whatever gave the symbolic tensor `stock`."""
+    """A layer that calls a native `function`, in place of the operations that gave the symbolic tensor `stock`."""
 
     def __init__(self, function: Callable[[Any, bool], Any], stock: Any) -> None:
         super().__init__(autocast=False)
-        self._function, self._make_spec = function, functools.partial(keras.KerasTensor, stock.shape, stock.dtype)
+        self._function = function
+        self._make_spec = functools.partial(keras.KerasTensor, stock.shape, stock.dtype)
 
     def call(self, x: Any, training: bool = False) -> Any:
         return self._function(x, training)
@@ -64,26 +65,36 @@ class NativeStep(keras.Layer):
 
 
 class Fusion:
-    """`twin` computes what `model` does, from the same weights. `covered` names the layers that it runs natively."""
+    """Builds `native_model`, which computes what `model` does from the same weights, but with the kernels.
+
+    `covered` names the layers that it runs natively.
+    """
 
     def __init__(self, model: keras.Model, kernels: Kernels) -> None:
-        self._kernels, self.covered = kernels, set[str]()
+        self._kernels = kernels
+        self.covered: set[str] = set()
         # By the id of a symbolic tensor, which `_seen` keeps alive.
         self._seen: list[Any] = []
         self._chains: dict[int, _Chain] = {}
         self._stacks: dict[int, Any] = {}  # raw stacks, by their channels-last view
         self._fixed: set[int] = set()  # made from bytes with no weight, so no gradient is wanted
-        self.twin = model
+        self.native_model = model
         if hasattr(model, "operations") and not isinstance(model, keras.Sequential):  # a functional model
-            self.twin = keras.models.clone_model(model, clone_function=lambda layer: layer, call_function=self._call)
+            self.native_model = keras.models.clone_model(
+                model, clone_function=lambda layer: layer, call_function=self._call
+            )
 
     def _call(self, operation: Any, *arguments: Any, **options: Any) -> Any:
-        """Every step offers the chain so far as its result. Those that nothing goes on to use drop out of the twin."""
+        """Clones one operation of the model, and returns its output, natively computed where possible.
+
+        Each operation in a chain gets a native step for the chain so far. Keras drops those whose output is never used.
+        """
         output = operation(*arguments, **options)
         tensors = [x for x in keras.tree.flatten((arguments, options)) if isinstance(x, keras.KerasTensor)]
         if len(tensors) != 1 or not isinstance(output, keras.KerasTensor):
             return output
-        (x,), chain = tensors, None
+        x = tensors[0]
+        chain = None
         is_fixed = x.dtype == "uint8" or id(x) in self._fixed
         if x.dtype == "uint8" and len(x.shape) in (4, 5) and _moves_history_last(operation):
             self._stacks[id(output)] = x
@@ -92,9 +103,11 @@ class Fusion:
         elif _is_large_dense(operation, x):
             self.covered.add(operation.name)
             output = NativeStep(functools.partial(_dense, self._kernels, operation), output)(x)
-        elif (chain := self._extended(operation, x, is_fixed)) and chain.steps:
-            self.covered.add(chain.steps[-1][0].name)
-            output = NativeStep(functools.partial(chain, self._kernels), output)(chain.source)
+        else:
+            chain = self._extended(operation, x, is_fixed)
+            if chain and chain.steps:
+                self.covered.add(chain.steps[-1][0].name)
+                output = NativeStep(functools.partial(chain, self._kernels), output)(chain.source)
         self._seen.append(output)
         if chain:
             self._chains[id(output)] = chain
@@ -103,9 +116,13 @@ class Fusion:
         return output
 
     def _extended(self, operation: Any, x: Any, is_fixed: bool) -> _Chain | None:
+        """Returns the chain that ends with `operation` on `x`, or None if the kernel cannot compute that operation."""
         chain = self._chains.get(id(x))
-        if id(x) in self._stacks and (decoding := _decoding(operation, x.shape, self._stacks[id(x)].shape[2:])):
-            return _Chain(self._stacks[id(x)], decoding)
+        if id(x) in self._stacks:
+            stacks = self._stacks[id(x)]
+            decoding = _decoding(operation, x.shape, stacks.shape[2:])
+            if decoding:
+                return _Chain(stacks, decoding)
         if type(operation) is Augment and chain and not (chain.steps or chain.augment):
             return dataclasses.replace(chain, augment=operation)
         if _is_plain_convolution(operation, x):
@@ -132,7 +149,7 @@ def _joins_colours(operation: Any, before: tuple[int, ...], after: tuple[int, ..
 
 
 def _decoding(layer: Any, shape: tuple[int, ...], frame_shape: tuple[int, ...]) -> ops.Decoding | None:
-    """A scaling layer as one scale and one whole-numbered mean frame, if that is what it is."""
+    """Returns what `layer` does as one scale and one mean frame of bytes, or None if it does something else."""
     if type(layer) is layers.Rescaling and np.isscalar(layer.scale) and np.all(layer.offset == 0):
         mean, scale = np.zeros(1), np.asarray(layer.scale)
     elif type(layer) is layers.Normalization and not layer.weights and not layer.invert:
@@ -155,13 +172,13 @@ def _is_plain_convolution(layer: Any, x: Any) -> bool:
     if not _is_float32(layer, x) or None in x.shape[1:]:
         return False
     is_plain = layer.use_bias and (layer.data_format, layer.dilation_rate, layer.groups) == ("channels_last", (1, 1), 1)
-    fits = math.prod(x.shape[1:3]) * max(x.shape[3], layer.filters) < _MOST_TILE_VALUES
+    fits = math.prod(x.shape[1:3]) * max(x.shape[3], layer.filters) < _MAX_VALUES_PER_SAMPLE
     return is_plain and fits and layer.activation in (keras.activations.linear, keras.activations.relu)
 
 
 def _is_large_dense(layer: Any, x: Any) -> bool:
     is_dense = type(layer) in (layers.Dense, NoisyDense) and _is_float32(layer, x) and len(x.shape) == 2
-    return is_dense and math.prod(layer.kernel.shape) >= _FEWEST_DENSE_WEIGHTS
+    return is_dense and math.prod(layer.kernel.shape) >= _MIN_DENSE_WEIGHTS
 
 
 def _dense(kernels: Kernels, layer: layers.Dense, x: Any, training: bool) -> Any:
@@ -172,9 +189,12 @@ def _dense(kernels: Kernels, layer: layers.Dense, x: Any, training: bool) -> Any
 
 
 class NativePath(LayerPath):
+    """Computes the layers that the kernels cover natively, and the rest with Keras's own code."""
+
     def __init__(self, kernels: Kernels) -> None:
         super().__init__(f"native {kernels.instructions}")
-        self.kernels, self._fusions = kernels, dict[keras.Model, Fusion]()
+        self.kernels = kernels
+        self._fusions: dict[keras.Model, Fusion] = {}
 
     def fusion(self, model: keras.Model) -> Fusion:
         if model not in self._fusions:
@@ -186,7 +206,7 @@ class NativePath(LayerPath):
         def natively(*arguments: Any, **options: Any) -> Any:
             fused = {model for model in models() if self.fusion(model).covered and "call" not in vars(model)}
             for model in fused:
-                vars(model)["call"] = self.fusion(model).twin.call
+                vars(model)["call"] = self.fusion(model).native_model.call
             try:
                 return function(*arguments, **options)
             finally:

@@ -39,15 +39,19 @@ def _tensorflow() -> ctypes.CDLL:
 
 
 def can_write_variables() -> bool:
-    """TensorFlow 2.20 lacks this one function, which only the optimizer's step needs."""
+    """Whether TensorFlow lets a plug-in write variables, as the optimizer's step does. Version 2.20 does not."""
     return hasattr(_tensorflow(), f"TF_{_VARIABLE_ACCESS}")
 
 
 @functools.cache
 def _bridge() -> ctypes.CDLL:
+    """Returns the library that lets TensorFlow call the kernels, after registering its ops."""
     bridge = _load("bridge")
     try:
-        api, names = _tensorflow(), _INTERFACE.split() + [_VARIABLE_ACCESS] * can_write_variables()
+        api = _tensorflow()
+        names = _INTERFACE.split()
+        if can_write_variables():
+            names.append(_VARIABLE_ACCESS)
         functions = [ctypes.cast(api[f"TF_{name}"], ctypes.c_void_p) for name in names]
     except (StopIteration, OSError, AttributeError):
         raise Unavailable("this build of TensorFlow has no C interface for plug-ins") from None
@@ -75,7 +79,7 @@ def _bridge() -> ctypes.CDLL:
 
 
 def supported_instructions() -> list[str]:
-    """A library's code is loaded only after the CPU has said that it can run it."""
+    """Returns the instruction sets that this CPU can run, best first. No kernel is loaded to find that out."""
     return [name for name in INSTRUCTIONS if _bridge().has_instructions(name.encode())]
 
 
@@ -84,10 +88,14 @@ class Kernels:
 
     def __init__(self, instructions: str) -> None:
         _bridge()
-        self.instructions, self._library = instructions, _load(instructions)
+        self.instructions = instructions
+        self._library = _load(instructions)
 
     def __call__(self, name: str, plan: Sequence[Any], inputs: Sequence[Any], shapes: Sequence[Any]) -> list[Any]:
-        """Adds a call to the graph. Its outputs are float32. Numbers in `plan` and `shapes` may be tensors."""
+        """Adds a call of the C function `name` to the graph, and returns its float32 outputs, which have `shapes`.
+
+        `plan` lists its integer arguments. Numbers in `plan` and `shapes` may be tensors.
+        """
         address = ctypes.cast(self._library[name], ctypes.c_void_p).value
         sizes = [functools.reduce(lambda a, b: a * b, shape, 1) for shape in shapes]
         tensors = [tf.convert_to_tensor([address, *sizes, *plan], tf.int64), *map(tf.convert_to_tensor, inputs)]

@@ -11,7 +11,8 @@ import tensorflow as tf
 from agents.backend.native.library import Kernels, threads
 
 MOST_LAYERS = 8  # as in convolutions.c
-_SAMPLES_A_SHARE = 4  # fewer would not pay for the share's own copy of the gradients
+_FLOATS, _BYTES, _AUGMENTED_BYTES = range(3)  # the kinds of input, as in convolutions.c
+_MIN_SAMPLES_PER_TASK = 4  # fewer would not pay for the task's own copy of the gradients
 
 
 def _shape(tensor: Any) -> list[Any]:
@@ -20,7 +21,8 @@ def _shape(tensor: Any) -> list[Any]:
 
 def matmul(kernels: Kernels, inputs: Any, weights: Any) -> Any:
     def product(a: Any, b: Any, transposed: bool = False) -> Any:
-        rows, (depth, columns) = _shape(a)[transposed], _shape(b)
+        rows = _shape(a)[1 if transposed else 0]
+        depth, columns = _shape(b)
         return kernels("matmul", [rows, columns, depth, int(transposed)], [a, b], [[rows, columns]])[0]
 
     @tf.custom_gradient
@@ -44,20 +46,20 @@ class Decoding:
 
     mean: np.ndarray  # one frame of bytes
     scale: float
-    variation: tuple[Any, Any] | None = None  # as `Augment.draw` gives it
+    augmentation: tuple[Any, Any] | None = None  # as `Augment.draw` gives it
 
     def views(self) -> Any:
-        """Rows of (scale, rows down, bytes across, colours): one for each sample, or one for all."""
+        """Returns rows of (scale, shift in rows, shift in bytes, colours): one for each sample, or one for all."""
         colours = math.prod(self.mean.shape[2:])
-        if self.variation is None:
+        if self.augmentation is None:
             return np.array([self.scale, 0, 0, colours], np.float32)
-        shifts, factors = self.variation
+        shifts, factors = self.augmentation
         down, across = tf.unstack(tf.cast(shifts, tf.float32))
         return tf.stack([self.scale * factors, down, colours * across, colours * tf.ones_like(down)], axis=1)
 
 
 def _as_wide_grey(inputs: Any, layer: Convolution) -> tuple[Any, Convolution]:
-    """Colour stacks, read in place as grey ones with a column for each colour, and the same convolution of those."""
+    """Returns colour stacks reshaped as grey ones with a column for each colour, and the equal convolution of those."""
     batch, frames, height, width, colours = _shape(inputs)
     tall, wide, _, filters = layer.kernel.shape
     kernel = tf.transpose(tf.reshape(layer.kernel, (tall, wide, frames, colours, filters)), (0, 1, 3, 2, 4))
@@ -71,30 +73,34 @@ def convolutions(
     inputs: Any,
     layers: Sequence[Convolution],
     decoding: Decoding | None = None,
-    keep: bool = True,
+    keep_activations: bool = True,
     input_gradient: bool = True,
     padding: str = "valid",
 ) -> Any:
-    """Convolutions of `[batch, y, x, channel]` floats, or of bytes with their `decoding`. Only the first has `padding`.
+    """Returns the result of `layers` on `[batch, y, x, channel]` floats, or on bytes with their `decoding`.
 
-    Without `keep`, what the layers pass on stays in cache, and a gradient has to work it out again.
+    Only the first layer has `padding`. Without `keep_activations`, what the layers pass on stays in the CPU's cache,
+    and a gradient has to compute it again.
     """
     if len(inputs.shape) == 5:
         inputs, widened = _as_wide_grey(inputs, layers[0])
         layers = [widened, *layers[1:]]
-    extra = [0, 0]
+    padded_by = [0, 0]
     if padding == "same":
-        first, picture = layers[0], inputs.shape[2:] if decoding else inputs.shape[1:3]
+        first = layers[0]
+        picture = inputs.shape[2:] if decoding else inputs.shape[1:3]
         axes = zip(picture, first.kernel.shape[:2], first.strides, strict=True)
-        extra = [max(0, size - (side % stride or stride)) for side, size, stride in axes]
+        padded_by = [max(0, size - (side % stride or stride)) for side, size, stride in axes]
         if decoding is None:
-            inputs, extra = tf.pad(inputs, [(0, 0), *((n // 2, n - n // 2) for n in extra), (0, 0)]), [0, 0]
+            inputs = tf.pad(inputs, [(0, 0), *((n // 2, n - n // 2) for n in padded_by), (0, 0)])
+            padded_by = [0, 0]
     batch, *sides = _shape(inputs)
     height, width, channels = (*sides[1:], sides[0]) if decoding else sides
-    shares = 1 if threads() == 1 else 2 * threads()  # two each, since the emulator may hold one thread up
-    shares = max(1, min(shares, batch // _SAMPLES_A_SHARE)) if isinstance(batch, int) else shares
-    geometry, shapes = [height, width, channels, *extra], []
-    height, width = height + extra[0], width + extra[1]
+    tasks = 1 if threads() == 1 else 2 * threads()  # two each, since the emulator may hold one thread up
+    tasks = max(1, min(tasks, batch // _MIN_SAMPLES_PER_TASK)) if isinstance(batch, int) else tasks
+    geometry = [height, width, channels, *padded_by]
+    shapes = []
+    height, width = height + padded_by[0], width + padded_by[1]
     for layer in layers:
         tall, wide, _, filters = layer.kernel.shape
         height, width = (height - tall) // layer.strides[0] + 1, (width - wide) // layer.strides[1] + 1
@@ -102,24 +108,29 @@ def convolutions(
         shapes.append([batch, height, width, filters])
     constants = [decoding.mean, decoding.views()] if decoding else [np.uint8(0), np.float32(1)]
     input_gradient &= decoding is None
-    raw = 0 if decoding is None else 1 if decoding.variation is None else 2  # as in convolutions.c
+    if decoding is None:
+        input_kind = _FLOATS
+    elif decoding.augmentation is None:
+        input_kind = _BYTES
+    else:
+        input_kind = _AUGMENTED_BYTES
 
     def plan(flag: bool) -> list[Any]:
-        return [batch, len(layers), raw, int(flag), shares, *geometry]
+        return [batch, len(layers), input_kind, int(flag), tasks, *geometry]
 
     @tf.custom_gradient
     def differentiable(x: Any, *weights: Any) -> Any:
-        def forward(keep: bool) -> list[Any]:
-            wanted = shapes if keep else [*[[0]] * (len(layers) - 1), shapes[-1]]
-            return kernels("convolutions", plan(keep), [x, *constants, *weights], wanted)
+        def forward(keep_activations: bool) -> list[Any]:
+            wanted = shapes if keep_activations else [*[[0]] * (len(layers) - 1), shapes[-1]]
+            return kernels("convolutions", plan(keep_activations), [x, *constants, *weights], wanted)
 
         def backward(upstream: Any) -> list[Any]:
-            arrays = [x, *constants, *weights, *(outputs if keep else forward(True)), upstream]
+            arrays = [x, *constants, *weights, *(outputs if keep_activations else forward(True)), upstream]
             wanted = [[batch, *sides] if input_gradient else [0], *map(_shape, weights)]
             dx, *rest = kernels("convolution_gradients", plan(input_gradient), arrays, wanted)
             return [dx if input_gradient else None, *rest]
 
-        outputs = forward(keep)
+        outputs = forward(keep_activations)
         return outputs[-1], backward
 
     return differentiable(inputs, *(tf.convert_to_tensor(w) for layer in layers for w in (layer.kernel, layer.bias)))
@@ -128,11 +139,12 @@ def convolutions(
 def adam(
     kernels: Kernels, optimizer: Any, gradients: Sequence[Any], slots: Sequence[Any], decays: Sequence[float]
 ) -> Any:
-    """One step on each (variable, first moment, second moment) of `slots`. Returns the norm before clipping."""
-    rate, count = tf.convert_to_tensor(optimizer.learning_rate), tf.cast(optimizer.iterations + 1, tf.float32)
+    """Makes one Adam step on each (variable, first moment, second moment) of `slots`. Returns the unclipped norm."""
+    rate = tf.convert_to_tensor(optimizer.learning_rate)
+    count = tf.cast(optimizer.iterations + 1, tf.float32)
     corrected = rate * tf.sqrt(1 - optimizer.beta_2**count) / (1 - optimizer.beta_1**count)
-    most_norm = optimizer.global_clipnorm or math.inf
-    inputs = [tf.stack([rate, corrected, optimizer.beta_1, optimizer.beta_2, optimizer.epsilon, most_norm])]
+    max_norm = optimizer.global_clipnorm or math.inf
+    inputs = [tf.stack([rate, corrected, optimizer.beta_1, optimizer.beta_2, optimizer.epsilon, max_norm])]
     inputs.append(np.array(decays, np.float32))
     for gradient, variables in zip(gradients, slots, strict=True):
         inputs += [gradient, *(variable.value.handle for variable in variables)]

@@ -17,9 +17,9 @@ def loop_of(agent, **changes):
 def test_sacs_densities_are_those_of_a_squashed_gaussian():
     with loop_of("sac") as loop:
         observations = np.tile(loop.env.observation.array, (8, 1))
-        mean, log_spread = loop.agent.forward(observations)
+        mean, log_std = loop.agent.forward(observations)
         actions, found = map(np.asarray, loop.agent.draw(observations))
-    expected = stats.norm.logpdf(np.arctanh(actions), mean, np.exp(log_spread)) - np.log(1 - actions**2)
+    expected = stats.norm.logpdf(np.arctanh(actions), mean, np.exp(log_std)) - np.log(1 - actions**2)
     np.testing.assert_allclose(found, expected[:, 0], atol=2e-3)
 
 

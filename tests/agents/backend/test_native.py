@@ -89,7 +89,7 @@ def test_convolutions_of_random_shapes(kernels, seed, monkeypatch):
     def native(x, *weights):
         stack = [ops.Convolution(*weights[2 * i : 2 * i + 2], *step) for i, step in enumerate(steps)]
         decoding = ops.Decoding(mean, 0.02) if raw else None
-        return ops.convolutions(kernels, x, stack, decoding, keep=seed % 4 < 3, padding=padding)
+        return ops.convolutions(kernels, x, stack, decoding, keep_activations=seed % 4 < 3, padding=padding)
 
     def stock(x, *weights):
         # In float64, which oneDNN leaves alone: with AVX2, its gradient corrupts the heap on one of these shapes.
@@ -217,7 +217,9 @@ def test_agents_that_call_parts_of_networks_learn_alike_on_both_paths(name):
         for kernels in ("auto", "stock")
     )
     assert native.path.name.startswith("native") and int(native.update.optimizer.iterations) > 1
-    for ours, theirs in zip(native.trained_variables(), stock.trained_variables(), strict=True):
+    for ours, theirs in zip(
+        native.model_registry.trainable_variables(), stock.model_registry.trainable_variables(), strict=True
+    ):
         np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=2e-4, err_msg=ours.path)
 
 

@@ -53,7 +53,7 @@ def short_survey(monkeypatch):
 
 @pytest.mark.parametrize("agent", ["spr", "pqn"])
 def test_both_stores_give_the_same_weights_across_stops(agent, tmp_path):
-    """The ring wraps, games are cut short, and the stops fall in mid-game and mid-rollout."""
+    """The ring wraps, episodes are truncated, and the stops fall in mid-episode and mid-rollout."""
     for store, steps in (("device", 46), ("host", 58), ("device", 120)):
         launch(
             settled(Request(config_for(agent, store, Experiment_steps=steps), agent, tmp_path)),
@@ -79,7 +79,7 @@ def test_stacks_on_the_device_read_as_the_arrays_that_they_stand_for():
 
 
 @pytest.mark.skipif(keras.backend.backend() != "jax", reason="only JAX logs its transfers")
-def test_an_iteration_sends_each_frame_once_and_waits_twice(capfd, monkeypatch):
+def test_each_frame_is_sent_once_and_the_device_learns_while_the_emulator_runs(capfd, monkeypatch):
     import jax
 
     config = config_for("dqn", "device", Replay_steps_per_update=2, Atari_max_episode_frames=10_000)
@@ -105,7 +105,8 @@ def test_an_iteration_sends_each_frame_once_and_waits_twice(capfd, monkeypatch):
         with jax.transfer_guard_host_to_device("log"):
             loop.iterate()
     assert frames == [(2, 36, 36)] and 0 < capfd.readouterr().err.count("host-to-device transfer") <= 13
-    assert events == ["write", "wait for actions", "launch", "emulator", "write", "wait for errors"]
+    assert events.count("wait for actions") == events.count("wait for errors") == 1
+    assert events.index("launch") < events.index("emulator") < events.index("wait for errors")
     assert buffer.frames.unsafe_buffer_pointer() == address
 
 

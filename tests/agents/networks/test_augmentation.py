@@ -62,10 +62,10 @@ def test_updates_see_it_on_both_sides_and_acting_never_does(make_agent, name):
         np.ones((1, 4), np.float32),
     )
 
-    def spread(here, there):
+    def variation(here, there):
         return np.ptp(agent.update(Batch(here, actions, ones, ones, there), 0).errors)
 
-    assert spread(0 * stacks, 0 * stacks) < 1e-6 < min(spread(stacks, 0 * stacks), spread(0 * stacks, stacks))
+    assert variation(0 * stacks, 0 * stacks) < 1e-6 < min(variation(stacks, 0 * stacks), variation(0 * stacks, stacks))
     assert np.ptp(agent.assess(Observation(stacks[0]))[0], axis=0).max() < 1e-6
     assert not any(isinstance(layer, Augment) for layer in agent.policy().layers)
 

@@ -8,6 +8,7 @@ from keras import layers
 from agents.networks.nesting import weighted_layers
 from agents.networks.torsos import TORSOS, Torso
 from agents.networks.transfer import Transfer, load_matching
+from agents.policy_check import check_policy
 from envs.protocol import Observation
 from envs.settings import InputError
 
@@ -41,7 +42,7 @@ def test_nested_layers_are_noisy_and_exported_and_transferred(with_torso):
         std.assign(0 * std)
     assert [layer.name for layer in inner] == ["hidden1", "deeper1"]
     assert np.ptp(agent.acting_step(np.ones((8, 3), np.float32), None)[0], axis=0).min() > 1e-3
-    agent.check_policy(STATES)
+    check_policy(agent, STATES)
     np.testing.assert_allclose(agent.policy()(STATES.array), agent.assess(STATES)[0], atol=1e-6)
     other = with_torso(nested, {"Experiment.seed": 1})
     load_matching(agent.policy(), other.network, Transfer(), 2)
@@ -58,7 +59,7 @@ def test_nested_layers_are_noisy_and_exported_and_transferred(with_torso):
 )
 def test_a_policy_that_would_be_useless_is_refused(with_torso, build, message):
     with pytest.raises(InputError, match=message):
-        with_torso(build).check_policy(STATES)
+        check_policy(with_torso(build), STATES)
 
 
 def test_the_refusal_comes_before_any_file(cli, monkeypatch, tmp_path):

@@ -107,7 +107,7 @@ def test_noisy_layers_explore_but_evaluation_is_quiet(make_agent):
     np.testing.assert_equal(agent.state()["variables"], before)
 
 
-def test_noise_has_the_papers_spread(make_agent):
+def test_noise_has_the_papers_standard_deviation(make_agent):
     network = make_agent("dqn", {"Network.noisy": True, "Network.hidden_units": ()}).network
     with noise_on(network):
         outputs = np.asarray(network(np.ones((40_000, 3), np.float32)))

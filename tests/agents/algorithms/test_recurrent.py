@@ -1,6 +1,7 @@
 """Recurrent networks: against Keras's own cells, from acting to learning, and everywhere that a policy goes."""
 
 import contextlib
+import functools
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,7 +14,8 @@ import qcade
 from agents import backend
 from agents.algorithms.r2d2 import RescaledHead, n_step_returns
 from agents.memory.replay import Batch, Window
-from agents.networks.recurrent import GATES, Recurrent, remembering, state_size
+from agents.networks.recurrent import GATES, Recurrent, starting_from, state_size
+from agents.values import bootstrap_values
 from envs.probes import Recall
 from runners.export.__main__ import main as export
 from runners.training import checks
@@ -42,7 +44,7 @@ gymnasium.register("Fickle-v0", Fickle, kwargs={"delay": 5})
 
 @pytest.mark.parametrize("steps", [5, 40])  # unrolled, and in a loop
 @pytest.mark.parametrize("kind", GATES)
-def test_sequences_match_keras_cells_and_start_afresh_with_each_game(kind, steps):
+def test_sequences_match_keras_cells_and_start_afresh_with_each_episode(kind, steps):
     random, units, width = np.random.default_rng(0), 3, 3 * GATES[kind]
     layer, stock = (
         Recurrent(kind, units, backend.current().scan),
@@ -57,7 +59,7 @@ def test_sequences_match_keras_cells_and_start_afresh_with_each_game(kind, steps
     for time in range(steps):
         output, parts = stock(terms[:, time], np.split(state * ~starts[:, time, None], state.shape[1] // units, axis=1))
         state, expected = np.hstack(parts), [*expected, output]
-    with remembering(layer, keras.ops.array(first), starts.ravel()) as sequences:
+    with starting_from(layer, keras.ops.array(first), starts.ravel()) as sequences:
         found = layer(terms.reshape(-1, width))
     np.testing.assert_allclose(np.reshape(found, (2, steps, units)), np.stack(expected, axis=1), atol=1e-5)
     np.testing.assert_allclose(sequences.last_state, state, atol=1e-5)
@@ -68,13 +70,13 @@ def test_it_remembers(agent, kind):
     assert checks.check_remembers(agent, {"Network.recurrent": kind}) >= 0.9
 
 
-def test_without_memory_that_check_fails():
+def test_without_a_recurrent_layer_that_check_fails():
     with pytest.raises(checks.CheckFailed, match="memory probe"):
         checks.check_remembers("ppo")
 
 
 def test_a_rollout_is_learned_with_the_states_that_acted():
-    """At a rate of 0, PPO's ratio is 1 throughout, and loose ends have the values that the next step would see."""
+    """At a rate of 0, PPO's ratio is 1 throughout, and it bootstraps from the values that the next step sees."""
     bindings = {"Network.recurrent": "lstm", "Optimizer.learning_rate": 0, "Gym.kwargs": None, "Experiment.steps": 64}
     bindings |= {
         "Rollout.length_steps": 8,
@@ -85,7 +87,7 @@ def test_a_rollout_is_learned_with_the_states_that_acted():
     with contextlib.closing(checks.trained(checks.probe_config("ppo", "Fickle-v0", bindings))) as loop:
         block = next(loop.memory.due_batches(0))
         assert np.abs(loop.agent.learn(block, 0).metrics["approximate_kl"]).max() < 1e-6
-        last = block.next_values(block.extras["values"], loop.agent.loose_values)[-1]
+        last = block.next_values(block.extras["values"], functools.partial(bootstrap_values, loop.agent))[-1]
         goes_on = ~(block.terminated | block.truncated)[-1]
         seen = loop.agent.act(loop.env.observation, 0).extras["values"]
     np.testing.assert_allclose(last[goes_on], seen[goes_on], atol=1e-4)
@@ -188,7 +190,9 @@ def test_r2d2s_double_targets_priorities_and_loss(make_agent, monkeypatch):
     online = np.float32([[9, 9], [1, 0], [0, 2], [5, 4]])
     target = np.float32(rescaled([[0, 0], [0, 0], [99, 4], [8, 99]]))
     outputs = {id(agent.network): online, id(agent.target_network): target}
-    monkeypatch.setattr(agent, "_unrolled", lambda network, *_: keras.ops.array(outputs[id(network)][None, ..., None]))
+    monkeypatch.setattr(
+        agent, "_unrolled", lambda network, *_, **__: keras.ops.array(outputs[id(network)][None, ..., None])
+    )
     no = keras.ops.zeros((1, 3), "bool")
     window = Window(None, keras.ops.array([[0, 0, 1]]), keras.ops.array([[50.0, 5, 29]]), no, no, ~no)
     loss = agent.loss(Batch(*[None] * 5, extras={"window": window, "is_first": np.array([False])}))
