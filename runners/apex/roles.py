@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from agents.algorithms.apex import Apex, compile_errors, on_rung, published_variables
+from agents.algorithms.apex import Apex, compile_errors, published_variables, with_scaled_exploration
 from agents.base import Agent
 from agents.clock import QLearning
 from agents.config import Config
@@ -48,7 +48,7 @@ class Actor:
 
     def __init__(self, config: Config, worker_config: WorkerConfig, index: int, seed: int) -> None:
         apex, replay, num_envs = config[Apex], config[Replay], config[Game].num_envs
-        parts = {name: on_rung(part, apex.rung(index)) for name, part in config.parts.items()}
+        parts = {name: with_scaled_exploration(part, apex.rung(index)) for name, part in config.parts.items()}
         parts["Experiment"] = dataclasses.replace(config[Experiment], seed=seed)
         if not config[QLearning].average_acts:  # or the learner sends its target network too
             # As in the paper, an actor has no older network: each load of weights is a whole target period.

@@ -221,9 +221,9 @@ def _drop_unread_torso_settings(config: Config, bindings: dict[str, Binding]) ->
 
 def _check_memory_of_network(config: Config, bindings: dict[str, Binding]) -> None:
     name, rollout, is_recurrent = config[Experiment].agent, config.get(Rollout), config[Network].state_size
-    if (is_recurrent and not AGENTS[name].agent.can_remember) or (AGENTS[name].distributed and config.get(R2D2)):
+    if (is_recurrent and not AGENTS[name].agent.supports_recurrent) or (AGENTS[name].distributed and config.get(R2D2)):
         able = ", ".join(
-            other for other, recipe in AGENTS.items() if recipe.agent.can_remember and not recipe.distributed
+            other for other, recipe in AGENTS.items() if recipe.agent.supports_recurrent and not recipe.distributed
         )
         raise InputError(
             f"Experiment.agent = {name!r} cannot learn the sequences of Network.recurrent. These can: {able}."

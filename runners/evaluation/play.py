@@ -1,6 +1,7 @@
 """Whole games, played for their scores, in constant memory."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -13,6 +14,7 @@ from agents.base import Agent, Assessment
 from agents.networks.recurrent import cleared
 from agents.networks.scaling import reward_scale_of
 from agents.parts.exploration import epsilon_greedy, sample_softmax
+from agents.values import assess_in_env_units
 from envs.env import Env
 from envs.game import Game
 from envs.protocol import Episode, Observation, Transition, mean_info
@@ -41,7 +43,7 @@ class Player:
 
     @classmethod
     def of_agent(cls, agent: Agent, step: int) -> "Player":
-        return cls(agent.appraise, Card.of(agent, step))
+        return cls(functools.partial(assess_in_env_units, agent), Card.of(agent, step))
 
     @classmethod
     def of(cls, policy: SavedPolicy, path: LayerPath | None = None) -> "Player":

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from agents.networks.transfer import Transfer
+from agents.policy_check import check_policy
 from agents.registry import AGENTS
 from envs.game import Game
 from envs.protocol import State
@@ -188,7 +189,7 @@ class _Launch:
         self.cleanup.callback(loop.close)
         self.cleanup.callback(evaluator.close)
         if not saved:
-            loop.agent.check_policy(random_play.held_out)
+            check_policy(loop.agent, random_play.held_out)
         record = new_record(request, threads, loop.agent.path.name)
         if not self.options.quiet:
             self._say("\n".join(plan_lines(request, loop, random_play, record)))

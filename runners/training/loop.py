@@ -6,7 +6,7 @@ import numpy as np
 
 from agents.base import Agent
 from agents.experience import Decision, Lesson, Memory
-from agents.memory.cutting import cut_games
+from agents.memory.cutting import cut_episodes
 from agents.memory.device import DeviceFrames
 from agents.memory.replay import ReplayMemory
 from agents.memory.streams import Streams
@@ -52,7 +52,7 @@ class Loop:
         transition = self.env.receive()
         transition = transition._replace(rewards=self._checked(self.agent.rewards(observation, transition, self.step)))
         self.memory.add(observation, decision, transition)
-        self.agent.end_games(transition.game_over, transition.terminated)
+        self.agent.end_episodes(transition.game_over, transition.terminated)
         self._normalizer.add(observation, transition, learned=bool(lessons))
         self.step += self.env.num_envs
         return transition.episodes, lessons
@@ -76,9 +76,9 @@ class Loop:
             self._normalizer.restore(state["normalizer"])
         if (mismatch := self.env.restore(state["env"])) is None:
             return None
-        cut_games(self.memory, mismatch.cut, mismatch.observation)
-        self.agent.end_games(mismatch.cut, mismatch.cut)
-        self._normalizer.forget_games(mismatch.cut)
+        cut_episodes(self.memory, mismatch.cut, mismatch.observation)
+        self.agent.end_episodes(mismatch.cut, mismatch.cut)
+        self._normalizer.forget_episodes(mismatch.cut)
         return mismatch.reason
 
     def close(self) -> None:
@@ -144,5 +144,5 @@ def restore_trainer(trainer: Trainer, state: State, checkpoints: Checkpoints) ->
     if streams := streams_of(trainer.memory):
         checkpoints.load_replay(state, streams)
     if state["lost_chunks"] and isinstance(trainer.memory, ReplayMemory):
-        trainer.memory.go_on_with_what_is_left()
+        trainer.memory.adapt_to_lost_rows()
     return trainer.restore(state["loop"])

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from agents.values import assess_in_env_units
 from envs.game import Game
 from envs.protocol import Episode, State, mean_info
 from runners.config.experiment import Experiment
@@ -166,7 +167,7 @@ class TrainingRun:
 
     def _mean_q(self) -> float:
         self.totals.settle()  # a diverged run should stop at its cause, not log what follows
-        return float(self.agent.appraise(self.random_play.held_out)[1].mean())
+        return float(assess_in_env_units(self.agent, self.random_play.held_out)[1].mean())
 
     def _introduce(self, config_text: str) -> None:
         self.logs.text(0, "config", config_text)
@@ -193,7 +194,7 @@ class TrainingRun:
         step, now, (last_step, last_time) = self.loop.step, time.monotonic(), self._logged_at
         row = self._clock(step) | {"updates": self.totals.updates} | self.agent.scheduled(step)
         row |= {f"loss_{name}" if name in row else name: mean for name, mean in self.totals.take_means().items()}
-        row |= self.loop.take_metrics() | self.agent.diagnostics(self.random_play.held_out)
+        row |= self.loop.take_metrics() | self.agent.dormancy_meter.metrics(self.random_play.held_out)
         speed = round((step - last_step) / max(now - last_time, 1e-9), 1)
         self.logs.metrics(row | {"mean_q": self._mean_q(), "steps_per_second": speed})
         self.logs.flush()

@@ -12,6 +12,7 @@ from gymnasium import spaces
 
 import qcade
 from agents import backend
+from agents.values import assess_in_env_units
 from runners.training.checks import probe_config, trained
 
 TINY = (qcade.Network(hidden_units=(4,)), qcade.Replay(capacity=200, warmup_steps=32, batch_size=4))
@@ -85,7 +86,7 @@ def test_normalised_rewards_stay_apart_and_values_come_in_the_envs_unit(tmp_path
         batch = loop._normalizer.scaled(loop.memory.sample((64,)))
         np.testing.assert_allclose(np.unique(batch.rewards), [1000 / 101, 10], rtol=1e-6)
         path = qcade.save_policy(loop, tmp_path / "policy.keras")
-        assert loop.agent.appraise(loop.env.observation)[1] == pytest.approx(101, rel=0.01)
+        assert assess_in_env_units(loop.agent, loop.env.observation)[1] == pytest.approx(101, rel=0.01)
     scores = qcade.evaluate(path, 2)
     assert (scores.predicted_q, scores.discounted_return) == pytest.approx((101, 101), rel=0.01)
     np.testing.assert_allclose(qcade.load(path).q_values(np.ones(2)), [100, 101], rtol=0.01)

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from agents.algorithms.apex import Apex, on_rung, published_variables
+from agents.algorithms.apex import Apex, published_variables, with_scaled_exploration
 from agents.memory.intake import Intake
 from agents.memory.replay import ReplayMemory
 from agents.parts.exploration import Exploration, OrnsteinUhlenbeck
@@ -51,10 +51,15 @@ def sampleable(memory):
 
 
 def test_the_ladder_is_the_papers():
-    levels = [on_rung(Exploration(epsilon=0.4), Apex().rung(actor)).epsilon.literal for actor in range(8)]
+    levels = [
+        with_scaled_exploration(Exploration(epsilon=0.4), Apex().rung(actor)).epsilon.literal for actor in range(8)
+    ]
     assert levels == pytest.approx([0.4 ** (1 + 7 * actor / 7) for actor in range(8)])
     assert Apex(num_actors=1).rung(0) == 1
-    assert on_rung(OrnsteinUhlenbeck(sigma=[(0, 0.4), ("50%", 0.2)]), 0.5).sigma.literal == ((0, 0.2), ("50%", 0.1))
+    assert with_scaled_exploration(OrnsteinUhlenbeck(sigma=[(0, 0.4), ("50%", 0.2)]), 0.5).sigma.literal == (
+        (0, 0.2),
+        ("50%", 0.1),
+    )
 
 
 def test_each_actor_explores_on_its_rung_with_seeds_of_its_own():

@@ -33,7 +33,7 @@ WITH_OWN_LAYERS = ("spr", "bbf", "btr")
 NETWORKS = {
     (recipe.agent, recipe.head, recipe.switches): name
     for name, recipe in AGENTS.items()
-    if not (recipe.distributed or name in (*WITH_OWN_LAYERS, "r2d2"))  # test_memory.py plays r2d2's copy
+    if not (recipe.distributed or name in (*WITH_OWN_LAYERS, "r2d2"))  # test_recurrent.py plays r2d2's copy
 }
 
 
