@@ -121,7 +121,9 @@ def _training_history(
     """
     for path in policy.path.parents[:2]:
         is_its_own = is_run(path) and policy.path in (*path.glob("*.keras"), *path.glob("policies/*.keras"))
-        if is_its_own and (folder := RunFolder(path)).config.is_file() and (record := folder.read_record()):
+        folder = RunFolder(path)
+        record = folder.read_record() if is_its_own and folder.config.is_file() else None
+        if record:
             draw_curve(path, policy.card.step, draft / files.CURVE)
             run: dict[str, Any] = {"name": record.name, "backend": record.backend, "packages": record.packages}
             run["modules"] = [PureWindowsPath(name).name for name in record.modules]

@@ -10,6 +10,7 @@ from typing import Any
 from envs.atari import Atari
 from envs.gym import Gym
 from envs.scores import human_normalised
+from runners import migrations
 from runners.evaluation.play import Scores, summary
 from runners.evaluation.policy_evaluator import PolicyEvaluator, game_risks
 from runners.export import files
@@ -187,10 +188,12 @@ def _repeat_section(facts: CardInputs) -> Iterator[str]:
 
 
 def _protocol(facts: CardInputs) -> Iterator[str]:
-    bindings, game = facts.policy.card.bindings, facts.evaluator.game
+    bindings = facts.policy.card.bindings
+    game = facts.evaluator.game
     if isinstance(game, Gym):  # the env's own limit may come first
         bindings = bindings | {"Gym.max_episode_steps": game.cap_steps}
-    rows = "".join(
-        f"\n| {_text(name)} | {_text(repr(value))} |" for name, value in bindings.items() if value not in (None, [])
-    )
+    rows = ""
+    for name, value in bindings.items():
+        if value not in (None, []) and not migrations.is_hidden(name, value):
+            rows += f"\n| {_text(name)} | {_text(repr(value))} |"
     yield f"## Protocol\n\n| Binding | Value |\n|---|---|{rows}"

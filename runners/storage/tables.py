@@ -31,7 +31,8 @@ def read_table(path: Path, needed: Sequence[str] = ("step",), skip_damaged: bool
     if not any(lines):
         return {name: np.empty(0) for name in needed}
     table = _from_json(path, lines) if path.suffix == ".jsonl" else _from_csv(path, lines, skip_damaged)
-    if missing := [name for name in needed if name not in table]:
+    missing = [name for name in needed if name not in table]
+    if missing:
         raise DamagedRun(f"{path.name} has no column {missing[0]}")
     if not skip_damaged and (not np.isfinite(table["step"]).all() or (np.diff(table["step"]) < 0).any()):
         raise DamagedRun(f"the steps in {path.name} are out of order")

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from agents.networks.transfer import Transfer
+from agents.policy_check import check_policy
 from agents.registry import AGENTS
 from envs.game import Game
 from envs.protocol import State
@@ -196,7 +197,7 @@ def _build_run(
     cleanup.callback(loop.close)
     cleanup.callback(evaluator.close)
     if not checkpoint:
-        loop.agent.check_policy(random_play.held_out)
+        check_policy(loop.agent, random_play.held_out)
     record = new_record(request, options.threads, loop.agent.path.name)
     if not options.quiet:
         print("\n".join(plan_lines(request, loop, random_play, record)), flush=True)
