@@ -70,6 +70,7 @@ class Agent:
 
     output_kind: str  # what the policy outputs: "q_values", "logits" or "actions"
     discount: float
+    maintenance_period_updates: int | None = None  # how often `maintain` runs; None: never
 
     def __init__(self, blueprint: Blueprint) -> None:
         self.blueprint = blueprint
@@ -101,6 +102,7 @@ class Agent:
         self.progress_entries = ProgressEntries()
         # What rewards are divided by before they are learned from. The Normalizer writes it.
         self.running_reward_scale: Entry[float | None] = self.progress_entries.declare("reward_scale", None)
+        self.maintenance_updates: Entry[int | None] = self.progress_entries.declare("maintenance_updates", None)
         self.dormancy_meter = DormancyMeter(self.network, blueprint.eager)
         self._exporter = PolicyExporter(self.builder, self.build_network, self.policy_outputs)
 
@@ -150,6 +152,9 @@ class Agent:
     def rewards(self, observation: Observation, transition: Transition, step: int) -> np.ndarray:
         """Returns the `[env]` rewards to store and learn from. Scores still count the env's own."""
         return transition.rewards
+
+    def maintain(self, batch: Any, step: int) -> None:
+        """Runs every `maintenance_period_updates`, after learning from `batch`. It may assign any of `variables`."""
 
     def scheduled(self, step: int) -> dict[str, float]:
         """Returns every scheduled number at `step`, by its name in the logs."""
@@ -226,6 +231,18 @@ class Agent:
         user_progress = self.progress_entries.restore(state["progress"])
         self.progress.update(user_progress)
         self.random.bit_generator.state = state["random"]
+
+
+def learn_and_maintain(agent: Agent, batch: Any, step: int) -> Lesson:
+    """Learns from `batch`, and then calls `agent.maintain` if the count of updates has passed another period."""
+    lesson = agent.learn(batch, step)
+    period = agent.maintenance_period_updates
+    if period:
+        before = agent.maintenance_updates.value or 0
+        agent.maintenance_updates.value = before + lesson.updates
+        if (before + lesson.updates) // period > before // period:
+            agent.maintain(batch, step)
+    return lesson
 
 
 def model_variables(agent: Agent) -> dict[str, list[keras.Variable]]:

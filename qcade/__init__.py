@@ -42,11 +42,12 @@ from envs.filters import Filters
 from envs.gym import Gym
 from envs.protocol import Observation, Transition
 from envs.settings import InputError, Settings, setting
-from qcade.api import build, curves, evaluate, load, settings, train
+from qcade.api import build, curves, diagnose, evaluate, load, settings, train
 from qcade.loops import open_run, replay_arrays, save_policy
 from qcade.policies import Policy
-from qcade.registration import register_agent, register_env, register_network
+from qcade.registration import register_agent, register_env, register_network, register_optimizer
 from runners.config.experiment import Experiment
+from runners.diagnosis import Finding
 from runners.evaluation.play import Scores
 from runners.training.checks import check_bootstraps, check_learns, check_remembers, check_resumes
 from runners.training.launch import Result
@@ -55,7 +56,7 @@ __all__ = [  # noqa: RUF022
     # Running
     "settings", "build", "train", "evaluate", "Result", "Scores", "InputError",
     # After training
-    "load", "Policy", "curves", "open_run", "replay_arrays", "save_policy",
+    "load", "Policy", "curves", "diagnose", "Finding", "open_run", "replay_arrays", "save_policy",
     # Settings, by their names in gin
     "Experiment", "Atari", "Gym", "Filters", "Network", "Optimizer", "Transfer", "Replay", "Rollout", "QLearning",
     "Exploration", "ScalarHead", "QuantileHead", "CategoricalHead", "Munchausen", "PQN", "PolicyGradient", "PPO",
@@ -63,7 +64,7 @@ __all__ = [  # noqa: RUF022
     "R2D2", "TwinCritics", "SAC", "TD3",
     # Registering and checking your own parts
     "register_agent", "register_network", "register_env", "check_learns", "check_bootstraps", "check_resumes",
-    "check_remembers",
+    "check_remembers", "register_optimizer",
     # What they are made from
     "Settings", "setting", "Schedule", "Recipe", "Agent", "QAgent", "PolicyGradientAgent", "Head", "Target",
     "MaxTarget", "DoubleTarget", "ReplayMemory", "RolloutMemory", "Torso", "huber", "masked", "select",

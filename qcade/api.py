@@ -21,6 +21,7 @@ from runners.config.experiment import Experiment
 from runners.config.gin_files import Binding, GinFiles
 from runners.config.resolve import bindings_of
 from runners.config.user_code import UserCode
+from runners.diagnosis import Finding, RunLogs, findings_in
 from runners.evaluation.play import Scores
 from runners.evaluation.policy_evaluator import PolicyEvaluator
 from runners.storage import policies
@@ -151,6 +152,13 @@ def curves(run_dir: str | Path) -> dict[str, dict[str, np.ndarray]]:
     if not policies.is_run(run_dir):
         raise InputError(f"{run_dir} is not the folder of a run.")
     return {name: read_table(fixed(run_dir) / file) for name, file in TABLES.items()}
+
+
+def diagnose(run_dir: str | Path) -> list[Finding]:
+    """Returns the signs in a run's logs that it is not learning, each with a `name` and a `message`."""
+    if not policies.is_run(run_dir):
+        raise InputError(f"{run_dir} is not the folder of a run.")
+    return findings_in(RunLogs.read(fixed(run_dir)))
 
 
 def _saved(name: str | Path, allow_imports: bool) -> policies.SavedPolicy:

@@ -1,9 +1,10 @@
-"""Adding your own agents, networks and envs. Registering a name again replaces it: a notebook cell may run twice."""
+"""Adding your own agents, networks, optimizers and envs. Registering a name again replaces it, as a notebook needs."""
 
 from collections.abc import Callable
 from typing import Any
 
 import gymnasium
+import keras
 
 from agents.algorithms.iqn import IQNAgent
 from agents.algorithms.q_learning import QActor, QAgent
@@ -12,13 +13,14 @@ from agents.base import Agent
 from agents.networks.torsos import TORSOS, Torso
 from agents.parts.heads import Head, QuantileHead
 from agents.parts.targets import Munchausen, Target
+from agents.parts.updates import OPTIMIZERS
 from agents.registry import AGENTS, Recipe
 from envs.games import parse_game
 from envs.settings import InputError, Settings
 from runners.config.resolve import known_parts
 from runners.config.user_code import IMPORTING_SAVED_RUN
 
-_BUILT_IN = {"agent": frozenset(AGENTS), "network": frozenset(TORSOS)}
+_BUILT_IN = {"agent": frozenset(AGENTS), "network": frozenset(TORSOS), "optimizer": frozenset(OPTIMIZERS)}
 
 
 def register_agent(name: str, recipe: Recipe) -> None:
@@ -49,6 +51,14 @@ def register_network(name: str, torso: Torso) -> None:
     if not isinstance(torso, Torso):
         raise InputError(f"The network {name!r} needs a Torso(summary, function), and got {torso!r}.")
     TORSOS[name] = torso
+
+
+def register_optimizer(name: str, optimizer: type[keras.Optimizer]) -> None:
+    """Makes `Optimizer.name = name` work. The class gets the Optimizer settings that it names, and its `kwargs`."""
+    _check_name("optimizer", name)
+    if not _is_class(optimizer, keras.Optimizer):
+        raise InputError(f"The optimizer {name!r} needs a subclass of keras.Optimizer, and got {optimizer!r}.")
+    OPTIMIZERS[name] = optimizer
 
 
 def register_env(name: str, make: Callable[..., gymnasium.Env], **options: Any) -> None:

@@ -86,6 +86,7 @@ def checkpoint(fields: Fields, path: Path) -> Fields:
         state["totals"] = totals = state.pop("tally")
         if "counts" not in totals:
             totals["counts"] = dict.fromkeys(totals["sums"], totals["lessons_summed"])
+        state["best_actions"] = None
         state.setdefault("cpu_seconds", state["seconds"])
         if "env" in state["loop"]:  # Ape-X's learner has none
             _migrate_loop(state["loop"])
@@ -94,6 +95,7 @@ def checkpoint(fields: Fields, path: Path) -> Fields:
 
 def _migrate_loop(loop: Fields) -> None:
     num_envs = len(loop["env"]["seeds"])
+    loop["action_counts"] = 0
     loop["env"].setdefault("sums", None)
     loop["env"].setdefault("_idle_steps", np.zeros(num_envs, np.int64))
     loop["env"].setdefault("_reward_unit", np.full(1, np.inf))

@@ -12,6 +12,7 @@ from agents.networks.augmentation import Augmentation, augmented
 from agents.networks.builder import Builder
 from agents.parts.distributions import to_action_range, to_unit_range
 from agents.parts.exploration import OrnsteinUhlenbeck
+from agents.parts.losses import td_metrics
 from agents.parts.resets import Resetter
 from agents.parts.target_networks import TargetNetworks
 from agents.progress import Entry
@@ -100,7 +101,8 @@ class DDPGAgent(Agent):
         actions = self.network(batch.observations, training=True)
         actor_loss = -self.critic.stateless_call(constants, others, [batch.observations, actions])[0]
         critic_loss = ops.square(errors)
-        return Loss(critic_loss + actor_loss, errors, {"critic_loss": critic_loss, "actor_loss": actor_loss})
+        metrics = {"critic_loss": critic_loss, "actor_loss": actor_loss} | td_metrics(errors)
+        return Loss(critic_loss + actor_loss, errors, metrics)
 
     def _augmented_loss(self, batch: Batch) -> Loss:
         with augmented(*self.model_registry.models()):

@@ -12,7 +12,7 @@ from agents.experience import Loss, Tensor
 from agents.memory.replay import Batch
 from agents.networks.builder import Builder, dueling
 from agents.parts.heads import Head, quantile_midpoints
-from agents.parts.losses import pairwise_errors, quantile_loss, select
+from agents.parts.losses import pairwise_errors, quantile_loss, select, td_metrics
 from agents.parts.targets import Outputs, Target, reusing_pass
 from envs.settings import setting
 
@@ -36,7 +36,8 @@ class IQN(Head):
         """Returns the loss of the `[batch, fraction]` quantiles `taken`, at `fractions`, against `[batch, target]`."""
         errors = pairwise_errors(taken, targets)
         losses = quantile_loss(errors, fractions, self.kappa, divisor=self.kappa)
-        return Loss(losses, ops.sum(ops.mean(ops.abs(errors), axis=2), axis=1))
+        priorities = ops.sum(ops.mean(ops.abs(errors), axis=2), axis=1)
+        return Loss(losses, priorities, td_metrics(ops.mean(targets, axis=1) - ops.mean(taken, axis=1)))
 
 
 class IQNAgent(QAgent):

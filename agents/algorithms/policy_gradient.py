@@ -99,7 +99,10 @@ class PolicyGradientAgent(Agent):
             "advantages": returns - values,
         }
         epochs = shuffled_epochs(self.config[Rollout], columns, self.random, batch.extras.get("states"))
-        return self.update.epochs(epochs, **self.scheduled(step))
+        lesson = self.update.epochs(epochs, **self.scheduled(step))
+        if returns.var() > 0:
+            lesson.metrics["explained_variance"] = 1 - (returns - values).var() / returns.var()
+        return lesson
 
     def loss(self, batch: dict[str, Tensor], **scheduled: Tensor) -> Loss:
         parameters, values = self.outputs_for_learning(batch["observations"])

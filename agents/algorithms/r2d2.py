@@ -15,7 +15,7 @@ from agents.memory.replay import Batch, Replay, ReplayMemory, Windows
 from agents.networks.builder import Network
 from agents.networks.recurrent import starting_from
 from agents.parts.heads import Head
-from agents.parts.losses import masked, select
+from agents.parts.losses import masked, select, td_metrics
 from agents.progress import Entry
 from agents.schedules import Schedule
 from envs.protocol import Observation, Spec
@@ -125,9 +125,8 @@ class R2D2Agent(QAgent):
         )
         mean = ops.sum(ops.abs(errors), axis=1) / ops.maximum(ops.sum(counted, axis=1), 1)
         priorities = mean + settings.largest_error_share * (ops.max(ops.abs(errors), axis=1) - mean)
-        return Loss(
-            0.5 * ops.sum(ops.square(errors), axis=1) / (settings.window_steps - settings.burn_in_steps), priorities
-        )
+        losses = 0.5 * ops.sum(ops.square(errors), axis=1) / (settings.window_steps - settings.burn_in_steps)
+        return Loss(losses, priorities, td_metrics(mean))
 
     def _unrolled(self, network: keras.Model, batch: Batch, training: bool) -> Tensor:
         """Returns `[batch, time, action, 1]` outputs, for the sample's observation and then each one of its window."""

@@ -10,6 +10,7 @@ from agents.clock import QLearning
 from agents.experience import Lesson, Loss, Tensor
 from agents.memory.replay import Batch
 from agents.parts.distributions import to_action_range, to_unit_range
+from agents.parts.losses import td_metrics
 from agents.parts.target_networks import TargetNetworks
 from agents.progress import Entry
 from agents.schedules import Schedule
@@ -112,7 +113,7 @@ class TwinCriticsAgent(Agent):
         targets = ops.stop_gradient(batch.rewards + batch.discounts * self.next_values(batch.next_observations))
         inputs = [batch.observations, to_unit_range(batch.actions, self.spec)]
         errors = [targets - critic(inputs, training=True) for critic in (self.critic, self.twin)]
-        return Loss(0.5 * (ops.square(errors[0]) + ops.square(errors[1])), errors[0])
+        return Loss(0.5 * (ops.square(errors[0]) + ops.square(errors[1])), errors[0], td_metrics(errors[0]))
 
     def _actions_and_values(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         actions = self.unit_actions(self.network(observations))

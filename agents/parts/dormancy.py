@@ -23,17 +23,34 @@ class DormancyMeter:
         self._eager = eager
 
     def metrics(self, observation: Observation) -> dict[str, float]:
-        """Returns the dormant share on a batch, by its name in the logs, or nothing if there are no hidden units."""
-        if self._dormant_share is None:
+        """Returns the dormant share of all hidden units on a batch, and that of each layer, by names for the logs."""
+        if not self._activations:
             return {}
-        return {"dormant_share": float(self._dormant_share(observation.array[:_MAX_OBSERVATIONS]))}
+        by_layer = self._dormant_units(observation.array[:_MAX_OBSERVATIONS])
+        shares = {f"dormant_{name}": float(units.mean()) for name, units in by_layer.items()}
+        return {"dormant_share": float(np.concatenate(list(by_layer.values())).mean())} | dict(sorted(shares.items()))
 
     @functools.cached_property
-    def _dormant_share(self) -> Callable[[np.ndarray], np.ndarray] | None:
-        outputs = [layer.output for layer in self._network.layers if isinstance(layer, keras.layers.Activation)]
-        if not outputs:
-            return None
-        model = keras.Model(self._network.inputs[0], ops.mean(ops.concatenate([_is_dormant(x) for x in outputs])))
+    def _activations(self) -> dict[str, Tensor]:
+        """The output of each Activation layer, by the name of the nearest layer with a kernel that leads to it."""
+        makers = {id(tensor): op for op in self._network.operations for tensor in keras.tree.flatten(op.output)}
+        activations: dict[str, Tensor] = {}
+        for layer in self._network.layers:
+            if isinstance(layer, keras.layers.Activation):
+                source = layer
+                while source and not hasattr(source, "kernel"):
+                    inputs = keras.tree.flatten(source.input)
+                    source = makers.get(id(inputs[0])) if inputs else None
+                name = source.name if source else "input"
+                if name in activations:  # in a residual block, several may follow one layer
+                    name += f"_{len(activations)}"
+                activations[name] = layer.output
+        return activations
+
+    @functools.cached_property
+    def _dormant_units(self) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
+        flags = {name: _is_dormant(output) for name, output in self._activations.items()}
+        model = keras.Model(self._network.inputs[0], flags)
         return backend.current().compile_forward(model, model.variables, self._eager)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from keras import ops
 
 from agents.experience import Loss, Tensor
-from agents.parts.losses import huber, pairwise_errors, quantile_loss
+from agents.parts.losses import huber, pairwise_errors, quantile_loss, td_metrics
 from envs.settings import InputError, Settings, setting
 
 
@@ -44,7 +44,8 @@ class ScalarHead(Head):
 
     def loss(self, taken: Tensor, rewards: Tensor, discounts: Tensor, following: Tensor) -> Loss:
         errors = rewards + discounts * following[:, 0] - taken[:, 0]
-        return Loss(ops.square(errors) if self.huber_delta is None else huber(errors, self.huber_delta), errors)
+        losses = ops.square(errors) if self.huber_delta is None else huber(errors, self.huber_delta)
+        return Loss(losses, errors, td_metrics(errors))
 
 
 def quantile_midpoints(count: int) -> np.ndarray:
@@ -64,7 +65,8 @@ class QuantileHead(Head):
 
     def loss(self, taken: Tensor, rewards: Tensor, discounts: Tensor, following: Tensor) -> Loss:
         targets = rewards[:, None] + discounts[:, None] * following
-        return Loss(quantile_loss(pairwise_errors(taken, targets), quantile_midpoints(self.quantiles), self.kappa))
+        losses = quantile_loss(pairwise_errors(taken, targets), quantile_midpoints(self.quantiles), self.kappa)
+        return Loss(losses, metrics=td_metrics(ops.mean(targets, axis=1) - ops.mean(taken, axis=1)))
 
 
 class CategoricalHead(Head):
@@ -106,4 +108,5 @@ class CategoricalHead(Head):
         target = self._projected(rewards[:, None] + discounts[:, None] * self._support, ops.softmax(following))
         cross_entropy = -ops.sum(target * ops.log_softmax(taken), axis=-1)
         entropy = -ops.sum(target * ops.log(ops.maximum(target, 1e-12)), axis=-1)
-        return Loss(cross_entropy, errors=cross_entropy - entropy)  # Rainbow prioritizes by the KL divergence
+        metrics = td_metrics(ops.sum(target * self._support, axis=-1) - self.q_values(taken))
+        return Loss(cross_entropy, cross_entropy - entropy, metrics)  # Rainbow prioritizes by the KL divergence

@@ -38,3 +38,8 @@ def select(values: Tensor, actions: Tensor) -> Tensor:
     """Returns `values[i, actions[i]]` for each sample: `[batch, action, ...]` becomes `[batch, ...]`."""
     chosen = ops.one_hot(actions, values.shape[1], dtype=values.dtype)
     return ops.sum(values * (chosen if len(values.shape) == 2 else ops.expand_dims(chosen, -1)), axis=1)
+
+
+def td_metrics(errors: Tensor) -> dict[str, Tensor]:
+    """Returns the metric to log for `[batch]` TD errors: their size."""
+    return {"td_error": ops.abs(errors)}

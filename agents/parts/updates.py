@@ -1,5 +1,6 @@
 """A loss and an optimizer, compiled into one call."""
 
+import collections
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from agents.parts.soap import Soap
 from agents.schedules import Schedule
 from envs.settings import InputError, Settings, setting
 
-_OPTIMIZERS = {
+OPTIMIZERS = {
     name.lower(): kind
     for name, kind in vars(keras.optimizers).items()
     if isinstance(kind, type) and issubclass(kind, keras.Optimizer) and not name.endswith("Optimizer")
@@ -23,7 +24,7 @@ _OPTIMIZERS = {
 
 
 def _takes(name: str, argument: str) -> bool:
-    return argument in inspect.signature(_OPTIMIZERS[name]).parameters
+    return argument in inspect.signature(OPTIMIZERS[name]).parameters
 
 
 class _EpsilonAfterCorrection:
@@ -42,7 +43,7 @@ class _EpsilonAfterCorrection:
 
 
 class Optimizer(Settings):
-    name: str = setting("adam", "'soap', or any Keras optimizer's name in lower case", choices=_OPTIMIZERS)
+    name: str = setting("adam", "'soap', a Keras optimizer in lower case, or your own", choices=OPTIMIZERS)
     learning_rate: Schedule = setting(1e-4, "step size", low=0)
     epsilon: float = setting(
         1e-5,
@@ -84,7 +85,7 @@ class Optimizer(Settings):
         if self.name == "rmsprop":
             options |= {"rho": self.rmsprop_decay, "centered": self.rmsprop_centered}
         options = {argument: value for argument, value in options.items() if _takes(self.name, argument)}
-        kind = backend.current().Adam if self.name == "adam" and not self.kwargs else _OPTIMIZERS[self.name]
+        kind = backend.current().Adam if self.name == "adam" and not self.kwargs else OPTIMIZERS[self.name]
         if self.epsilon_after_correction and self.name in ("adam", "adamw"):
             kind = type(kind.__name__, (_EpsilonAfterCorrection, kind), {})
         decay = self.weight_decay or None
@@ -135,6 +136,19 @@ class Update:
         arrays = {name: np.asarray(value, np.float32) for name, value in scalars.items()}  # floats would retrace
         metrics, errors = self.compiled(batches, np.asarray(learning_rate, np.float32), arrays)
         return Lesson(errors.shape[0], metrics, errors)
+
+    def moments(self, weights: keras.Variable) -> list[keras.Variable]:
+        """Returns the optimizer's variables that hold one number for each of `weights`, such as Adam's two moments."""
+        # Keras names them after the weights. Models may share a layer's name, and then the order tells them apart.
+        namesakes = [id(variable) for variable in self._trained if variable.path == weights.path]
+        prefix = weights.path.replace("/", "_") + "_"
+        by_name = collections.defaultdict(list)
+        for variable in self.optimizer.variables:
+            if variable.name.startswith(prefix):
+                by_name[variable.name].append(variable)
+        index = namesakes.index(id(weights))
+        own = [variables[index] for variables in by_name.values() if len(variables) == len(namesakes)]
+        return [variable for variable in own if variable.shape == weights.shape]
 
     def restart(self) -> None:
         """Puts the optimizer's moments and its count of updates back to their initial values."""

@@ -6,7 +6,7 @@ import sys
 import time
 
 from agents.algorithms.apex import Apex
-from agents.base import Agent
+from agents.base import Agent, learn_and_maintain
 from agents.experience import Lesson
 from agents.memory.intake import Intake
 from agents.memory.replay import ReplayMemory
@@ -67,7 +67,7 @@ class Learner:
         lessons = []
         self.step += self._num_envs
         for batch in self.memory.due_batches(self.step):
-            lessons.append(self.agent.learn(batch, self.step))
+            lessons.append(learn_and_maintain(self.agent, batch, self.step))
             self.memory.feedback(batch, lessons[-1])
             self._sums["updates"] += lessons[-1].updates
         return episodes, lessons

@@ -118,6 +118,8 @@ def launch_request(request: Request, options: LaunchOptions) -> Result:
             _claim_folder(request, options, run, text, folder_was_used)
             cpu_started = 0 if options.own_process else cpu_started
             status = run.train(text, stop, started, options.quiet, cpu_started, options.on_evaluation)
+        for finding in run.findings:
+            _say(options, f"Finding, {finding.name}: {finding.message}")
         return Result(_as_asked(request, folder), status, run.loop.step, run.totals.recent_score, stop.signal)
 
 

@@ -4,7 +4,7 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from agents.base import Agent
+from agents.base import Agent, learn_and_maintain
 from agents.experience import Decision, Lesson, Memory
 from agents.memory.cutting import cut_episodes
 from agents.memory.device import DeviceFrames
@@ -33,6 +33,7 @@ class Loop:
         self._warmup_steps, self._expert = warmup_steps, expert
         self._random = np.random.default_rng([agent.blueprint.seed, *b"warm-up"])
         self._normalizer = Normalizer(agent, env.num_envs)
+        self._action_counts = np.zeros(env.spec.num_actions, np.int64)  # since the last row of metrics
 
     def start(self) -> None:
         self.env.reset(self.agent.blueprint.seed, *b"train")
@@ -47,19 +48,23 @@ class Loop:
         self.env.send(decision.actions)  # the emulator runs while the agent learns
         lessons = []
         for batch in self.memory.due_batches(self.step):
-            lessons.append(self.agent.learn(self._normalizer.scaled(batch), self.step))
+            lessons.append(learn_and_maintain(self.agent, self._normalizer.scaled(batch), self.step))
             self.memory.feedback(batch, lessons[-1])
         transition = self.env.receive()
         transition = transition._replace(rewards=self._checked(self.agent.rewards(observation, transition, self.step)))
         self.memory.add(observation, decision, transition)
         self.agent.end_episodes(transition.game_over, transition.terminated)
         self._normalizer.add(observation, transition, learned=bool(lessons))
+        if not self.env.spec.continuous:
+            self._action_counts += np.bincount(transition.actions, minlength=len(self._action_counts))
         self.step += self.env.num_envs
         return transition.episodes, lessons
 
     def take_metrics(self) -> dict[str, float]:
-        """Returns the loop's own metrics since the last call. Only Ape-X's learner has any."""
-        return {}
+        """Returns the share of the most taken action since the last call, if actions are discrete."""
+        counts = self._action_counts
+        self._action_counts = np.zeros_like(counts)
+        return {"top_action_share": float(counts.max() / counts.sum())} if counts.any() else {}
 
     def state(self) -> State:
         return {
@@ -67,12 +72,14 @@ class Loop:
             "env": self.env.state(),
             "random": self._random.bit_generator.state,
             "normalizer": self._normalizer.state(),
+            "action_counts": self._action_counts,
         }
 
     def restore(self, state: State) -> str | None:
         """Restores the step and the envs, after the memory. Returns why, if an episode could not be brought back."""
         self.step, self._random.bit_generator.state = state["step"], state["random"]
         self._normalizer.restore(state["normalizer"])
+        self._action_counts[:] = state["action_counts"]
         mismatch = self.env.restore(state["env"])
         if mismatch is None:
             return None

@@ -21,6 +21,7 @@ from agents import backend
 from agents.config import Config
 from agents.networks.builder import Network
 from agents.networks.torsos import TORSOS
+from agents.parts.updates import OPTIMIZERS, Optimizer
 from agents.registry import AGENTS
 from envs.game import Game
 from envs.gym import Gym
@@ -152,9 +153,10 @@ def qcade_digest() -> str:
 
 
 def _own_parts_digest(config: Config) -> str | None:
-    """Returns a digest of the source of the user's agent, torso, env and wrappers, or None if they have none."""
+    """Returns a digest of the source of the user's agent, torso, optimizer, env and wrappers, if they have any."""
     recipe = AGENTS[config[Experiment].agent]
     parts: list[Any] = [recipe.agent, recipe.memory, *recipe.uses, TORSOS[config[Network].torso].build]
+    parts.append(OPTIMIZERS[config[Optimizer].name])
     gym = config.get(Gym)
     if gym:
         parts += wrapper_classes(gym.wrappers).values()

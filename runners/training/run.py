@@ -11,23 +11,24 @@ from typing import Any
 
 import numpy as np
 
-from agents.values import assess_in_env_units
 from envs.game import Game
 from envs.protocol import Episode, State, mean_info
 from envs.words import counted
 from runners.config.experiment import Experiment
+from runners.diagnosis import Finding, RunLogs, findings_in
 from runners.evaluation.play import Interrupted, Scores
 from runners.storage.atomic import HeldOpen, writing
 from runners.storage.checkpoints import Checkpoints
 from runners.storage.folder import RunFolder
 from runners.storage.logs import Logs, info_columns
 from runners.storage.policies import discard_series_after, save_policy, series_mark, thin_series
-from runners.storage.record import RunRecord
+from runners.storage.record import DamagedRun, RunRecord
 from runners.storage.weights_and_biases import WandbLogger
 from runners.system.signals import StopRequest
 from runners.training.build import RandomPlayStats
 from runners.training.evaluator import MAIN_LEVEL, Evaluator
 from runners.training.loop import Trainer, restore_trainer, streams_of
+from runners.training.probes import AgentProbe
 from runners.training.progress import Progress
 from runners.training.totals import Diverged, RunTotals
 
@@ -55,6 +56,9 @@ class TrainingRun:
         self.experiment = loop.agent.config[Experiment]
         self.checkpoints = Checkpoints(folder.checkpoints, self.experiment.checkpoints_kept)
         self.totals = RunTotals()
+        self.findings: list[Finding] = []  # as of the last evaluation
+        self._announced: set[str] = set()  # the names of those that this launch has printed
+        self._probe = AgentProbe(self.agent, random_play.held_out)
         self._done_at = {"log": -1, "evaluate": 0, "series": -1, "save": -1}  # the step of each duty's last turn
         self._best_score: float | None = None
         self._evaluating: tuple[int, float] | None = None  # the step and mean Q of the weights being scored
@@ -66,6 +70,7 @@ class TrainingRun:
     def restore(self, state: State, parent: Checkpoints | None = None) -> str | None:
         """Restores the run's own checkpoint or a `parent`'s. Returns why, if an episode could not be brought back."""
         self.totals.restore(state["totals"])
+        self._probe.best_actions = state["best_actions"]
         self._done_at = state["done_at"]
         best = state["best_score"]
         self._best_score = best if best is not None and math.isfinite(best) else None
@@ -199,10 +204,6 @@ class TrainingRun:
         seconds = round(self._earlier_seconds + time.monotonic() - self._started, 2)
         return {"step": step, "frames": step * self.agent.config[Game].frame_skip, "seconds": seconds}
 
-    def _mean_q(self) -> float:
-        self.totals.read_pending()  # a diverged run should stop at its cause, not log what follows
-        return float(assess_in_env_units(self.agent, self.random_play.held_out)[1].mean())
-
     def _log_config_and_observations(self, config_text: str) -> None:
         self.logs.text(0, "config", config_text)
         self.logs.hparams(self.agent.config.bindings(neutral=False))
@@ -229,16 +230,17 @@ class TrainingRun:
         last_step, last_time = self._logged_at
         row = self._clock(step) | {"updates": self.totals.updates} | self.agent.scheduled(step)
         row |= {f"loss_{name}" if name in row else name: mean for name, mean in self.totals.take_means().items()}
-        row |= self.loop.take_metrics() | self.agent.dormancy_meter.metrics(self.random_play.held_out)
+        for name, value in (self.loop.take_metrics() | self._probe.take_metrics()).items():
+            row.setdefault(name, value)  # a metric of the user's loss keeps its name
         speed = round((step - last_step) / max(now - last_time, 1e-9), 1)
-        self.logs.metrics(row | {"mean_q": self._mean_q(), "steps_per_second": speed})
+        self.logs.metrics(row | {"steps_per_second": speed})
         self.logs.flush()
         self._done_at["log"] = step
         self._logged_at = (step, now)
 
     def _begin_evaluation(self) -> None:
         self._check_weights()
-        self._evaluating = self.loop.step, self._mean_q()
+        self._evaluating = self.loop.step, self._probe.mean_q()
         self.evaluator.begin(self.agent, self.loop.step)
 
     def _finish_evaluation(self, wait: bool) -> None:
@@ -262,8 +264,19 @@ class TrainingRun:
                 evaluation.save_policy(self.folder.path / "best.keras")
                 self._best_score = score
         self._done_at["evaluate"] = step
+        self._diagnose(step)
         if self._on_evaluation and self._on_evaluation(step, evaluation.levels[MAIN_LEVEL]):
             self._told_to_stop = True
+
+    def _diagnose(self, step: int) -> None:
+        """Prints each finding when it first appears, and writes it to TensorBoard."""
+        with contextlib.suppress(DamagedRun):  # a log that somebody has edited is no reason to end the run
+            self.findings = findings_in(RunLogs.read(self.folder.path))
+        for finding in self.findings:
+            if finding.name not in self._announced:
+                self._announced.add(finding.name)
+                self.progress.say(f"Finding, {finding.name}: {finding.message}")
+                self.logs.text(step, f"findings/{finding.name}", finding.message)
 
     def _log_evaluation(self, step: int, level: str, scores: Scores, mean_q: float) -> None:
         if level == MAIN_LEVEL:
@@ -274,10 +287,11 @@ class TrainingRun:
             self.logs.row("levels.csv", self._clock(step) | scores.row() | {"level": level})
             self.logs.scalars(step, "level", {level: scores.mean_score})
         self.logs.flush()
+        capped = f"; {scores.capped} hit the cap" if scores.capped else ""
         where = "" if level == MAIN_LEVEL else f" on {level}"
         self.progress.say(
             f"Evaluation at step {step:,}{where}: {scores.mean_score:.1f} "
-            f"+/- {scores.std_score:.1f} over {counted(scores.episodes, 'game')}"
+            f"+/- {scores.std_score:.1f} over {counted(scores.episodes, 'game')}{capped}"
         )
 
     def _check_weights(self) -> State:
@@ -309,6 +323,7 @@ class TrainingRun:
             "loop": self.loop.state(),
             "random_play": self.random_play,
             "totals": self.totals.state(),
+            "best_actions": self._probe.best_actions,
             "done_at": self._done_at | {"save": step},
             "best_score": self._best_score,
             **times,
