@@ -125,7 +125,11 @@ def sweep_record(fields: Fields, path: Path) -> Fields:
 
 
 def search_record(fields: Fields, path: Path) -> Fields:
-    """Migrates search.json."""
+    """Migrates search.json.
+
+    Format 1 had no Optuna study, and kept its trials here, with the fields that today's summary of a study has. A
+    search that finds no study makes one from that summary, so these trials go on as they are.
+    """
     record, version = _opened(fields, path)
     if version == 1:
         record["first_bindings"] = record.pop("recipe")

@@ -10,7 +10,8 @@ from envs.settings import InputError, choose
 from runners.cli.parser import ALLOW_IMPORTS, Parser, number
 from runners.config.suites import SUITES
 
-MAX_RUNS, MAX_TRIALS = 100_000, 2_000
+MAX_RUNS = 100_000
+MAX_TRIALS = 2_000
 OWN_STEPS = "own"
 _SEARCH_DEFAULTS = {"trials": 20, "finalists": 3, "final_seeds": 3, "no_pruning": False}
 _EXAMPLES = """examples:
@@ -70,6 +71,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def _check_together(arguments: argparse.Namespace) -> None:
+    """Refuses flags that contradict each other, or that need another."""
     on_ray = arguments.ray_address is not None
     if not (arguments.gin_file or arguments.agents):
         raise InputError("Say what to train, as in --gin_file=fast --games=pong,qbert --seeds=3. See --help.")
@@ -81,7 +83,8 @@ def _check_together(arguments: argparse.Namespace) -> None:
         raise InputError("--slurm only writes a script: it needs --dry_run, and does not go with --ray_address.")
     if arguments.gpus and (on_ray or arguments.slurm):
         raise InputError("--gpus names this machine's GPUs. On a cluster, ask for them with --gpus_per_run.")
-    if arguments.gpus and (visible := visible_gpus()) is not None and max(arguments.gpus) >= len(visible):
+    visible = visible_gpus()
+    if arguments.gpus and visible is not None and max(arguments.gpus) >= len(visible):
         raise InputError(
             f"--gpus counts from 0 within CUDA_VISIBLE_DEVICES={','.join(visible)}, "
             f"which has no GPU {max(arguments.gpus)}."
@@ -93,10 +96,12 @@ def _check_together(arguments: argparse.Namespace) -> None:
 
 
 def _check_search(arguments: argparse.Namespace) -> None:
+    """Fills in the defaults of a search, and refuses flags that do not go with one."""
     for flag, default in _SEARCH_DEFAULTS.items():
         if getattr(arguments, flag) and not arguments.search:
             raise InputError(f"--{flag} needs --search, as in --search='Optimizer.learning_rate = log(1e-5, 1e-2)'.")
-        setattr(arguments, flag, getattr(arguments, flag) or default)
+        if not getattr(arguments, flag):
+            setattr(arguments, flag, default)
     if not arguments.search:
         return
     if arguments.grid:
@@ -112,9 +117,10 @@ def _steps(text: str) -> float | str:
 
 
 def _names(text: str) -> list[str]:
-    if names := [name.strip() for name in text.split(",") if name.strip()]:
-        return names
-    raise argparse.ArgumentTypeError("expected names, separated by commas")
+    names = [name.strip() for name in text.split(",") if name.strip()]
+    if not names:
+        raise argparse.ArgumentTypeError("expected names, separated by commas")
+    return names
 
 
 def _gpus(text: str) -> list[int]:
@@ -122,14 +128,20 @@ def _gpus(text: str) -> list[int]:
 
 
 def _seeds(text: str) -> list[int]:
+    """Returns the seeds that a count such as "3" stands for, or those in a list such as "1,4-6"."""
     if not re.search(r"[,-]", text):
         return list(range(int(number(1, MAX_RUNS)(text))))
+    refusal = f"expected a count such as 3, or seeds such as 1,5,9 or 3-5, got {text!r}"
     seeds: list[int] = []
     for item in _names(text):
         span = re.fullmatch(r"([0-9]{1,15})(?:-([0-9]{1,15}))?", item)
-        if not span or not 0 <= int(span[2] or span[1]) - int(span[1]) < MAX_RUNS - len(seeds):
-            raise argparse.ArgumentTypeError(f"expected a count such as 3, or seeds such as 1,5,9 or 3-5, got {text!r}")
-        seeds += range(int(span[1]), int(span[2] or span[1]) + 1)
+        if not span:
+            raise argparse.ArgumentTypeError(refusal)
+        first = int(span[1])
+        last = int(span[2] or span[1])
+        if not 0 <= last - first < MAX_RUNS - len(seeds):
+            raise argparse.ArgumentTypeError(refusal)
+        seeds += range(first, last + 1)
     return list(dict.fromkeys(seeds))
 
 

@@ -1,4 +1,4 @@
-"""Progress on stderr: one live table in a terminal, plain lines elsewhere."""
+"""Shows progress on stderr: one live table in a terminal, plain lines elsewhere."""
 
 import collections
 import contextlib
@@ -6,33 +6,40 @@ import datetime
 import time
 from collections.abc import Sequence
 
-from rich.console import Console, Group
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
-from runners.sweep.job import Job, State
-from runners.sweep.readings import Reading, live_reading, saved_reading
+from envs.words import counted
+from runners.sweep.job import Job, JobState
+from runners.sweep.run_files import RunProgress, live_progress, saved_progress
 
-_SECONDS_BETWEEN_TABLES, _SECONDS_BETWEEN_LINES = 1, 60
-_COLOURS = {State.RUNNING: "cyan", State.FAILED: "red", State.STOPPED: "yellow", State.FINISHED: "green"}
+_SECONDS_BETWEEN_TABLES = 1
+_SECONDS_BETWEEN_LINES = 60
+_COLOURS = {JobState.RUNNING: "cyan", JobState.FAILED: "red", JobState.STOPPED: "yellow", JobState.FINISHED: "green"}
 _WIDE_COLUMNS = 110
+_MOST_SECONDS_LEFT = 10**10  # a timedelta overflows on far more
 
 
 def tally(jobs: Sequence[Job]) -> str:
+    """Returns the jobs counted in words, such as "3 runs: 2 finished, 1 failed"."""
     counts = collections.Counter(job.state for job in jobs)
-    states = ", ".join(f"{counts[state]:,} {state}" for state in reversed(State) if counts[state])
-    return f"{len(jobs):,} run{'s' * (len(jobs) != 1)}: {states}"
+    states = ", ".join(f"{counts[state]:,} {state}" for state in reversed(JobState) if counts[state])
+    return f"{counted(len(jobs), 'run')}: {states}"
 
 
-def show_score(reading: Reading) -> str:
-    return "" if reading.recent_score is None else f"{reading.recent_score:,.1f}"
+def show_score(progress: RunProgress) -> str:
+    return "" if progress.recent_score is None else f"{progress.recent_score:,.1f}"
 
 
 class Display:
+    """Shows the states of `jobs`, a list that may grow."""
+
     def __init__(self, jobs: Sequence[Job], console: Console | None = None) -> None:
-        self._jobs, self._console = jobs, console or Console(stderr=True)
+        self._jobs = jobs
+        self._console = console or Console(stderr=True)
         self._shown_states = {job: job.state for job in jobs}
         self._shown_at = time.monotonic()
         self._live = None
@@ -41,11 +48,10 @@ class Display:
             self._live.start()
 
     def update(self) -> None:
-        changed = [job for job in self._jobs if job.state is not self._shown_states.get(job, State.WAITING)]
+        changed = [job for job in self._jobs if job.state is not self._shown_states.get(job, JobState.WAITING)]
         self._shown_states |= {job: job.state for job in changed}
-        is_due = time.monotonic() - self._shown_at >= (
-            _SECONDS_BETWEEN_TABLES if self._live else _SECONDS_BETWEEN_LINES
-        )
+        period = _SECONDS_BETWEEN_TABLES if self._live else _SECONDS_BETWEEN_LINES
+        is_due = time.monotonic() - self._shown_at >= period
         if is_due:
             self._shown_at = time.monotonic()
         if self._live:
@@ -54,13 +60,16 @@ class Display:
                     self._live.update(self._table(), refresh=True)
             return
         for job in changed:
-            self.say(f"{job.name}: {_state(job)}{f', see {job.log}' if job.state is State.FAILED else ''}")
+            line = f"{job.name}: {_state(job)}"
+            if job.state is JobState.FAILED:
+                line += f", see {job.log}"
+            self.say(line)
         if is_due:
             self.say(tally(self._jobs))
-            for job in (job for job in self._jobs if job.state is State.RUNNING):
-                reading = live_reading(job.run_dir)
-                score = show_score(reading) or "none"
-                self.say(f"  {job.name}: step {reading.step:,}/{job.steps:,}, recent score {score}")
+            for job in (job for job in self._jobs if job.state is JobState.RUNNING):
+                progress = live_progress(job.run_dir)
+                score = show_score(progress) or "none"
+                self.say(f"  {job.name}: step {progress.step:,}/{job.steps:,}, recent score {score}")
 
     def say(self, message: str) -> None:
         with contextlib.suppress(OSError):  # a terminal that hung up must not keep the runs from saving
@@ -72,36 +81,42 @@ class Display:
                 self._live.stop()
 
     def _table(self) -> Group:
-        """As many runs as the terminal has lines for, those that need watching first."""
-        jobs = sorted(self._jobs, key=lambda job: list(State).index(job.state))[: max(1, self._console.height - 4)]
+        """Returns a table of as many runs as the terminal has lines for, with those that need watching first."""
+        jobs = sorted(self._jobs, key=lambda job: list(JobState).index(job.state))[: max(1, self._console.height - 4)]
         wide = self._console.width >= _WIDE_COLUMNS
-        numbers = ["step", "score", "steps/s", "left"] if wide else ["step", "score", "left"]
-        table = Table(
-            Column("run", overflow="fold"),
-            Column("state", no_wrap=True),
-            *[""] * wide,
-            *(Column(name, justify="right", no_wrap=True) for name in numbers),
-            box=None,
-            pad_edge=False,
-        )
+        table = Table(Column("run", overflow="fold"), Column("state", no_wrap=True), box=None, pad_edge=False)
+        if wide:
+            table.add_column("")  # for the bar
+            titles = ["step", "score", "steps/s", "left"]
+        else:
+            titles = ["step", "score", "left"]
+        for title in titles:
+            table.add_column(title, justify="right", no_wrap=True)
         for job in jobs:
-            reading = (live_reading if job.state is State.RUNNING else saved_reading)(job.run_dir)
-            step, speed = min(reading.step, job.steps), reading.steps_per_second
-            cells = {
-                "step": f"{step:,}/{job.steps:,}" if wide else f"{step / job.steps:.0%}",
-                "score": show_score(reading),
-                "steps/s": f"{speed:,.0f}" if speed else "",
-                "left": str(datetime.timedelta(seconds=min(round((job.steps - step) / speed), 10**10)))
-                if speed
-                else "",
-            }
-            bar = [ProgressBar(job.steps, step, width=12)] * wide
-            table.add_row(
-                Text(job.name), Text(_state(job), _COLOURS.get(job.state, "dim")), *bar, *map(cells.get, numbers)
-            )
+            table.add_row(*_row(job, wide))
+        total = tally(self._jobs)
         hidden = len(self._jobs) - len(jobs)
-        return Group(table, Text(tally(self._jobs) + (f" ({hidden:,} not shown)" if hidden else "")))
+        if hidden:
+            total += f" ({hidden:,} not shown)"
+        return Group(table, Text(total))
+
+
+def _row(job: Job, wide: bool) -> list[RenderableType]:
+    progress = live_progress(job.run_dir) if job.state is JobState.RUNNING else saved_progress(job.run_dir)
+    step = min(progress.step, job.steps)
+    speed = ""
+    time_left = ""
+    if progress.steps_per_second:
+        speed = f"{progress.steps_per_second:,.0f}"
+        seconds = round((job.steps - step) / progress.steps_per_second)
+        time_left = str(datetime.timedelta(seconds=min(seconds, _MOST_SECONDS_LEFT)))
+    name = Text(job.name)
+    state = Text(_state(job), _COLOURS.get(job.state, "dim"))
+    if wide:
+        bar = ProgressBar(job.steps, step, width=12)
+        return [name, state, bar, f"{step:,}/{job.steps:,}", show_score(progress), speed, time_left]
+    return [name, state, f"{step / job.steps:.0%}", show_score(progress), time_left]
 
 
 def _state(job: Job) -> str:
-    return f"running on {job.place}" if job.state is State.RUNNING and job.place else job.state.value
+    return f"running on {job.place}" if job.state is JobState.RUNNING and job.place else job.state.value

@@ -14,17 +14,21 @@ from runners.config.user_code import SAVED_FOLDER
 from runners.storage.atomic import write_bytes
 from runners.storage.record import RECORD
 from runners.storage.risks import importable
-from runners.sweep.job import LOGS_FOLDER, Job, ShippedConfigs, State
+from runners.sweep.job import LOGS_FOLDER, Job, JobState, ShippedConfigs
 
 LOCK = ".sweep-lock"
 
 
 class SweepFolder:
+    """The folder of a sweep or a search, with its sweep.json."""
+
     def __init__(self, path: Path, suite: str | None) -> None:
         """Refuses a folder that belongs to something else."""
-        self.path, self._record = path, path / "sweep.json"
-        if blocker := next((p for p in (path, *path.parents) if p.exists() and not p.is_dir()), None):
-            raise InputError(f"--sweep_dir={path}: {blocker} is a file, not a folder.")
+        self.path = path
+        self._record = path / "sweep.json"
+        for folder in (path, *path.parents):
+            if folder.exists() and not folder.is_dir():
+                raise InputError(f"--sweep_dir={path}: {folder} is a file, not a folder.")
         if (path / RECORD).exists():
             raise InputError(f"--sweep_dir={path} is the folder of one run. Choose another.")
         record = self._read()
@@ -49,7 +53,7 @@ class SweepFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """If nothing was written meanwhile, the folders that this made go again."""
+        """Keeps other sweeps out. If nothing is written meanwhile, the folders that this made go again."""
         made = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         lock = filelock.FileLock(self.path / LOCK, blocking=False)
         try:
@@ -70,13 +74,14 @@ class SweepFolder:
                         folder.rmdir()
 
     def prepare(self, jobs: Sequence[Job]) -> None:
+        """Writes sweep.json, and the config and modules that each unfinished job starts from."""
         if self.shipped_configs is not None:
             for job in jobs:
                 self.shipped_configs = job.shipped_configs | self.shipped_configs
         record = {"format": migrations.FORMAT, "suite": self._suite, "shipped_configs": self.shipped_configs}
         files = {self._record: json.dumps(record, indent=2).encode() + b"\n"}
         for job in jobs:
-            if job.state is not State.FINISHED:
+            if job.state is not JobState.FINISHED:
                 files[job.gin_file] = job.config_text.encode()
                 files |= {job.gin_file.parent / SAVED_FOLDER / name: source for name, source in job.sources.items()}
                 for path in importable(job.gin_file.parent):  # a sweep's folder may have come from a stranger

@@ -18,6 +18,7 @@ _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
 def start_backend_without_gpu(name: str | None) -> None:
+    """Starts Keras on the CPU in this process, and leaves the GPUs visible to those that it starts."""
     visible = os.environ.get(_VISIBLE_GPUS)
     startup.start_backend(name, threads=1, gpu=-1)
     del os.environ[_VISIBLE_GPUS]  # the backend has read it, and the runs must not inherit it
@@ -26,6 +27,7 @@ def start_backend_without_gpu(name: str | None) -> None:
 
 
 def in_fresh_process(what: str, function: Callable[..., _Result], *arguments: Any) -> _Result:
+    """Returns `function(*arguments)`, called in a new Python. `what` names the thing checked, should that crash."""
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
     # Pickled here, so that the child imports nothing of the call before its backend is set up.
@@ -46,6 +48,7 @@ def in_fresh_process(what: str, function: Callable[..., _Result], *arguments: An
 
 
 def _answer(sender: Any, folder: Path, call: bytes) -> None:
+    """Makes the pickled call in the new process, and sends back its result or its InputError."""
     os.chdir(folder)
     exit_at_once_on_signals()
     start_backend_without_gpu(None)

@@ -4,12 +4,13 @@ import dataclasses
 import enum
 from pathlib import Path
 
-JOBS_FOLDER, LOGS_FOLDER = "jobs", "logs"
+JOBS_FOLDER = "jobs"
+LOGS_FOLDER = "logs"
 ShippedConfigs = dict[str, dict[str, str]]  # by config, the text of each binding's value
 
 
-class State(enum.StrEnum):
-    """In the order of the live table."""
+class JobState(enum.StrEnum):
+    """Where a job stands. The live table lists jobs in this order."""
 
     RUNNING = "running"
     FAILED = "failed"
@@ -21,6 +22,8 @@ class State(enum.StrEnum):
 
 @dataclasses.dataclass(eq=False)
 class Job:
+    """What one run needs in order to start, and where it stands in this launch."""
+
     name: str  # of its run folder
     sweep_dir: Path  # absolute
     config_name: str
@@ -37,7 +40,7 @@ class Job:
     has_actors: bool = False  # Ape-X's, which need a Ray of their own
     gpu_bytes: int = 0  # an estimate, with its frames
     shipped_configs: ShippedConfigs = dataclasses.field(default_factory=dict)  # that it was resolved from
-    state: State = State.WAITING
+    state: JobState = JobState.WAITING
     place: str = ""  # the node or GPU that it runs on
     failure: str = ""
     game: str = ""
@@ -59,6 +62,10 @@ class Job:
     @property
     def log(self) -> Path:
         return self.sweep_dir / LOGS_FOLDER / f"{self.name}.log"
+
+    def fail(self, reason: str) -> None:
+        self.state = JobState.FAILED
+        self.failure = reason
 
     def train_flags(self) -> list[str]:
         return [f"--gin_file={self.gin_file}", f"--run_dir={self.run_dir}", f"--threads={self.threads}", *self.flags]

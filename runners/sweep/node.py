@@ -17,7 +17,7 @@ _LOCK_WAIT_SECONDS = 300  # NFS frees a dead client's locks when its lease ends,
 
 
 def storage_fault(probe: Path) -> str | None:
-    """Why this node cannot share the folder in which the sweep, holding its lock, has just made `probe`."""
+    """Returns why this node cannot share the sweep folder, or None. The sweep holds its lock, and has made `probe`."""
     if not probe.is_dir():
         return "does not see the same folder at that path"
     try:
@@ -30,16 +30,18 @@ def storage_fault(probe: Path) -> str | None:
         return f"cannot write or lock files there ({error.strerror})"
 
 
-class Keeper:
-    """Holds one job's resources and its process. If the keeper dies, the process saves and stops."""
+class JobActor:
+    """The Ray actor that holds one job's resources and process. If the actor dies, the process saves and stops."""
 
     def __init__(self, job: Job, flags: list[str], cwd: Path) -> None:
-        self._job, self._flags, self._cwd = job, flags, cwd
+        self._job = job
+        self._flags = flags
+        self._cwd = cwd
         self._process: TrainerProcess | None = None
         self._deadline = time.monotonic() + _LOCK_WAIT_SECONDS
 
     def poll(self, stop: bool) -> tuple[str, int | None]:
-        """This node's name, and the exit status once there is one. The first call starts the run."""
+        """Returns this node's name, and the exit status once there is one. The first call starts the run."""
         if self._process is None:
             if stop:
                 return platform.node(), 0
@@ -49,14 +51,15 @@ class Keeper:
         elif stop:
             self._process.stop()
         time.sleep(_POLL_SECONDS)
-        return platform.node(), self._process.poll() if self._process else None
+        status = self._process.poll() if self._process else None
+        return platform.node(), status
 
     def kill(self) -> None:
         if self._process:
             self._process.kill()
 
     def _is_free(self) -> bool:
-        """The run's last process may still be saving, on a node that Ray has given up."""
+        """Returns whether the run is unlocked. Its last process may still be saving, on a node that Ray gave up."""
         folder = RunFolder(self._job.run_dir)
         try:
             if folder.path.exists():

@@ -1,4 +1,4 @@
-"""How a search scores a trial, and when it gives one up."""
+"""How a search scores a trial: at its end, and along the way for the pruner."""
 
 import math
 import statistics
@@ -6,17 +6,15 @@ from collections.abc import Sequence
 
 from envs.scores import human_normalised, reference_scores
 from envs.settings import InputError
-from runners.sweep.readings import Evaluations
-
-FEWEST_RIVALS = 3
-GRACE = 1 / 3  # the share of its steps that every trial gets
+from runners.sweep.run_files import EvalScore
 
 
 class Objective:
-    """Scores the runs of a trial, which play `games` in that order. A run with no evaluation yet is passed over."""
+    """Scores a trial from the evaluations of its runs, which play `games` in that order."""
 
     def __init__(self, games: Sequence[str]) -> None:
-        self._games, distinct = games, list(dict.fromkeys(games))
+        self._games = games
+        distinct = list(dict.fromkeys(games))
         unknown = [game for game in distinct if game not in reference_scores()]
         if unknown and len(unknown) < len(distinct):
             raise InputError(
@@ -24,41 +22,52 @@ class Objective:
                 "other games. Search on it apart."
             )
         self.mixes_scales = len(unknown) > 1
+        what = "final evaluation" if unknown else "human-normalised final evaluation"
         where = distinct[0] if len(distinct) == 1 else f"{len(distinct)} games"
-        self.description = f"the mean {'' if unknown else 'human-normalised '}final evaluation on {where}"
+        self.description = f"the mean {what} on {where}"
 
-    def score(self, runs: Sequence[Evaluations]) -> float | None:
-        """By the latest evaluations. None unless they are finite."""
-        return self._mean([run[-1].score if run else None for run in runs])
+    def score(self, runs: Sequence[Sequence[EvalScore]]) -> float | None:
+        """Returns the mean of the latest evaluations of the runs that have one, or None unless all are finite."""
+        scores = [_scaled(game, run[-1].score) for game, run in zip(self._games, runs, strict=True) if run]
+        if not scores or not all(map(math.isfinite, scores)):
+            return None
+        return statistics.fmean(scores)
 
-    def is_weak(self, runs: Sequence[Evaluations], steps: int, rivals: Sequence[Sequence[Evaluations]]) -> bool:
-        """The median rule: its best evaluations so far are below those of most finished trials at the same point.
+    def learning_curve(
+        self, runs: Sequence[Sequence[EvalScore]], finished: Sequence[bool], runs_at_once: int
+    ) -> list[EvalScore]:
+        """Returns a trial's curve for the pruner: steps summed over its runs, and the mean of their best evaluations.
 
-        `steps` is its budget over all runs. Those may go one by one or side by side, so each has its own point.
+        Each point must cover the same evaluations in every trial, whichever run happened to be faster. So the runs
+        count in groups of `runs_at_once`. A point is added when every run of a group has one more evaluation, and the
+        next group counts once this one has finished. A score is NaN while some run has had no finite evaluation.
         """
-        if not GRACE * steps <= steps_scored(runs) < steps:
-            return False
-        points = [len(run) for run in runs]
-        theirs = [best for rival in rivals if (best := self._best_until(rival, points)) is not None]
-        ours = self._best_until(runs, points)
-        return len(theirs) >= FEWEST_RIVALS and (ours is None or ours < statistics.median(theirs))
-
-    def _best_until(self, runs: Sequence[Evaluations], points: Sequence[int]) -> float | None:
-        return self._mean(
-            [
-                max((one.score for one in run[:point] if math.isfinite(one.score)), default=math.nan) if point else None
-                for run, point in zip(runs, points, strict=True)
-            ]
-        )
-
-    def _mean(self, scores: Sequence[float | None]) -> float | None:
-        scaled = [
-            score if (normalised := human_normalised(game, score)) is None else normalised
-            for game, score in zip(self._games, scores, strict=True)
-            if score is not None
-        ]
-        return statistics.fmean(scaled) if scaled and all(map(math.isfinite, scaled)) else None
+        curve: list[EvalScore] = []
+        earlier_bests: list[float] = []
+        earlier_steps = 0
+        for start in range(0, len(runs), runs_at_once):
+            group = slice(start, start + runs_at_once)
+            bests = [math.nan] * len(runs[group])
+            for evaluations in zip(*runs[group], strict=False):
+                for index, (game, evaluation) in enumerate(zip(self._games[group], evaluations, strict=True)):
+                    score = _scaled(game, evaluation.score)
+                    if math.isfinite(score) and (math.isnan(bests[index]) or score > bests[index]):
+                        bests[index] = score
+                steps = earlier_steps + sum(evaluation.step for evaluation in evaluations)
+                curve.append(EvalScore(steps, statistics.fmean(earlier_bests + bests)))
+            if not all(finished[group]):
+                break
+            earlier_bests += bests
+            earlier_steps += steps_scored(runs[group])
+        return curve
 
 
-def steps_scored(runs: Sequence[Evaluations]) -> int:
+def steps_scored(runs: Sequence[Sequence[EvalScore]]) -> int:
+    """Returns the steps up to the latest evaluation of each run, summed."""
     return sum(run[-1].step for run in runs if run)
+
+
+def _scaled(game: str, score: float) -> float:
+    """Returns the score human-normalised if the game has a human score, and otherwise as it is."""
+    normalised = human_normalised(game, score)
+    return score if normalised is None else normalised

@@ -12,22 +12,26 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from envs.settings import InputError
-from runners.sweep.job import Job, State
-from runners.sweep.node import Keeper, storage_fault
+from runners.sweep.job import Job, JobState
+from runners.sweep.node import JobActor, storage_fault
 from runners.system.hardware import show_bytes
 from runners.system.paths import start_folder
 
 _MOST_SUBMITTED = 1000
 _MOST_LOSSES = 10  # a run that takes its node down with it must not do so for ever
-_CHECK_SECONDS, _KILL_SECONDS = 120, 5
+_CHECK_SECONDS = 120
+_KILL_SECONDS = 5
 
 
 class RayPlacement:
+    """The `Placement` that gives each job a `JobActor` on a Ray cluster."""
+
     def __init__(self, gpus_per_run: float, most_jobs: int | None) -> None:
-        self._gpus, self._most_jobs = gpus_per_run, most_jobs or _MOST_SUBMITTED
-        self._keeper_class = ray.remote(Keeper)
-        self._keepers: dict[Job, Any] = {}
-        self._polls: dict[Any, Job] = {}  # one unanswered call to each keeper
+        self._gpus = gpus_per_run
+        self._most_jobs = most_jobs or _MOST_SUBMITTED
+        self._actor_class = ray.remote(JobActor)
+        self._actors: dict[Job, Any] = {}
+        self._polls: dict[Any, Job] = {}  # one unanswered call to each actor
         self._losses: collections.Counter[Job] = collections.Counter()
         self._stopping = False
 
@@ -37,7 +41,7 @@ class RayPlacement:
         used: dict[str, str] = {}
         for job in {(job.cores, job.memory_bytes): job for job in jobs}.values():
             needs = {"CPU": job.cores, "memory": job.memory_bytes, "GPU": self._gpus}
-            fitting = [node for node in nodes if all(node["Resources"].get(k, 0) >= v for k, v in needs.items())]
+            fitting = [node for node in nodes if _offers(node["Resources"], needs)]
             if not fitting:
                 offers = "; ".join(sorted({_describe(node["Resources"]) for node in nodes}))
                 raise InputError(f"{job.name} needs {_describe(needs)}, and no node has that. They offer {offers}.")
@@ -47,59 +51,75 @@ class RayPlacement:
 
     @property
     def busy(self) -> bool:
-        return bool(self._keepers)
+        return bool(self._actors)
 
     def has_room(self, job: Job) -> bool:
-        return len(self._keepers) < self._most_jobs
+        return len(self._actors) < self._most_jobs
 
     def start(self, waiting: Sequence[Job]) -> None:
-        for job in [job for job in waiting if job not in self._keepers][: self._most_jobs - len(self._keepers)]:
-            request = self._keeper_class.options(num_cpus=job.cores, memory=job.memory_bytes, num_gpus=self._gpus)
-            self._keepers[job] = request.remote(job, [] if self._gpus else ["--gpu=-1"], start_folder())
-            self._polls[self._keepers[job].poll.remote(False)] = job
+        unsubmitted = [job for job in waiting if job not in self._actors]
+        flags = [] if self._gpus else ["--gpu=-1"]
+        for job in unsubmitted[: self._most_jobs - len(self._actors)]:
+            request = self._actor_class.options(num_cpus=job.cores, memory=job.memory_bytes, num_gpus=self._gpus)
+            self._actors[job] = request.remote(job, flags, start_folder())
+            self._polls[self._actors[job].poll.remote(False)] = job
 
     def collect(self) -> dict[Job, int]:
+        if not self._polls:
+            return {}
         ended = {}
-        for answer in ray.wait(list(self._polls), num_returns=len(self._polls), timeout=0)[0] if self._polls else ():
+        answers, _ = ray.wait(list(self._polls), num_returns=len(self._polls), timeout=0)
+        for answer in answers:
             job = self._polls.pop(answer)
             try:
                 job.place, status = ray.get(answer)
             except RayTaskError as error:
-                job.state, job.failure = State.FAILED, f"it could not start: {error.cause}"
+                job.fail(f"it could not start: {error.cause}")
             except RayError as error:
                 self._lose(job, error)
             else:
                 if status is None:
-                    job.state = State.RUNNING
-                    self._polls[self._keepers[job].poll.remote(self._stopping or job.pruned)] = job
+                    job.state = JobState.RUNNING
+                    self._polls[self._actors[job].poll.remote(self._stopping or job.pruned)] = job
                     continue
                 ended[job] = status
-            ray.kill(self._keepers.pop(job))
+            ray.kill(self._actors.pop(job))
         return ended
 
     def stop(self, only: Job | None = None) -> None:
-        """A run hears of it with its next poll. One that Ray has not placed yet has nothing to save."""
-        self._stopping |= only is None
+        """Withdraws the jobs that Ray has not placed yet. A running one is told to stop with its next poll."""
+        if only is None:
+            self._stopping = True
         for answer, job in list(self._polls.items()):
-            if job.state is State.WAITING and only in (None, job):
+            if job.state is JobState.WAITING and only in (None, job):
                 del self._polls[answer]
-                ray.kill(self._keepers.pop(job))
+                ray.kill(self._actors.pop(job))
 
     def kill(self) -> None:
-        if answers := [keeper.kill.remote() for keeper in self._keepers.values()]:
+        answers = [actor.kill.remote() for actor in self._actors.values()]
+        if answers:
             ray.wait(answers, num_returns=len(answers), timeout=_KILL_SECONDS)
         self._polls.clear()
-        while self._keepers:
-            job, keeper = self._keepers.popitem()
-            ray.kill(keeper)
-            job.state = State.STOPPED
+        while self._actors:
+            job, actor = self._actors.popitem()
+            ray.kill(actor)
+            job.state = JobState.STOPPED
 
     def _lose(self, job: Job, error: RayError) -> None:
+        """Settles a job whose actor has died. As a rule it waits again, to continue on another node."""
         self._losses[job] += 1
         if self._losses[job] >= _MOST_LOSSES:
-            job.state, job.failure = State.FAILED, f"Ray lost it {_MOST_LOSSES} times, last by {type(error).__name__}"
+            job.fail(f"Ray lost it {_MOST_LOSSES} times, last by {type(error).__name__}")
+        elif job.pruned:
+            job.state = JobState.PRUNED
+        elif self._stopping:
+            job.state = JobState.STOPPED
         else:
-            job.state = State.PRUNED if job.pruned else State.STOPPED if self._stopping else State.WAITING
+            job.state = JobState.WAITING
+
+
+def _offers(resources: dict[str, float], needs: dict[str, float]) -> bool:
+    return all(resources.get(name, 0) >= amount for name, amount in needs.items())
 
 
 def _describe(resources: dict[str, float]) -> str:
@@ -108,6 +128,7 @@ def _describe(resources: dict[str, float]) -> str:
 
 
 def _check_storage(addresses: dict[str, str], sweep_dir: Path) -> None:
+    """Refuses the sweep unless each node shares its folder. `addresses` has each node's address, by its id."""
     probe = sweep_dir / f".probe-{uuid.uuid4().hex}"
     probe.mkdir()
     try:

@@ -1,4 +1,4 @@
-"""From the flags of a search to the jobs of any trial. What can be refused is refused before a trial starts."""
+"""Turns the flags of a search into the jobs of any trial. What can be refused is refused before a trial starts."""
 
 import argparse
 import itertools
@@ -9,102 +9,132 @@ from typing import Any
 
 from envs.settings import InputError
 from runners.config.gin_files import Binding
-from runners.sweep import sampling
 from runners.sweep.arguments import MAX_RUNS
-from runners.sweep.axes import SEED, Axes, read_axes, subject
+from runners.sweep.axes import SEED, SweepAxes, read_axes, subject
 from runners.sweep.job import Job
 from runners.sweep.objective import Objective
-from runners.sweep.planning import Planner, config_names, with_saved_bindings
+from runners.sweep.planning import Planner, config_names
+from runners.sweep.saved_configs import with_saved_bindings
 from runners.sweep.space import ORIGIN, Choices, read_space
-from runners.sweep.trials import SEARCH_FILE, History, Trial
+from runners.sweep.study import random_values
+from runners.sweep.trials import SEARCH_FILE, History
 
 _EXAMPLES = 30  # draws in which every binding must take effect at least once
 
 
 class SearchPlan:
+    """A search's settings, checked against each other and against those that its folder was begun with."""
+
     def __init__(self, arguments: argparse.Namespace, sweep_dir: Path) -> None:
+        self._arguments = arguments
         self.space = read_space(arguments.search)
-        self._combinations = math.prod(one.size for one in self.space.values())
+        self._combinations = math.prod(offered.size for offered in self.space.values())
         self.trials = int(min(arguments.trials, self._combinations))
         self._axes = read_axes(arguments, times=self.trials)
-        self._check_axes(arguments)
-        offered = {name: one.values for name, one in self.space.items() if isinstance(one, Choices)}
-        choices = [Binding(name, value, ORIGIN) for name, values in offered.items() for value in values]
-        choices += itertools.chain(self._axes.fixed, *self._axes.varied)
-        self._planner = Planner(config_names(arguments, sweep_dir)[0], choices, arguments, sweep_dir)
-        self.history = self._history(sweep_dir / SEARCH_FILE)
+        self._check_axes()
+        self._planner = Planner(config_names(arguments, sweep_dir)[0], self._all_choices(), arguments, sweep_dir)
+        self.history = self._open_history(sweep_dir / SEARCH_FILE)
         self.example = self._example()
         self.objective = Objective([job.game for job in self.example])
         self.history.objective = self.objective.description
-        first = 1 + max(job.seed for job in self.example)
-        self.fresh_seeds = range(first, first + arguments.final_seeds)
-        self.notices = list(dict.fromkeys(self._planner.plan.notices))
-        if self.trials < arguments.trials:
-            self.notices.append(f"These values have only {self.trials:,} combinations, so each is tried once.")
-        if self.objective.mixes_scales:
-            self.notices.append("No human scores are known for these games, so the largest scores weigh the most.")
-        if not arguments.no_pruning and any(job.eval_period_steps >= job.steps for job in self.example):
-            self.notices.append("Runs are pruned at evaluations. Lower Experiment.eval_period_steps to have some.")
+        first_fresh_seed = 1 + max(job.seed for job in self.example)
+        self.fresh_seeds = range(first_fresh_seed, first_fresh_seed + arguments.final_seeds)
+        self.notices = self._notices()
 
     def jobs(self, values: dict[str, Any], prefix: str, seeds: Sequence[int] = ()) -> list[Job]:
-        """Seed by seed, and in the same order for every trial. `seeds` replace the search's own."""
+        """Returns a trial's jobs, seed by seed, in the same order for every trial. `seeds` replace the search's own."""
         axes = self._axes
         if seeds:
             others = [choices for choices in axes.varied if choices[0].name != SEED]
-            axes = Axes(axes.fixed, [*others, [Binding(SEED, seed, "--final_seeds") for seed in seeds]])
+            axes = SweepAxes(axes.fixed, [*others, [Binding(SEED, seed, "--final_seeds") for seed in seeds]])
         drawn = [Binding(name, value, ORIGIN) for name, value in values.items()]
-        jobs = {job.name: job for point in axes.points() for job in [self._planner.job([*point, *drawn], prefix)]}
-        return sorted(jobs.values(), key=lambda job: job.seed)
+        jobs = [self._planner.job([*point, *drawn], prefix) for point in axes.points()]
+        distinct = {job.name: job for job in jobs}
+        return sorted(distinct.values(), key=lambda job: job.seed)
 
-    def _check_axes(self, arguments: argparse.Namespace) -> None:
-        for binding in (*self._axes.fixed, *(choices[0] for choices in self._axes.varied)):
+    def _all_choices(self) -> list[Binding]:
+        """Returns every binding that a trial may get, but for those drawn from a range."""
+        choices = []
+        for name, offered in self.space.items():
+            if isinstance(offered, Choices):
+                choices += [Binding(name, value, ORIGIN) for value in offered.values]
+        return [*choices, *self._axes.bindings()]
+
+    def _check_axes(self) -> None:
+        for binding in self._axes.bindings():
             if binding.name in self.space and binding.origin != "--suite":
                 raise InputError(f"{binding.origin} and --search both set {binding.name}. Drop one.")
         games = math.prod(len(choices) for choices in self._axes.varied if choices[0].name != SEED)
-        if (runs := games * min(arguments.finalists, self.trials) * arguments.final_seeds) > MAX_RUNS:
+        runs = games * min(self._arguments.finalists, self.trials) * self._arguments.final_seeds
+        if runs > MAX_RUNS:
             raise InputError(f"The fresh seeds make {runs:,} runs, and a sweep takes {MAX_RUNS:,} at most.")
 
-    def _history(self, path: Path) -> History:
-        """Scores compare only under one config, so a search keeps the bindings that it began with."""
-        files, axes = self._planner.files, self._axes
-        held = {b.name: repr(b.value) for b in (*files.bindings, *axes.fixed) if not b.inherited}
-        held |= {subject(choices[0]): ", ".join(repr(b.value) for b in choices) for choices in axes.varied}
+    def _open_history(self, path: Path) -> History:
+        """Returns search.json, or a new one. Scores compare only under one config, so a search keeps its first."""
+        files = self._planner.files
+        held = {}
+        for binding in (*files.bindings, *self._axes.fixed):
+            if not binding.inherited:
+                held[binding.name] = repr(binding.value)
+        for choices in self._axes.varied:
+            held[subject(choices[0])] = ", ".join(repr(binding.value) for binding in choices)
         held["the config"] = "+".join(files.names)
-        space = {name: str(one) for name, one in self.space.items()}
+        space = {name: str(offered) for name, offered in self.space.items()}
+        first_bindings = [(binding.name, binding.value, binding.inherited) for binding in files.bindings]
+        requested = History(space, held, first_bindings, modules=files.code.hashes)
         if not path.exists():
-            return History(
-                space, held, [(b.name, b.value, b.inherited) for b in files.bindings], modules=files.code.hashes
-            )
-        history = History.read(path)
-        old, new = history.held | history.space, held | space
-        if changed := [name for name in old | new if old.get(name) != new.get(name)]:
-            lines = "".join(f"  {n} was {old.get(n, 'not given')}, now {new.get(n, 'not given')}\n" for n in changed)
-            raise InputError(f"{path.parent} holds another search:\n{lines}To start anew, give another --sweep_dir.")
-        if history.modules != files.code.hashes and not self._planner.arguments.allow_changed_code:
+            return requested
+        saved = History.read(path)
+        self._check_continuation(saved, requested, path)
+        bindings = [Binding(name, value, str(path), shipped) for name, value, shipped in saved.first_bindings]
+        self._planner.files = with_saved_bindings(files, bindings, path)
+        return saved
+
+    def _check_continuation(self, saved: History, requested: History, path: Path) -> None:
+        old = saved.held | saved.space
+        new = requested.held | requested.space
+        changes = "".join(
+            f"  {name} was {old.get(name, 'not given')}, now {new.get(name, 'not given')}\n"
+            for name in old | new
+            if old.get(name) != new.get(name)
+        )
+        if changes:
+            raise InputError(f"{path.parent} holds another search:\n{changes}To start anew, give another --sweep_dir.")
+        if saved.modules != requested.modules and not self._arguments.allow_changed_code:
             raise InputError(
                 f"Your code has changed since the search in {path.parent} began. Add --allow_changed_code to "
                 "continue with it, or give another --sweep_dir."
             )
-        for trial in history.trials:
-            choices = [(one.values, trial.values.get(n)) for n, one in self.space.items() if isinstance(one, Choices)]
-            if trial.values.keys() != self.space.keys() or any(value not in values for values, value in choices):
-                raise InputError(f"{path} is damaged: trial {trial.number} has values that the search does not offer.")
-        bindings = [Binding(name, value, str(path), shipped) for name, value, shipped in history.first_bindings]
-        self._planner.files = with_saved_bindings(files, bindings, path)
-        return history
+        for number, trial in enumerate(saved.trials):
+            if trial.number != number:
+                raise InputError(f"{path} is damaged: trial {number} is missing.")
+            has_all_names = trial.values.keys() == self.space.keys()
+            if not has_all_names or any(value not in self.space[name] for name, value in trial.values.items()):
+                raise InputError(f"{path} is damaged: trial {number} has values that the search does not offer.")
 
     def _example(self) -> list[Job]:
-        """The jobs of some trial. Single draws may be refused, or leave a binding unused, but not all of them."""
-        drawn: list[Trial] = []
+        """Returns the jobs of some trial. Single draws may be refused, or leave a binding unused, but not all."""
+        binding_use = self._planner.plan.binding_use
         jobs: list[Job] = []
         refusals = []
-        while len(drawn) < min(_EXAMPLES, self._combinations) and (not jobs or self._planner.plan.unfitted):
-            drawn.append(Trial(len(drawn), sampling.suggest(self.space, drawn, _EXAMPLES)))
+        for values in itertools.islice(random_values(self.space), int(min(_EXAMPLES, self._combinations))):
             try:
-                jobs = self.jobs(drawn[-1].values, "trial-")
+                jobs = self.jobs(values, "trial-")
             except InputError as error:
                 refusals.append(error)
+            if jobs and not binding_use.never_used:
+                break
         if not jobs:
             raise refusals[0]
-        self._planner.plan.refuse_unfitted()
+        binding_use.refuse_never_used()
         return jobs
+
+    def _notices(self) -> list[str]:
+        notices = list(dict.fromkeys(self._planner.plan.notices))
+        if self.trials < self._arguments.trials:
+            notices.append(f"These values have only {self.trials:,} combinations, so each is tried once.")
+        if self.objective.mixes_scales:
+            notices.append("No human scores are known for these games, so the largest scores weigh the most.")
+        if not self._arguments.no_pruning and any(job.eval_period_steps >= job.steps for job in self.example):
+            notices.append("Runs are pruned at evaluations. Lower Experiment.eval_period_steps to have some.")
+        return notices

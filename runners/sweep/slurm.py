@@ -17,6 +17,7 @@ _MEMORY_MARGIN = 1.25  # the need is an estimate, and Slurm kills a task that pa
 
 
 def check_destination(path: Path) -> None:
+    """Refuses a path that cannot take the script, or that holds some other file."""
     if path.exists() and not (path.is_file() and path.read_bytes().startswith(_HEADER.encode())):
         raise InputError(f"--slurm={path} exists, and is no script of a sweep. Choose another name.")
     if not path.absolute().parent.is_dir():
@@ -24,16 +25,19 @@ def check_destination(path: Path) -> None:
 
 
 def array_script(jobs: Sequence[Job], most_at_once: int | None, gpu: bool) -> str:
-    """Every task asks for what the largest job needs, since an array makes one request."""
+    """Returns the script. Every task asks for what the largest job needs, since an array makes one request."""
+    array = f"0-{len(jobs) - 1}"
+    if most_at_once:
+        array += f"%{most_at_once}"
     options = [
         "--job-name=qcade",
-        f"--array=0-{len(jobs) - 1}{f'%{most_at_once}' if most_at_once else ''}",
+        f"--array={array}",
         f"--cpus-per-task={max(job.cores for job in jobs)}",
         f"--mem={math.ceil(_MEMORY_MARGIN * max(job.memory_bytes for job in jobs) / 2**20)}M",
-        *["--gres=gpu:1"] * gpu,
-        "--signal=B:USR1@300",
-        "--requeue",
     ]
+    if gpu:
+        options.append("--gres=gpu:1")
+    options += ["--signal=B:USR1@300", "--requeue"]
     lines = [
         f"{_HEADER} Give sbatch your --time and --partition.",
         "# A run saves five minutes before its time is up. Submit this again to continue; finished runs exit at once.",
@@ -48,12 +52,16 @@ def array_script(jobs: Sequence[Job], most_at_once: int | None, gpu: bool) -> st
         "}",
         "",
         'case "$SLURM_ARRAY_TASK_ID" in',
-        *(f"  {index}) train {_words(job, gpu)} ;;" for index, job in enumerate(jobs)),
+        *(f"  {index}) train {_train_arguments(job, gpu)} ;;" for index, job in enumerate(jobs)),
         '  *) echo "This sweep has no task $SLURM_ARRAY_TASK_ID." >&2; exit 2 ;;',
         "esac",
     ]
     return "\n".join(lines) + "\n"
 
 
-def _words(job: Job, gpu: bool) -> str:
-    return shlex.join([":".join(python_path(job)), str(job.log), *job.train_flags(), *([] if gpu else ["--gpu=-1"])])
+def _train_arguments(job: Job, gpu: bool) -> str:
+    """Returns what the script's `train` function gets for a job: its import path, its log, and its flags."""
+    words = [":".join(python_path(job)), str(job.log), *job.train_flags()]
+    if not gpu:
+        words.append("--gpu=-1")
+    return shlex.join(words)

@@ -25,11 +25,16 @@ _NOT_SEARCHED = {
 
 @dataclasses.dataclass(frozen=True)
 class Choices:
+    """The values that a search may give a binding, listed one by one."""
+
     values: list[Any]  # as JSON reads them back
 
     @property
     def size(self) -> float:
         return len(self.values)
+
+    def __contains__(self, value: Any) -> bool:
+        return value in self.values
 
     def __str__(self) -> str:
         return repr(self.values)
@@ -37,19 +42,29 @@ class Choices:
 
 @dataclasses.dataclass(frozen=True)
 class Range:
+    """The numbers that a search may give a binding, with both ends included."""
+
     low: float
     high: float
     log: bool
-    whole: bool
+    whole: bool  # the binding takes whole numbers only
 
     @property
     def size(self) -> float:
         return self.high - self.low + 1 if self.whole else math.inf
 
     def rounded(self, value: float) -> float:
-        """Three digits of the value, or of the range where that is narrower: more would only clutter best.gin."""
-        scale = min(self.high - self.low, value if self.log else math.inf)
-        return value if self.whole else min(max(round(value, 2 - math.floor(math.log10(scale))), self.low), self.high)
+        """Returns `value` to three digits, of itself or of the range if that is narrower. More would be clutter."""
+        if self.whole:
+            return value
+        scale = self.high - self.low
+        if self.log:
+            scale = min(scale, value)
+        decimals = 2 - math.floor(math.log10(scale))
+        return min(max(round(value, decimals), self.low), self.high)
+
+    def __contains__(self, value: Any) -> bool:
+        return isinstance(value, (int, float)) and self.low <= value <= self.high
 
     def __str__(self) -> str:
         return f"{'log' if self.log else 'uniform'}({self.low!r}, {self.high!r})"
@@ -59,6 +74,7 @@ Space = dict[str, Choices | Range]
 
 
 def read_space(texts: Sequence[str]) -> Space:
+    """Returns what each --search flag offers, by the name of its binding."""
     space: Space = {}
     for text in texts:
         name, _, rest = (part.strip() for part in text.partition("="))
@@ -66,15 +82,22 @@ def read_space(texts: Sequence[str]) -> Space:
             raise InputError(f"--search names {name} twice. Drop one.")
         if name in _NOT_SEARCHED:
             raise InputError(f"--search cannot vary {name}, since every trial is judged alike. {_NOT_SEARCHED[name]}.")
-        if call := re.fullmatch(r"(log|uniform)\s*\((.*)\)", rest):
+        call = re.fullmatch(r"(log|uniform)\s*\((.*)\)", rest)
+        if call:
             space[name] = _range(text, name, parse_value(f"[{call[2]}]"), log=call[1] == "log")
-        elif rest.startswith("[") and isinstance(values := parse_value(rest), list) and values:
-            for value in values:
-                cleaned(Binding(name, value, ORIGIN))
-            space[name] = Choices([json.loads(one) for one in dict.fromkeys(map(json.dumps, values))])
         else:
-            raise InputError(f"--search={text!r}: {_FORMS}.")
+            space[name] = _choices(text, name, rest)
     return dict(sorted(space.items()))
+
+
+def _choices(text: str, name: str, listed: str) -> Choices:
+    values = parse_value(listed) if listed.startswith("[") else None
+    if not isinstance(values, list) or not values:
+        raise InputError(f"--search={text!r}: {_FORMS}.")
+    for value in values:
+        cleaned(Binding(name, value, ORIGIN))  # refuses an unknown name, or a value out of range
+    distinct = dict.fromkeys(json.dumps(value) for value in values)
+    return Choices([json.loads(one) for one in distinct])
 
 
 def _range(text: str, name: str, ends: Any, log: bool) -> Range:

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 from runners.sweep.display import Display
-from runners.sweep.job import Job, State
-from runners.sweep.readings import last_lines, saved_record
+from runners.sweep.job import Job, JobState
+from runners.sweep.run_files import has_finished, last_lines
 from runners.system.signals import StopRequest, stop_on_signals
 
 _POLL_SECONDS = 0.2
@@ -19,31 +19,34 @@ class Placement(Protocol):
     """Where jobs run. It sets their states, except for what an exit status decides."""
 
     @property
-    def busy(self) -> bool: ...
+    def busy(self) -> bool:
+        """Whether any job that it took has yet to end."""
 
     def check(self, jobs: Sequence[Job]) -> None:
         """Refuses a job that could never start."""
 
-    def has_room(self, job: Job) -> bool: ...
+    def has_room(self, job: Job) -> bool:
+        """Returns whether it could take `job` now."""
 
     def start(self, waiting: Sequence[Job]) -> None:
-        """Takes those that it has room for."""
+        """Takes the waiting jobs that it has room for."""
 
     def collect(self) -> dict[Job, int]:
-        """The exit status of each job that has ended since the last call."""
+        """Returns the exit status of each job that has ended since the last call."""
 
     def stop(self, only: Job | None = None) -> None:
         """Asks one job to save and exit, or every job."""
 
-    def kill(self) -> None: ...
+    def kill(self) -> None:
+        """Ends every job at once, without a save."""
 
 
-# Between polls, it may add jobs and prune them. It returns whether it has more to add.
+# A function that is called between polls, and may add jobs and prune them. It returns whether it has more to add.
 Steer = Callable[[Placement, Callable[[str], None]], bool]
 
 
 def supervise(jobs: Sequence[Job], placement: Placement, display: Display, steer: Steer | None = None) -> int | None:
-    """Returns the signal that stopped the sweep, if one did."""
+    """Runs the jobs until all have ended. Returns the signal that stopped the sweep, if one did."""
     with _interruptible(), stop_on_signals() as stop:
         try:
             _run(jobs, placement, display, stop, steer)
@@ -65,31 +68,36 @@ def _run(jobs: Sequence[Job], placement: Placement, display: Display, stop: Stop
             display.say(
                 "Saving every run. A second Ctrl-C does not wait, and loses the steps since the last checkpoint."
             )
-        more = False
+        more_to_come = False
         if not stopping:
-            more = bool(steer and steer(placement, display.say))
-            placement.start([job for job in jobs if job.state is State.WAITING])
+            if steer:
+                more_to_come = steer(placement, display.say)
+            placement.start([job for job in jobs if job.state is JobState.WAITING])
         display.update()
-        if not placement.busy and not more and (stopping or all(job.state is not State.WAITING for job in jobs)):
+        some_will_start = not stopping and any(job.state is JobState.WAITING for job in jobs)
+        if not (placement.busy or more_to_come or some_will_start):
             return
         time.sleep(_POLL_SECONDS)
 
 
 def _settle(job: Job, status: int, stopping: bool) -> None:
+    """Sets the state of a job whose process has ended with the exit status `status`."""
     if job.pruned:
-        job.state = State.PRUNED
+        job.state = JobState.PRUNED
     elif status == 0:  # Experiment.max_minutes stops a run with 0 too
-        record = saved_record(job.run_dir)
-        job.state = State.FINISHED if record and record.status == "finished" else State.STOPPED
+        job.state = JobState.FINISHED if has_finished(job.run_dir) else JobState.STOPPED
     elif stopping and (status > 128 or status == -signal.SIGTERM):
-        job.state = State.STOPPED
+        job.state = JobState.STOPPED
     else:
-        job.state, job.failure = State.FAILED, _failure(job, status)
+        job.fail(_failure(job, status))
 
 
 def _failure(job: Job, status: int) -> str:
+    """Returns, in words, why a job's process ended badly."""
+    if status == -9:
+        return "signal 9 killed it, as happens when memory runs out"
     if status < 0:
-        return f"signal {-status} killed it{', as happens when memory runs out' if status == -9 else ''}"
+        return f"signal {-status} killed it"
     if status in range(129, 128 + signal.NSIG):
         return f"signal {status - 128} stopped it"
     last = next((line.strip() for line in reversed(last_lines(job.log)) if line.strip()), "")
@@ -98,7 +106,7 @@ def _failure(job: Job, status: int) -> str:
 
 @contextlib.contextmanager
 def _interruptible() -> Iterator[None]:
-    """`stop_on_signals` hands a second Ctrl-C to the handler before it. Make that one raise."""
+    """Makes a second Ctrl-C raise KeyboardInterrupt. `stop_on_signals` hands it to the handler that this sets."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -1,4 +1,4 @@
-"""A sweep from the command line: flags in, exit status out."""
+"""Carries out the sweep command: it plans the jobs, runs them or lists them, and sums up."""
 
 import argparse
 import contextlib
@@ -17,11 +17,13 @@ from runners.cli.parser import shell_command
 from runners.config.suites import SUITES
 from runners.storage.atomic import write_bytes
 from runners.sweep import slurm
+from runners.sweep.axes import read_axes
 from runners.sweep.display import Display, tally
 from runners.sweep.folder import SweepFolder
-from runners.sweep.job import Job, State
+from runners.sweep.job import Job, JobState
 from runners.sweep.local import Capacity, LocalPlacement
-from runners.sweep.planning import Plan, plan_sweep
+from runners.sweep.planning import SweepPlan, plan_sweep
+from runners.sweep.space import read_space
 from runners.sweep.summary import print_table, summarise_search, summarise_sweep
 from runners.sweep.supervision import Placement, supervise
 from runners.system import cluster, hardware, startup
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
 
 
 def sweep_command(arguments: argparse.Namespace) -> int:
+    """Runs a sweep or a search, and returns the exit status."""
     sweep_dir = arguments.sweep_dir or _default_folder(arguments)
     folder = SweepFolder(Path(os.path.normpath(fixed(sweep_dir))), arguments.suite)
     if arguments.slurm:
@@ -40,11 +43,17 @@ def sweep_command(arguments: argparse.Namespace) -> int:
     if arguments.ray_address:
         cluster.split_address(arguments.ray_address)
         cluster.require_ray()
-    search = _search(arguments, folder) if arguments.search else None
-    plan = Plan(search.jobs, search.plan.notices) if search else plan_sweep(arguments, folder.path)
-    to_run = search.plan.example if search else [job for job in plan.jobs if job.state is State.WAITING]
-    capacity = Capacity(hardware.usable_cores(), hardware.available_memory_bytes(), arguments.jobs)
-    if arguments.ray_address and (distributed := [job.name for job in to_run if job.has_actors]):
+    search = None
+    if arguments.search:
+        search = _search(arguments, folder)
+        plan = SweepPlan(search.jobs, search.plan.notices)
+        to_run = search.plan.example
+    else:
+        plan = plan_sweep(arguments, folder.path)
+        to_run = [job for job in plan.jobs if job.state is JobState.WAITING]
+    capacity = _capacity(arguments)  # measured after planning, which takes RAM itself
+    distributed = [job.name for job in to_run if job.has_actors]
+    if arguments.ray_address and distributed:
         raise InputError(f"{distributed[0]} spreads over a cluster by itself: give --ray_address to runners.train.")
     if not arguments.dry_run and not arguments.ray_address:
         capacity.refuse_oversized(to_run)
@@ -71,17 +80,23 @@ def sweep_command(arguments: argparse.Namespace) -> int:
     except OSError as error:
         raise Failure(f"{error}. Mend the cause, then run the same command to continue.") from None
     if search:
-        summarise_search(search.history, search.has_ended, search.failed, sweep_dir)
-        paused = any(job.state is State.STOPPED for job in plan.jobs)  # by Experiment.max_minutes
+        summarise_search(search.summary(), search.has_ended, search.failed, sweep_dir)
+        paused = any(job.state is JobState.STOPPED for job in plan.jobs)  # by Experiment.max_minutes
         failed = bool(search.failed) or not (search.has_ended or paused)
     else:
         summarise_sweep(plan.jobs, sweep_dir)
-        failed = any(job.state is State.FAILED for job in plan.jobs)
-    return 128 + stopped_by if stopped_by else int(failed)
+        failed = any(job.state is JobState.FAILED for job in plan.jobs)
+    if stopped_by:
+        return 128 + stopped_by
+    return 1 if failed else 0
+
+
+def _capacity(arguments: argparse.Namespace) -> Capacity:
+    return Capacity(hardware.usable_cores(), hardware.available_memory_bytes(), arguments.jobs)
 
 
 def _gpus(arguments: argparse.Namespace) -> dict[int, int]:
-    """The free bytes of those that --gpus names, or of all that the backend finds."""
+    """Returns the free bytes of the GPUs that --gpus names, or of all that the backend finds."""
     numbers = arguments.gpus or range(startup.usable_gpus(keras.backend.backend()))
     free = dict(enumerate(hardware.free_gpu_bytes(visible_gpus()))) if numbers else {}
     return {number: free.get(number, 0) for number in numbers}
@@ -91,15 +106,15 @@ def _search(arguments: argparse.Namespace, folder: SweepFolder) -> "Search":
     startup.require_extra("tune", "optuna", "--search")
     from runners.sweep.search import Search
 
-    return Search(arguments, folder)
+    return Search(arguments, folder, _capacity(arguments))
 
 
 def _describe(search: "Search", arguments: argparse.Namespace) -> str:
-    plan, begun = search.plan, len(search.history.trials)
-    return (
-        f"Trials: {plan.trials:,}{f', of which {begun:,} have begun' if begun else ''}. Then the best "
-        f"{min(arguments.finalists, plan.trials)} again, on fresh seeds: {arguments.final_seeds} each."
-    )
+    trials = f"{search.plan.trials:,}"
+    if search.trials_begun:
+        trials += f", of which {search.trials_begun:,} have begun"
+    finalists = min(arguments.finalists, search.plan.trials)
+    return f"Trials: {trials}. Then the best {finalists} again, on fresh seeds: {arguments.final_seeds} each."
 
 
 def _on_ray(arguments: argparse.Namespace, jobs: Sequence[Job], folder: SweepFolder) -> Placement:
@@ -112,19 +127,28 @@ def _on_ray(arguments: argparse.Namespace, jobs: Sequence[Job], folder: SweepFol
 
 def _default_folder(arguments: argparse.Namespace) -> Path:
     names = [Path(name).name.removesuffix(".gin") for name in arguments.gin_file] or arguments.agents
-    return Path(
-        "sweeps", "-".join(filter(None, ["+".join(names)[:150], arguments.suite, arguments.search and "search"]))
-    )
+    parts = ["+".join(names)[:150]]
+    if arguments.suite:
+        parts.append(arguments.suite)
+    if arguments.search:
+        parts.append("search")
+    return Path("sweeps", "-".join(parts))
 
 
 def _notices(arguments: argparse.Namespace, to_run: Sequence[Job], folder: SweepFolder) -> list[str]:
+    """Returns notes on flags that depart from the suite, and on a disk that may be too small."""
     notices = []
-    if suite := SUITES.get(arguments.suite):
-        flags = arguments.gin_param + arguments.grid + arguments.search
-        changed = [name for name in suite.protocol if any(name in text for text in flags)]
-        if changed := [*changed, *(["the steps"] if any(job.steps != suite.steps for job in to_run) else [])]:
+    suite = SUITES.get(arguments.suite)
+    if suite:
+        own = {binding.name for binding in read_axes(arguments).bindings() if binding.origin != "--suite"}
+        own.update(read_space(arguments.search))
+        changed = [name for name in suite.protocol if name in own]
+        if any(job.steps != suite.steps for job in to_run):
+            changed.append("the steps")
+        if changed:
             notices.append(f"Your flags set {', '.join(changed)}; the report lists departures from {arguments.suite}.")
-    needed, free = sum(job.disk_bytes for job in to_run), free_disk_bytes(folder.path)
+    needed = sum(job.disk_bytes for job in to_run)
+    free = free_disk_bytes(folder.path)
     if needed > free:
         notices.append(
             f"The runs need {show_bytes(needed)} of disk before compression, and {show_bytes(free)} is free. "
@@ -136,6 +160,7 @@ def _notices(arguments: argparse.Namespace, to_run: Sequence[Job], folder: Sweep
 def _dry_run(
     arguments: argparse.Namespace, jobs: Sequence[Job], to_run: Sequence[Job], folder: SweepFolder, capacity: Capacity
 ) -> None:
+    """Lists `jobs`, and what those in `to_run` need. With --slurm, it writes their script."""
     rows = [
         [job.name, job.state, f"{job.steps:,}", show_bytes(job.memory_bytes), show_bytes(job.disk_bytes)]
         for job in jobs
@@ -145,7 +170,8 @@ def _dry_run(
     if not to_run:
         print("Nothing is left to run.")
         return
-    memory, disk = max(job.memory_bytes for job in to_run), sum(job.disk_bytes for job in to_run)
+    memory = max(job.memory_bytes for job in to_run)
+    disk = sum(job.disk_bytes for job in to_run)
     print(f"Memory: up to {show_bytes(memory)} a run.")
     print(f"Disk:   {show_bytes(disk)} in all before compression; {show_bytes(free_disk_bytes(folder.path))} is free.")
     if arguments.slurm:

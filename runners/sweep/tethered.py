@@ -1,4 +1,4 @@
-"""runners.train on a tether: when its standard input closes, it saves and stops.
+"""Runs runners.train, and makes it save and stop when its standard input closes.
 
 The sweep closes that pipe to stop a run, and the system closes it if the sweep dies, on every platform.
 """
@@ -10,9 +10,9 @@ import threading
 from runners import train
 
 
-def _stop_when_closed(tether: int) -> None:
+def _stop_when_closed(pipe: int) -> None:
     try:
-        os.read(tether, 1)
+        os.read(pipe, 1)
     finally:
         signal.raise_signal(signal.SIGTERM)
 

@@ -1,4 +1,4 @@
-"""search.json: all that a search knows. The report reads it too, so nothing heavy is imported here."""
+"""search.json: a search's settings, and a summary of its study. It can be read without Optuna, as the report does."""
 
 import dataclasses
 import enum
@@ -9,13 +9,17 @@ from typing import Any
 
 from envs.literals import from_json, to_json
 from envs.settings import InputError
+from envs.words import counted
 from runners import migrations
 from runners.storage.atomic import write_bytes
 
-SEARCH_FILE, BEST_FILE = "search.json", "best.gin"
+SEARCH_FILE = "search.json"
+BEST_FILE = "best.gin"
 
 
-class Outcome(enum.StrEnum):
+class TrialOutcome(enum.StrEnum):
+    """How a trial ended, from the best outcome to the worst."""
+
     FINISHED = "finished"
     PRUNED = "pruned"
     DIVERGED = "diverged"
@@ -24,11 +28,16 @@ class Outcome(enum.StrEnum):
     OPEN = "open"
 
 
+Outcome = TrialOutcome  # the name that runners.report imports
+
+
 @dataclasses.dataclass
 class Trial:
+    """One choice of the searched values, and what its runs scored."""
+
     number: int
     values: dict[str, Any]
-    outcome: Outcome = Outcome.OPEN
+    outcome: TrialOutcome = TrialOutcome.OPEN
     reason: str = ""
     runs: list[str] = dataclasses.field(default_factory=list)  # the names of their folders
     steps: int = 0  # up to the evaluations that gave its score, summed over its runs
@@ -38,24 +47,29 @@ class Trial:
 
     @property
     def fresh_score(self) -> float | None:
-        """None unless every fresh seed has a score."""
+        """The mean score on fresh seeds, or None unless every one of them has a score."""
         scores = [score for score in self.fresh_scores if score is not None]
-        return statistics.fmean(scores) if scores and len(scores) == len(self.fresh_scores) else None
+        if not scores or len(scores) < len(self.fresh_scores):
+            return None
+        return statistics.fmean(scores)
 
     @property
     def rank(self) -> tuple[int, int, float]:
-        """Sorts the best first. A pruned trial ranks by how long it lasted, since scores rise with steps."""
-        lasted = self.steps if self.outcome is Outcome.PRUNED else 0
-        return list(Outcome).index(self.outcome), -lasted, -(self.score or 0)
+        """A key that sorts the best first. A pruned trial ranks by how long it lasted, since scores rise with steps."""
+        lasted = self.steps if self.outcome is TrialOutcome.PRUNED else 0
+        return list(TrialOutcome).index(self.outcome), -lasted, -(self.score or 0)
 
     @property
     def fresh_rank(self) -> tuple[int, float]:
+        """A key that sorts finalists: first by how few fresh seeds diverged, and then by their mean score."""
         scores = [score for score in self.fresh_scores if score is not None]
         return -len(scores), -statistics.fmean(scores or [0])
 
 
 @dataclasses.dataclass
 class History:
+    """What search.json holds. Its trials, importances and finalists are copied from the study at each decision."""
+
     space: dict[str, str]  # by binding, as in --search
     held: dict[str, str]  # whatever else the user chose, which a later launch must repeat
     first_bindings: list[tuple[str, Any, bool]]  # of the gin files at the first launch, and whether each was shipped
@@ -63,17 +77,16 @@ class History:
     objective: str = ""  # in words
     trials: list[Trial] = dataclasses.field(default_factory=list)
     importances: dict[str, float] = dataclasses.field(default_factory=dict)
-    finalists: list[int] = dataclasses.field(
-        default_factory=list
-    )  # the winner first; empty until fresh seeds have chosen
+    finalists: list[int] = dataclasses.field(default_factory=list)  # the winner first; empty until there is one
     written: dict[str, str] = dataclasses.field(default_factory=dict)  # digests of best.gin and its modules
 
     @classmethod
     def read(cls, path: Path) -> "History":
         try:
             fields = migrations.search_record(json.loads(path.read_bytes()), path)
-            trials = [Trial(**trial | {"outcome": Outcome(trial["outcome"])}) for trial in fields.pop("trials")]
+            trials = [Trial(**trial) for trial in fields.pop("trials")]
             for trial in trials:
+                trial.outcome = TrialOutcome(trial.outcome)
                 trial.values = {name: from_json(value) for name, value in trial.values.items()}
             first_bindings = [
                 (name, from_json(value), shipped) for name, value, shipped in fields.pop("first_bindings")
@@ -90,11 +103,13 @@ class History:
         fields["first_bindings"] = [(name, to_json(value), shipped) for name, value, shipped in first_bindings]
         write_bytes(path, json.dumps(fields, indent=1).encode() + b"\n")
 
-    def having(self, *outcomes: Outcome) -> list[Trial]:
-        """The best first."""
+    def having(self, *outcomes: TrialOutcome) -> list[Trial]:
+        """Returns the trials with one of `outcomes`, the best first."""
         return sorted((trial for trial in self.trials if trial.outcome in outcomes), key=lambda trial: trial.rank)
 
     @property
     def tally(self) -> str:
-        counts = ", ".join(f"{size:,} {outcome}" for outcome in Outcome if (size := len(self.having(outcome))))
-        return f"{len(self.trials):,} trial{'s' * (len(self.trials) != 1)}: {counts or 'none yet'}"
+        """The trials counted in words, such as "3 trials: 2 finished, 1 pruned"."""
+        sizes = {outcome: len(self.having(outcome)) for outcome in TrialOutcome}
+        counts = ", ".join(f"{size:,} {outcome}" for outcome, size in sizes.items() if size)
+        return f"{counted(len(self.trials), 'trial')}: {counts or 'none yet'}"

@@ -14,13 +14,14 @@ TINY = "--gin_file=tiny.gin"
 
 def test_it_crosses_every_axis_seed_by_seed(plan):
     jobs = plan(TINY, "--agents=dqn,ddqn", "--games=CartPole-v1,Acrobot-v1", "--seeds=2", "--grid=Replay.n_step=1,3")
-    assert list(jobs) == [
+    assert set(jobs) == {
         f"tiny-{agent}-n_step={n}-{game}-seed{seed}"
         for seed in (0, 1)
         for agent in ("dqn", "ddqn")
         for game in ("CartPole-v1", "Acrobot-v1")
         for n in (1, 3)
-    ]
+    }
+    assert [job.seed for job in jobs.values()] == [0] * 8 + [1] * 8
     lines = jobs["tiny-ddqn-n_step=3-Acrobot-v1-seed1"].config_text.splitlines()
     assert {"Experiment.agent = 'ddqn'", "Replay.n_step = 3", "Gym.game = 'Acrobot-v1'", "Experiment.seed = 1"} <= {
         *lines
@@ -67,7 +68,8 @@ def test_a_suite_beats_the_config_and_yields_to_flags(plan, sweep, tmp_path):
     assert [(job.steps, "sticky_probability = 0.0" in job.config_text) for job in plan(*flags).values()] == [
         (10_000_000, True)
     ] * 2
-    assert "the steps; the report lists departures" in sweep(*flags, "--steps=1e4", "--dry_run").err
+    notes = sweep(*flags, "--steps=1e4", "--gin_param=Atari.sticky_probability=0.1", "--dry_run").err
+    assert "Your flags set Atari.sticky_probability, the steps; the report lists departures" in notes
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,11 @@ from runners.report.discovery import discover
 from runners.sweep import local
 from runners.sweep.display import Display
 from runners.sweep.folder import SweepFolder
-from runners.sweep.job import State
+from runners.sweep.job import JobState
 from runners.sweep.local import Capacity, LocalPlacement
 
-TINY, RUN = "--gin_file=tiny.gin", "tiny-dqn-CartPole-v1-seed0"
+TINY = "--gin_file=tiny.gin"
+RUN = "tiny-dqn-CartPole-v1-seed0"
 posix_only = pytest.mark.skipif(os.name != "posix", reason="it sends POSIX signals")
 
 
@@ -103,16 +104,16 @@ def test_cores_and_memory_both_limit_what_starts(sized):
     assert Capacity(cores=2, memory_bytes=9).admit([], wide) == wide[:1]
 
 
-def test_runs_are_spread_over_the_gpus(sized, monkeypatch):
+def test_runs_are_spread_over_the_gpus_that_have_room(sized, monkeypatch):
     started = []
     monkeypatch.setattr(local, "TrainerProcess", lambda job, flags: started.extend(flags))
-    LocalPlacement(Capacity(cores=3, memory_bytes=9), gpus={2: 0, 5: 0}).start(sized(1, 1, 1, 1))
-    assert started == ["--gpu=2", "--gpu=5", "--gpu=2"]
+    LocalPlacement(Capacity(cores=4, memory_bytes=9), gpus={2: 0, 5: 0}).start(sized(1, 1, 1, 1, 1))
+    assert sorted(started) == ["--gpu=2", "--gpu=2", "--gpu=5", "--gpu=5"]
     started.clear()
-    for job in (jobs := sized(1, 1, 1, 1)):
-        job.gpu_bytes = 4
+    jobs = sized(1, 1, 1, 1, gpu_bytes=4)
     LocalPlacement(Capacity(cores=9, memory_bytes=9), gpus={0: 7, 1: 8}).start(jobs)
-    assert started == ["--gpu=0", "--gpu=1", "--gpu=1"] and jobs[-1].state is State.WAITING
+    assert sorted(started) == ["--gpu=0", "--gpu=1", "--gpu=1"]
+    assert jobs[-1].state is JobState.WAITING
 
 
 def test_the_live_table_fits_the_terminal_and_shows_running_jobs_first(plan, monkeypatch):
@@ -120,7 +121,7 @@ def test_the_live_table_fits_the_terminal_and_shows_running_jobs_first(plan, mon
     jobs = list(plan(TINY, "--seeds=20").values())
     screen = io.StringIO()
     display = Display(jobs, Console(file=screen, force_terminal=True, color_system=None, width=120, height=8))
-    jobs[-1].state = State.RUNNING
+    jobs[-1].state = JobState.RUNNING
     jobs[-1].run_dir.mkdir(parents=True)
     (jobs[-1].run_dir / "metrics.jsonl").write_text('{"step": 32, "steps_per_second": 4}\n{"step": 6')
     (jobs[-1].run_dir / "episodes.csv").write_text("step,frames,seconds,score\n1,1,1,10\n2,2,2,15\n3,3,3,9")

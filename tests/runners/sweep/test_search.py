@@ -1,18 +1,22 @@
 """The search's decisions, against trainers whose scores are a known function of their config. One test trains."""
 
+import itertools
 import json
 import math
 import os
 import signal
 
+import optuna
 import pytest
 
 from runners.config.gin_files import read_gin_files
-from runners.sweep import local, planning, sampling, supervision
+from runners.storage import atomic
+from runners.sweep import job_checks, local, supervision
 from runners.sweep.objective import Objective
-from runners.sweep.readings import Evaluation
+from runners.sweep.run_files import EvalScore
 from runners.sweep.space import read_space
-from runners.sweep.trials import History, Outcome, Trial
+from runners.sweep.study import SearchStudy, importances
+from runners.sweep.trials import History, Trial, TrialOutcome
 
 TINY = ("--gin_file=tiny.gin", "--gin_param=Experiment.eval_period_steps=16", "--jobs=1")
 N_STEP = "--search=Replay.n_step = uniform(1, 12)"
@@ -28,10 +32,12 @@ def trainers(monkeypatch):
     """Each poll logs one of four evaluations. A test sets `score(n_step, seed)`, which may name a failure."""
 
     class Trainer:
-        started, score, polls_left = [], None, math.inf
+        score = None
+        polls_left = math.inf
 
         def __init__(self, job, flags):
-            self.job, self.stopping = job, False
+            self.job = job
+            self.stopping = False
             self.n_step = next(b.value for b in read_gin_files([job.gin_file]).bindings if b.name == "Replay.n_step")
             self.log = job.run_dir / "evaluations.csv"
             if not self.log.exists():
@@ -43,7 +49,8 @@ def trainers(monkeypatch):
             Trainer.polls_left -= 1
             if Trainer.polls_left < 0:
                 raise Killed
-            score, step = Trainer.score(self.n_step, self.job.seed), 16 * len(self.log.read_text().splitlines())
+            score = Trainer.score(self.n_step, self.job.seed)
+            step = 16 * len(self.log.read_text().splitlines())
             if self.stopping:
                 return 128 + signal.SIGTERM
             if isinstance(score, str):
@@ -60,9 +67,10 @@ def trainers(monkeypatch):
         def stop(self):
             self.stopping = True
 
+    Trainer.started = []
     monkeypatch.setattr(local, "TrainerProcess", Trainer)
     monkeypatch.setattr(supervision, "_POLL_SECONDS", 0)
-    monkeypatch.setattr(planning._TrialBuilds, "weights_bytes", lambda *_: 0)
+    monkeypatch.setattr(job_checks.BuildChecks, "weights_bytes", lambda *_: 0)
     return Trainer
 
 
@@ -88,17 +96,27 @@ def test_fresh_seeds_choose_the_winner_and_weak_trials_stop_early(sweep, trainer
     assert [search.trials[number].fresh_scores for number in search.finalists] == [[12, 12], [1, 1]]
     assert {name[-5:] for name in trainers.started[-4:]} == {"seed1", "seed2"}
     assert best_bindings()["Replay.n_step"] == 12
-    pruned = search.having(Outcome.PRUNED)
+    pruned = search.having(TrialOutcome.PRUNED)
     assert pruned
     for trial in pruned:
         assert (tmp_path / "sweep" / trial.runs[0] / "evaluations.csv").read_text().splitlines()[-1].startswith("32,")
     assert f"12 trials: {12 - len(pruned)} finished, {len(pruned)} pruned" in out
     sweep(*TINY, N_STEP, "--trials=12", *FINALS, "--no_pruning", "--sweep_dir=whole")
-    assert set(outcomes(history("whole")).values()) == {Outcome.FINISHED}
+    assert set(outcomes(history("whole")).values()) == {TrialOutcome.FINISHED}
+
+
+def test_a_trial_that_is_weak_only_at_its_last_step_finishes(sweep, trainers, history):
+    def score(n_step, seed):
+        return -len(history().trials)  # each trial is worse than all before it
+
+    trainers.score = score
+    sweep(*TINY, N_STEP, *FINALS, "--trials=4", "--gin_param=Experiment.steps=16")
+    assert history().tally == "4 trials: 4 finished"
 
 
 def test_a_killed_search_goes_on_to_the_same_end(sweep, trainers, history):
-    trainers.score, flags = lambda n, seed: n, (*TINY, N_STEP, "--trials=6", *FINALS)
+    trainers.score = lambda n, seed: n
+    flags = (*TINY, N_STEP, "--trials=6", *FINALS)
     sweep(*flags, "--sweep_dir=whole")
     for polls in (7, 12, 14):  # twice in a trial, and once among the fresh seeds
         trainers.polls_left = polls
@@ -114,6 +132,90 @@ def test_a_killed_search_goes_on_to_the_same_end(sweep, trainers, history):
     assert "Experiment.seed was not given, now 0, 1" in refusal
     sweep(*flags, "--trials=7")
     assert [trial.values for trial in history().trials[:-1]] == [trial.values for trial in history("whole").trials]
+
+
+@pytest.fixture
+def kill_at_write(monkeypatch):
+    """`kill_at_write(n)` lets the search write its study or search.json n times, and kills it at the next time."""
+    replace = atomic._replace
+    writes_left = math.inf
+
+    def replace_or_kill(temporary, path):
+        nonlocal writes_left
+        if path.name in ("study.jsonl", "search.json"):
+            writes_left -= 1
+            if writes_left < 0:
+                writes_left = math.inf
+                raise Killed
+        replace(temporary, path)
+
+    def kill_at(writes):
+        nonlocal writes_left
+        writes_left = writes
+
+    monkeypatch.setattr(atomic, "_replace", replace_or_kill)
+    return kill_at
+
+
+def test_a_kill_at_any_write_loses_no_decision(sweep, trainers, history, kill_at_write):
+    trainers.score = lambda n, seed: n
+    flags = (*TINY, N_STEP, "--trials=2", "--finalists=1", "--final_seeds=1")
+    sweep(*flags, "--sweep_dir=whole")
+    for writes in itertools.count():
+        kill_at_write(writes)
+        try:
+            sweep(*flags, f"--sweep_dir=killed{writes}")
+        except Killed:
+            sweep(*flags, f"--sweep_dir=killed{writes}")
+            assert history(f"killed{writes}") == history("whole")
+        else:
+            break
+    assert writes > 10
+
+
+def test_optuna_opens_the_study_and_what_it_leaves_behind_does_no_harm(sweep, trainers, history, tmp_path):
+    trainers.score = lambda n, seed: n
+    sweep(*TINY, N_STEP, *FINALS, "--trials=2")
+    before = history().trials
+    path = tmp_path / "sweep/study.jsonl"
+    storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(path)))
+    study = optuna.load_study(study_name="search", storage=storage)
+    assert [trial.value for trial in study.trials] == [trial.score for trial in before]
+
+    path.write_text(path.read_text() + '{"op_code":4,"wor')
+    (tmp_path / "sweep/study.jsonl.lock").touch()
+    sweep(*TINY, N_STEP, *FINALS, "--trials=3")
+    assert [trial.score for trial in history().trials[:-1]] == [trial.score for trial in before]
+
+    path.write_text("{\n" + path.read_text())
+    assert "study.jsonl is damaged" in sweep(*TINY, N_STEP, status=2).err
+    (tmp_path / "sweep/search.json").unlink()
+    assert "has lost its search.json" in sweep(*TINY, N_STEP, status=2).err
+
+
+def test_a_search_in_format_1_goes_on_to_the_same_end(sweep, trainers, history, kill_at_write, fingerprint, tmp_path):
+    trainers.score = lambda n, seed: "Diverged" if n == 6 else n
+    flags = (*TINY, N_STEP, *FINALS)
+    for folder in ("whole", "sweep"):
+        sweep(*flags, "--trials=6", f"--sweep_dir={folder}")
+    path = tmp_path / "sweep/search.json"
+    fields = json.loads(path.read_text())
+    fields["recipe"] = fields.pop("first_bindings")
+    path.write_text(json.dumps(fields | {"format": 1}))
+    (tmp_path / "sweep/study.jsonl").unlink()
+
+    before = fingerprint(tmp_path / "sweep")
+    assert "of which 6 have begun" in sweep(*flags, "--trials=11", "--dry_run").out
+    assert fingerprint(tmp_path / "sweep") == before
+    for writes in (0, 1, 2):
+        kill_at_write(writes)
+        with pytest.raises(Killed):
+            sweep(*flags, "--trials=11")
+        assert history() == history("whole")
+    for folder in ("whole", "sweep"):
+        sweep(*flags, "--trials=11", f"--sweep_dir={folder}")
+    assert history() == history("whole")
+    assert any(trial.outcome is TrialOutcome.PRUNED for trial in history().trials[6:])
 
 
 def test_a_diverged_trial_is_a_result_and_a_failed_one_is_tried_again(sweep, trainers, history):
@@ -136,30 +238,50 @@ def test_a_search_in_which_everything_fails_gives_up(sweep, trainers, history):
 
 def test_a_real_search_survives_a_trial_that_diverges(sweep, history, cli, read_csv, tmp_path):
     sweep(TINY[0], "--jobs=1", "--search=Optimizer.learning_rate = [1e-3, 1e30]", "--final_seeds=1")
-    good, bad = history().having(*Outcome)
+    good, bad = history().having(*TrialOutcome)
     assert (good.outcome, bad.outcome, bad.values) == ("finished", "diverged", {"Optimizer.learning_rate": 1e30})
     for name, score in zip([*good.runs, *good.fresh_runs], [good.score, good.fresh_score], strict=True):
         assert float(read_csv(tmp_path / "sweep" / name / "evaluations.csv")[-1]["mean_score"]) == score
     assert "Optimizer.learning_rate = 0.001" in cli("--gin_file=sweep/best.gin", "--dry_run").out
 
 
-def test_the_sampler_closes_in_and_finds_what_matters():
+def test_the_sampler_closes_in_and_finds_what_matters(tmp_path):
     space = read_space(["Optimizer.learning_rate = log(1e-6, 1)", "QLearning.discount = uniform(0.99, 0.999)"])
-    trials = []
-    for number in range(40):
-        values = sampling.suggest(space, trials, random_trials=10)
-        miss = abs(math.log10(values["Optimizer.learning_rate"]) + 4)
-        outcome, score = (Outcome.DIVERGED, None) if miss > 2 else (Outcome.FINISHED, -miss)
-        trials.append(Trial(number, values, outcome, score=score))
+    study = SearchStudy(tmp_path / "study.jsonl", space, random_trials=10, runs_at_once=1)
+    for _ in range(40):
+        trial = study.ask()
+        miss = abs(math.log10(trial.values["Optimizer.learning_rate"]) + 4)
+        if miss > 2:
+            trial.outcome = TrialOutcome.DIVERGED
+        else:
+            trial.outcome = TrialOutcome.FINISHED
+            trial.score = -miss
+        study.tell(trial)
+    trials = study.trials()
     assert sum(trial.score is not None and trial.score > -1 for trial in trials[20:]) >= 11  # by chance, 7
     assert sum(trial.score is None for trial in trials[20:]) <= 3  # by chance, 7
     assert len({trial.values["QLearning.discount"] for trial in trials}) > 25  # rounding keeps a narrow range open
-    assert sampling.importances(space, trials)["Optimizer.learning_rate"] > 0.6
-    assert sampling.importances(space, [Trial(t.number, t.values, Outcome.FINISHED, score=0) for t in trials]) == {}
+    assert importances(space, trials)["Optimizer.learning_rate"] > 0.6
+    assert importances(space, [Trial(t.number, t.values, TrialOutcome.FINISHED, score=0) for t in trials]) == {}
+
+
+def test_a_trial_that_diverges_late_counts_as_worse_than_one_pruned_early(tmp_path):
+    space = read_space(["QLearning.discount = uniform(0.1, 0.9)"])
+    study = SearchStudy(tmp_path / "study.jsonl", space, random_trials=10, runs_at_once=1)
+    for _ in range(30):
+        trial = study.ask()
+        if trial.values["QLearning.discount"] > 0.5:
+            study.report(trial.number, [5, 9])
+            trial.outcome = TrialOutcome.DIVERGED
+        else:
+            study.report(trial.number, [1])
+            trial.outcome = TrialOutcome.PRUNED
+        study.tell(trial)
+    assert sum(trial.outcome is TrialOutcome.DIVERGED for trial in study.trials()[10:]) <= 5  # by chance, 10
 
 
 def curves(*runs):
-    return [[Evaluation(10 * (index + 1), score) for index, score in enumerate(run)] for run in runs]
+    return [[EvalScore(10 * (index + 1), score) for index, score in enumerate(run)] for run in runs]
 
 
 def test_atari_scores_are_human_normalised_before_the_mean():
@@ -168,20 +290,33 @@ def test_atari_scores_are_human_normalised_before_the_mean():
 
 
 @pytest.mark.parametrize(
-    ("runs", "weak"),
+    ("runs", "runs_at_once", "weak"),
     [
-        ([[0], []], False),  # within its first third
-        ([[0, 1], []], True),  # one run after another
-        ([[0], [1]], True),  # side by side
-        ([[2, 0], []], False),  # one bad evaluation is noise, and a tie with the median is not below it
-        ([[math.nan, math.nan], []], True),
-        ([[0, 0, 0], [0, 0, 0]], False),  # nothing is left to save
+        ([[0, 1], []], 1, True),  # one run after another
+        ([[2, 0], []], 1, False),  # one bad evaluation is noise, and a tie with the median is not below it
+        ([[0, 0, 9], [0]], 1, True),  # a good first run does not excuse the second
+        ([[0], [1]], 2, True),  # side by side
+        ([[1, 0, 0], [1]], 2, False),  # it is judged as far as both runs have come
+        ([[math.nan, math.nan], []], 1, True),
     ],
 )
-def test_the_median_rule(runs, weak):
-    rivals, objective = [curves([1, best, 9], [1, 5, 9]) for best in (1, 2, 3)], Objective(["CartPole-v1"] * 2)
-    assert objective.is_weak(curves(*runs), 60, rivals) == weak
-    assert not objective.is_weak(curves(*runs), 60, rivals[1:])
+def test_a_trial_below_the_median_of_three_finished_ones_is_pruned(tmp_path, runs, runs_at_once, weak):
+    objective = Objective(["CartPole-v1"] * 2)
+    space = read_space(["Replay.n_step = uniform(1, 12)"])
+    study = SearchStudy(tmp_path / "study.jsonl", space, random_trials=10, runs_at_once=runs_at_once)
+
+    def begin(runs):
+        trial = study.ask()
+        curve = objective.learning_curve(curves(*runs), [len(run) == 3 for run in runs], runs_at_once)
+        study.report(trial.number, [point.score for point in curve])
+        return trial
+
+    judged = begin(runs)
+    for middle in (1, 2, 3):
+        assert not study.should_prune(judged.number)
+        rival = begin([[1, middle, 9], [1, 5, 9]])
+        study.tell(Trial(rival.number, rival.values, TrialOutcome.FINISHED, score=9))
+    assert study.should_prune(judged.number) == weak
 
 
 @pytest.mark.parametrize(
@@ -238,7 +373,8 @@ def test_old_failures_neither_end_a_search_nor_cost_it_its_winner(sweep, trainer
         numbers = {trial.values["Replay.n_step"]: trial.number for trial in history().trials}
         return n_step if numbers[n_step] in (2, 6) else "OSError"
 
-    trainers.score, flags = score, (*TINY, N_STEP, "--no_pruning")
+    trainers.score = score
+    flags = (*TINY, N_STEP, "--no_pruning")
     sweep(*flags, "--trials=6", status=1)
     assert history().finalists == [2]
     sweep(*flags, "--trials=7", status=1)
