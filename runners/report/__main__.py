@@ -10,16 +10,18 @@ from typing import get_args
 from envs.errors import Failure
 from envs.scores import reference_scores
 from envs.settings import InputError, nearest
+from envs.words import counted
 from runners.cli.parser import Parser, number
 from runners.cli.wrapper import command
 from runners.config.suites import SUITES
 from runners.report.analysis import analyse
 from runners.report.folder import PAGE, check_destination, write_report
-from runners.report.options import Band, Options
-from runners.report.published import game_key
+from runners.report.options import Band, ReportOptions
+from runners.report.published_curves import game_key
 from runners.report.runs import ScoreKind
-from runners.report.suite_tables import headline
-from runners.report.text import count, printable
+from runners.report.suite_scores import SuiteScore
+from runners.report.text import listing, printable
+from runners.report.text import number as number_text
 
 
 @command
@@ -28,31 +30,50 @@ def main(argv: Sequence[str]) -> int:
     try:
         check_destination(out)
         analysis = analyse(folders, options)
-        runs, games = count(len(analysis.runs), "run"), count(len(analysis.games), "game")
-        print(f"Drawing {runs} of {count(len(analysis.methods), 'method')} on {games}.", file=sys.stderr)
+        runs = counted(len(analysis.runs), "run")
+        methods = counted(len(analysis.methods), "method")
+        games = counted(len(analysis.games), "game")
+        print(f"Drawing {runs} of {methods} on {games}.", file=sys.stderr)
         write_report(analysis, out)
     except OSError as error:
         raise Failure(f"The report was not written: {error}") from None
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    for line in [f"Left out {name}: {reason}." for name, reason in analysis.left_out.items()] + analysis.notices:
-        print(line, file=sys.stderr)
+    for name, reason in analysis.left_out.items():
+        print(f"Left out {name}: {reason}.", file=sys.stderr)
+    for notice in analysis.notices:
+        print(notice, file=sys.stderr)
     for result in analysis.suite_scores:
-        print(headline(result), file=sys.stderr)
+        print(_headline(result), file=sys.stderr)
     print(printable(str(out / PAGE)))
     return 0
 
 
-def _parse(argv: Sequence[str] | None) -> tuple[list[Path], Path, Options]:
+def _headline(result: SuiteScore) -> str:
+    """Returns a suite's result in one line, for the terminal."""
+    games = counted(len(result.means.by_game), "game")
+    line = f"{result.suite}, {result.label}: {number_text(result.score.value)} on {games}"
+    if result.unseen:
+        line += f", and {number_text(result.unseen.value)} on the unseen ones"
+    line += "."
+    if result.core_minutes:
+        line += f" {number_text(result.core_minutes)} core-minutes a run."
+    if result.not_learned:
+        line += f" Not learned: {listing(result.not_learned, most=60)}."
+    return line
+
+
+def _parse(argv: Sequence[str] | None) -> tuple[list[Path], Path, ReportOptions]:
+    """Returns the folders to read, the folder to write, and the other flags."""
     parser = Parser(prog="qcade report", description=__doc__)
     add = parser.add_argument
     add("folders", nargs="+", type=_path, metavar="FOLDER", help="a run folder, or one that holds runs at any depth")
     add("--out", type=_path, default="report", help="the folder to write (default: %(default)s)")
-    add("--title", type=printable, default=Options.title, help="the heading of the page")
+    add("--title", type=printable, default=ReportOptions.title, help="the heading of the page")
     add(
         "--score",
         choices=get_args(ScoreKind),
-        default=Options.score,
+        default=ReportOptions.score,
         help="a run's score: its final evaluation (the default), its last training episodes, or its best evaluation, "
         "which is biased",
     )
@@ -63,11 +84,11 @@ def _parse(argv: Sequence[str] | None) -> tuple[list[Path], Path, Options]:
     )
     budget("--at_minutes", type=number(0.001, whole=False), metavar="M", help="or at their last within M core-minutes")
     add("--include_unfinished", action="store_true", help="count the latest score of runs that are not finished")
-    add("--window", type=int, default=Options.window, help="training episodes to average (default: %(default)s)")
+    add("--window", type=int, default=ReportOptions.window, help="training episodes to average (default: %(default)s)")
     add(
         "--band",
         choices=get_args(Band),
-        default=Options.band,
+        default=ReportOptions.band,
         help="around a curve: the range of the seeds (the default), or a 95%% interval of their mean",
     )
     add("--series", type=_names, action="extend", default=[], metavar="A,B", help="more logged series to draw, or all")
@@ -83,8 +104,9 @@ def _parse(argv: Sequence[str] | None) -> tuple[list[Path], Path, Options]:
     )
     add("--published_note", type=printable, default="", metavar="TEXT", help="their source and protocol, for the page")
     flags = vars(parser.parse_intermixed_args(argv))
-    folders, out = flags.pop("folders"), flags.pop("out")
-    options = Options(**flags)
+    folders = flags.pop("folders")
+    out = flags.pop("out")
+    options = ReportOptions(**flags)
     if options.window < 1:
         raise InputError(f"--window={options.window} must be at least 1 episode.")
     if options.suite is not None and options.suite not in SUITES:
@@ -98,12 +120,16 @@ def _names(text: str) -> list[str]:
 
 
 def _games(text: str) -> list[str]:
+    """Returns the ROM name of each game in a list with commas, however it was spelled."""
     known = {game_key(game): game for game in reference_scores()}
     names = _names(text)
     for name in names or [text]:
         if game_key(name) not in known:
-            hint = nearest(name, known.values()).removesuffix("?")
-            raise argparse.ArgumentTypeError(f"{name!r} is in no suite{f'.{hint}' if hint else ''}")
+            message = f"{name!r} is in no suite"
+            hint = nearest(name, known.values())
+            if hint:
+                message += "." + hint.removesuffix("?")  # The parser ends the sentence.
+            raise argparse.ArgumentTypeError(message)
     return [known[game_key(name)] for name in names]
 
 

@@ -1,59 +1,60 @@
-"""Cuts a run at a budget of steps or core-minutes, so that runs of unlike lengths can be compared."""
+"""Cuts runs at a budget of steps or core-minutes, so that runs of different lengths can be compared."""
 
 import dataclasses
 from collections.abc import Mapping
 
-import numpy as np
+import pandas as pd
 
-from runners.report.logs import Series, read_training
-from runners.report.options import Options
-from runners.report.runs import Run
+from runners.report.logs import read_training
+from runners.report.options import ReportOptions
+from runners.report.runs import LoggedRun
 from runners.report.text import number
 from runners.storage.record import DamagedRun
 
 
-def cut_runs(runs: Mapping[str, Run | str], options: Options) -> dict[str, Run | str]:
-    """By name: the run as if it had ended at the budget, or why it cannot be scored there."""
+def cut_runs(runs: Mapping[str, LoggedRun | str], options: ReportOptions) -> dict[str, LoggedRun | str]:
+    """Returns, by name, each run as if it had ended at the budget, or the reason why it cannot be scored there."""
     results = dict(runs)
     for name, run in runs.items():
-        if isinstance(run, Run) and (options.at_steps or options.at_minutes):
+        if isinstance(run, LoggedRun):
             try:
-                results[name] = _cut(run, _last_evaluation(run, options), options)
+                if options.at_steps:
+                    results[name] = _cut(run, _evaluation_at_step(run, options.at_steps), options)
+                elif options.at_minutes:
+                    results[name] = _cut(run, _last_evaluation_within(run, options.at_minutes), options)
             except DamagedRun as error:
                 results[name] = str(error)
     return results
 
 
-def _last_evaluation(run: Run, options: Options) -> int:
-    if options.at_steps:
-        if (index := run.evaluation_at(options.at_steps)) is None:
-            raise DamagedRun(f"it has no evaluation at step {options.at_steps:,}")
-        return index
-    minutes = options.at_minutes or 0
-    spent = max(run.core_minutes, run.evaluation_minutes.max(initial=0))
-    if not run.finished and spent < minutes:
-        raise DamagedRun(f"it is {run.status} after {number(spent)} of the {minutes:g} core-minutes")
-    if not len(within := np.flatnonzero(run.evaluation_minutes <= minutes)):
-        raise DamagedRun(f"it has no evaluation within {minutes:g} core-minutes")
-    return int(within[-1])
+def _evaluation_at_step(run: LoggedRun, step: int) -> pd.Series:
+    evaluation = run.evaluation_at(step)
+    if evaluation is None:
+        raise DamagedRun(f"it has no evaluation at step {step:,}")
+    return evaluation
 
 
-def _cut(run: Run, last: int, options: Options) -> Run:
-    step = int(run.evaluations.x[last])
+def _last_evaluation_within(run: LoggedRun, core_minutes: float) -> pd.Series:
+    scored = run.evaluations.scored
+    spent = max([run.core_minutes, *scored["core_minutes"]])
+    if not run.finished and spent < core_minutes:
+        raise DamagedRun(f"it is {run.status} after {number(spent)} of the {core_minutes:g} core-minutes")
+    within = scored[scored["core_minutes"] <= core_minutes]
+    if within.empty:
+        raise DamagedRun(f"it has no evaluation within {core_minutes:g} core-minutes")
+    return within.iloc[-1]
 
-    def until(series: Series) -> Series:
-        return Series(series.x[series.x <= step], series.y[series.x <= step])
 
+def _cut(run: LoggedRun, last_evaluation: pd.Series, options: ReportOptions) -> LoggedRun:
+    step = int(last_evaluation["step"])
     return dataclasses.replace(
         run,
         status="finished",
         step=step,
         budget_steps=options.at_steps or step,
-        # Read again: what was kept of the episodes is only a sample.
-        training=read_training(run.folder / "episodes.csv", options.window, step, until_step=step),
-        evaluations=until(run.evaluations),
-        evaluation_minutes=run.evaluation_minutes[run.evaluations.x <= step],
-        unscored_steps=[at for at in run.unscored_steps if at <= step],
-        core_minutes=float(run.evaluation_minutes[last]),
-        metrics={name: until(series) for name, series in run.metrics.items()},
+        # The episodes are read again, since only a sample of them was kept.
+        training=read_training(run.folder, options.window, step, until_step=step),
+        evaluations=run.evaluations.until(step),
+        core_minutes=float(last_evaluation["core_minutes"]),
+        series={tag: values[values.index <= step] for tag, values in run.series.items()},
     )

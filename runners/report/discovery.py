@@ -1,12 +1,14 @@
-"""Finds the run folders, and the suites that sweeps name, under the folders a user gave."""
+"""Finds the runs, the suites and the searches under the folders that a user named."""
 
 import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from envs.settings import InputError
+from runners import migrations
 from runners.config.suites import SUITES
 from runners.report.text import printable
 from runners.storage.folder import MOVED_ASIDE, RUN_FILES, RUN_SUBFOLDERS
@@ -14,87 +16,98 @@ from runners.storage.local_paths import LocalPaths
 from runners.sweep.job import JOBS_FOLDER, LOGS_FOLDER
 from runners.sweep.trials import SEARCH_FILE, History
 
+_SWEEP_FILE = "sweep.json"
+
 
 @dataclass
-class Found:
-    runs: dict[str, Path] = field(default_factory=dict)  # by display name, which leaves out the shared parent folders
+class FoundFolders:
+    """What the folders hold. A name is a folder's path without the parents that all the folders share."""
+
+    runs: dict[str, Path] = field(default_factory=dict)  # by name
     suites: dict[str, list[Path]] = field(default_factory=dict)  # the sweep folders of each suite
-    searches: dict[str, History] = field(default_factory=dict)  # by display name
-    trials: dict[Path, str] = field(default_factory=dict)  # what its search calls a run folder
+    searches: dict[str, History] = field(default_factory=dict)  # by name
+    trials: dict[Path, str] = field(default_factory=dict)  # what its search calls each run folder
     problems: list[str] = field(default_factory=list)
 
 
-def discover(folders: Sequence[Path]) -> Found:
+def discover(folders: Sequence[Path]) -> FoundFolders:
+    """Searches the folders at any depth. A folder that can be reached in two ways is found once."""
     for folder in folders:
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder. Give run folders, or folders that hold them.")
     roots = [Path(os.path.abspath(folder)) for folder in folders]
-    one_drive = len({root.anchor for root in roots}) == 1
-    shared = Path(os.path.commonpath([root.parent for root in roots])) if one_drive else None
-    found = Found()
+    on_one_drive = len({root.anchor for root in roots}) == 1
+    shared_parent = Path(os.path.commonpath([root.parent for root in roots])) if on_one_drive else None
+    found = FoundFolders()
     seen: set[Path] = set()
     for root in roots:
-        for folder, is_sweep in _walk(root, seen):
-            name = printable((folder.relative_to(shared) if shared else folder).as_posix())
-            if is_sweep:
-                _note_suite(folder, name, found)
-                _note_search(folder, name, found)
+        for folder, kind in _walk(root, seen):
+            shown = folder.relative_to(shared_parent) if shared_parent else folder
+            name = printable(shown.as_posix())
+            if kind == "sweep":
+                _add_suite(folder, name, found)
+                _add_search(folder, name, found)
             else:
                 found.runs[name] = folder
     return found
 
 
-def _walk(root: Path, seen: set[Path]) -> Iterator[tuple[Path, bool]]:
-    """Yields each sweep folder (True) and each folder that is, or should have been, a run (False)."""
-    unreadable: list[OSError] = []
-    for parent, children, files in os.walk(root, followlinks=True, onerror=unreadable.append):
+def _walk(root: Path, seen: set[Path]) -> Iterator[tuple[Path, Literal["sweep", "run"]]]:
+    """Yields each sweep and run folder. An empty or unreadable folder counts as a run, so that the report names it."""
+    errors: list[OSError] = []
+    for parent, children, files in os.walk(root, followlinks=True, onerror=errors.append):
         folder = Path(parent)
-        if (real := folder.resolve()) in seen:
+        real_path = folder.resolve()
+        if real_path in seen:
             children.clear()
             continue
-        seen.add(real)
+        seen.add(real_path)
+        is_empty = not files and not children
         skipped: set[str] = set()
-        if "sweep.json" in files:
+        if _SWEEP_FILE in files:
             skipped = {JOBS_FOLDER, LOGS_FOLDER}
-            yield folder, True
-        elif RUN_FILES.intersection(files) or RUN_SUBFOLDERS.intersection(children) or not (files or children):
+            yield folder, "sweep"
+        elif RUN_FILES.intersection(files) or RUN_SUBFOLDERS.intersection(children) or is_empty:
             skipped = {*RUN_SUBFOLDERS, "videos", "wandb"}
-            yield folder, False
+            yield folder, "run"
         children[:] = sorted(
             child for child in children if not (child in skipped or child.startswith(".") or MOVED_ASIDE.search(child))
         )
-    yield from ((Path(error.filename), False) for error in unreadable)
+    for error in errors:
+        yield Path(error.filename), "run"
 
 
-def _note_search(folder: Path, name: str, found: Found) -> None:
-    if not (folder / SEARCH_FILE).exists():
-        return
+def _add_suite(folder: Path, name: str, found: FoundFolders) -> None:
+    path = folder / _SWEEP_FILE
     try:
-        found.searches[name] = _shared(History.read(folder / SEARCH_FILE))
-    except InputError:
-        found.problems.append(f"{name}/{SEARCH_FILE} cannot be read, so its trials are shown as plain runs.")
-        return
-    for trial in found.searches[name].trials:
-        found.trials |= {folder / run: f"trial {trial.number}" for run in trial.runs}
-        found.trials |= {folder / run: f"trial {trial.number}, fresh seeds" for run in trial.fresh_runs}
-
-
-def _shared(history: History) -> History:
-    """With no local path in what the report shows of it."""
-    local = LocalPaths()
-    for trial in history.trials:
-        trial.values, trial.reason = local.bindings(trial.values), local.text(trial.reason)
-    history.space = {name: local.text(offered) for name, offered in history.space.items()}
-    return history
-
-
-def _note_suite(folder: Path, name: str, found: Found) -> None:
-    try:
-        suite = json.loads((folder / "sweep.json").read_text(encoding="utf-8-sig")).get("suite")
-    except (OSError, ValueError, AttributeError):
-        found.problems.append(f"{name}/sweep.json cannot be read, so its suite is unknown. Name one with --suite.")
+        suite = migrations.sweep_record(json.loads(path.read_bytes()), path).get("suite")
+    except (InputError, OSError, ValueError, TypeError, KeyError):
+        found.problems.append(f"{name}/{_SWEEP_FILE} cannot be read, so its suite is unknown. Name one with --suite.")
         return
     if isinstance(suite, str) and suite in SUITES:
         found.suites.setdefault(suite, []).append(folder)
     elif suite:
-        found.problems.append(f"{name}/sweep.json names the suite {suite!r}, which this version does not have.")
+        found.problems.append(f"{name}/{_SWEEP_FILE} names the suite {suite!r}, which this version does not have.")
+
+
+def _add_search(folder: Path, name: str, found: FoundFolders) -> None:
+    if not (folder / SEARCH_FILE).exists():
+        return
+    try:
+        history = History.read(folder / SEARCH_FILE)
+        _remove_local_paths(history)
+    except InputError:
+        found.problems.append(f"{name}/{SEARCH_FILE} cannot be read, so its trials are shown as plain runs.")
+        return
+    found.searches[name] = history
+    for trial in history.trials:
+        found.trials |= {folder / run: f"trial {trial.number}" for run in trial.runs}
+        found.trials |= {folder / run: f"trial {trial.number}, fresh seeds" for run in trial.fresh_runs}
+
+
+def _remove_local_paths(history: History) -> None:
+    local_paths = LocalPaths()
+    for trial in history.trials:
+        trial.values = local_paths.bindings(trial.values)
+        trial.reason = local_paths.text(trial.reason)
+    history.space = {name: local_paths.text(offered) for name, offered in history.space.items()}

@@ -1,17 +1,18 @@
 """Aggregate scores with 95% intervals, after Agarwal et al. 2021, "Deep RL at the Edge of the Statistical Precipice".
 
-Scores come as one array of seeds for each game. scipy resamples each array on its own, which is the stratified
-bootstrap.
+Scores come as one [seed] array for each game. SciPy resamples each array on its own, which is the stratified bootstrap.
 """
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import stats
 
 from runners.config.suites import ATARI5_WEIGHTS
-from runners.report.logs import Floats
+
+Floats = NDArray[np.float64]
 
 FEWEST_SEEDS = 3  # two seeds have only three distinct resamples
 AGGREGATES = {"iqm": "IQM", "median": "Median", "mean": "Mean", "optimality_gap": "Optimality gap"}
@@ -20,14 +21,20 @@ RESAMPLES = 2_000
 
 
 class Estimate(NamedTuple):
-    """The interval is NaN where there are too few seeds for one."""
+    """A value and its 95% interval. The interval is NaN where there are too few seeds for one."""
 
     value: float
     low: float
     high: float
 
+    def as_columns(self, name: str) -> dict[str, float]:
+        """Returns the three numbers as columns of a table, with the value under `name`."""
+        return {name: self.value, "ci_low": self.low, "ci_high": self.high}
+
 
 def aggregates(games: Sequence[Floats]) -> dict[str, Estimate]:
+    """Returns each of the AGGREGATES of human-normalised scores."""
+
     def statistic(*samples: Floats) -> Floats:
         game_means = np.stack([seeds.mean(axis=-1) for seeds in samples])
         return np.stack(
@@ -43,7 +50,7 @@ def aggregates(games: Sequence[Floats]) -> dict[str, Estimate]:
 
 
 def atari5(games: Sequence[Floats]) -> Estimate:
-    """In percent, from the human-normalised scores of the five games, in the order of their weights."""
+    """Returns the Atari-5 score in percent. `games` holds human-normalised scores, in the order of ATARI5_WEIGHTS."""
 
     def statistic(*samples: Floats) -> Floats:
         logs = [np.log10(1 + np.maximum(0, 100 * seeds.mean(axis=-1))) for seeds in samples]
@@ -53,7 +60,7 @@ def atari5(games: Sequence[Floats]) -> Estimate:
 
 
 def profile(games: Sequence[Floats], thresholds: Floats) -> list[Estimate]:
-    """The fraction of runs that score above each threshold, with every game weighted equally."""
+    """Returns the fraction of runs that score above each threshold, with every game weighted equally."""
 
     def statistic(*samples: Floats) -> Floats:
         above = sum(np.less.outer(thresholds, seeds).mean(axis=-1) for seeds in samples)
@@ -63,7 +70,7 @@ def profile(games: Sequence[Floats], thresholds: Floats) -> list[Estimate]:
 
 
 def probability_of_improvement(first: Sequence[Floats], second: Sequence[Floats]) -> Estimate:
-    """The chance that a run of the first beats a run of the second on a game drawn at random. A tie counts half."""
+    """Returns the chance that a run of `first` beats a run of `second` on a game drawn at random. A tie counts half."""
 
     def statistic(*samples: Floats) -> Floats:
         pairs = zip(samples[: len(first)], samples[len(first) :], strict=True)
@@ -72,24 +79,25 @@ def probability_of_improvement(first: Sequence[Floats], second: Sequence[Floats]
     return _bootstrap([*first, *second], statistic, RESAMPLES)[0]
 
 
-def mean_with_interval(values: Floats) -> tuple[Floats, Floats, Floats]:
-    """The mean over axis 0 and its Student's t interval. NaN marks a missing seed; each column needs one seed."""
-    seeds = np.isfinite(values).sum(axis=0)
-    mean = np.nanmean(values, axis=0)
-    freedom = np.where(seeds >= FEWEST_SEEDS, seeds - 1, np.nan)
-    margin = stats.t.ppf(0.975, freedom) * np.sqrt(np.nansum((values - mean) ** 2, axis=0) / freedom / seeds)
-    return mean, mean - margin, mean + margin
+def margin_of_mean(standard_deviation: Floats, seeds: NDArray[np.int64]) -> Floats:
+    """Returns half the width of the 95% Student's t interval of each mean, or NaN where it has too few seeds."""
+    usable_seeds = np.where(seeds >= FEWEST_SEEDS, seeds, np.nan)
+    return stats.t.ppf(0.975, usable_seeds - 1) * standard_deviation / np.sqrt(usable_seeds)
 
 
 def _share_of_wins(ours: Floats, theirs: Floats) -> Floats:
-    # The Mann-Whitney U, from ranks: comparing every pair would be quadratic in the seeds.
+    """Returns the share of pairs of seeds in which ours is higher. The seeds are on the last axis."""
+    # This is the Mann-Whitney U, from ranks. Comparing every pair would be quadratic in the seeds.
     size = ours.shape[-1]
     ranks = stats.rankdata(np.concatenate([ours, theirs], axis=-1), axis=-1)
     return np.asarray((ranks[..., :size].sum(axis=-1) - size * (size + 1) / 2) / (size * theirs.shape[-1]))
 
 
 def _bootstrap(samples: Sequence[Floats], statistic: Callable[..., Floats], resamples: int) -> list[Estimate]:
-    """`statistic` reduces the last axis of each sample, and puts its several results on the first."""
+    """Returns an estimate for each result of `statistic`.
+
+    `statistic` takes one [..., seed] array for each sample, and returns a [result, ...] array.
+    """
     values = statistic(*samples)
     low = high = np.full_like(values, np.nan)
     if min(map(len, samples)) >= FEWEST_SEEDS:

@@ -10,22 +10,23 @@ from envs.settings import InputError
 from runners.report.analysis import Analysis
 from runners.report.figures import draw_figures
 from runners.report.page import render_page
-from runners.report.runs import Run
-from runners.report.tables import write_tables
+from runners.report.runs import LoggedRun
+from runners.report.tables import build_tables, write_csv
 
 PAGE = "index.html"
 _MANIFEST = ".qcade-report.json"  # the files that the last report wrote
 
 
 def check_destination(out: Path) -> None:
-    """Refuses early what write_report would refuse after all the work."""
-    blocker = next(path for path in (out, *out.absolute().parents) if path.exists())
-    if not blocker.is_dir():
-        raise InputError(f"--out={out} cannot be a folder, since {blocker} is a file.")
+    """Refuses a folder that cannot take the report, before the slow work of reading and drawing."""
+    nearest_existing = next(path for path in (out, *out.absolute().parents) if path.exists())
+    if not nearest_existing.is_dir():
+        raise InputError(f"--out={out} cannot be a folder, since {nearest_existing} is a file.")
     _refuse_to_overwrite(out, {PAGE}, _earlier_files(out))
 
 
 def write_report(analysis: Analysis, out: Path) -> None:
+    """Writes the page, the tables, the figures and the videos."""
     try:
         out.mkdir(parents=True, exist_ok=True)
         # The earlier report stays whole until the new one is.
@@ -35,17 +36,21 @@ def write_report(analysis: Analysis, out: Path) -> None:
     with draft as name:
         folder = Path(name)
         videos = _copy_videos(analysis, folder)
-        tables = write_tables(analysis, videos, folder)
-        page = render_page(analysis, draw_figures(analysis, folder), tables, videos)
+        tables = build_tables(analysis, videos)
+        for file_name, table in tables.items():
+            write_csv(table, folder / file_name)
+        page = render_page(analysis, draw_figures(analysis, folder), tables)
         (folder / PAGE).write_text(page, encoding="utf-8")
         _publish(folder, out)
 
 
-def _copy_videos(analysis: Analysis, folder: Path) -> dict[Run, str]:
+def _copy_videos(analysis: Analysis, folder: Path) -> dict[LoggedRun, str]:
+    """Copies each run's newest video into `folder`, and returns the links to the copies."""
     links = {}
     for number, run in enumerate(analysis.runs, 1):
         if run.video:
-            link = f"videos/{number}-{re.sub(r'[^A-Za-z0-9_]+', '-', run.name)[-80:].strip('-')}.mp4"
+            safe_name = re.sub(r"[^A-Za-z0-9_]+", "-", run.name)[-80:].strip("-")
+            link = f"videos/{number}-{safe_name}.mp4"
             (folder / "videos").mkdir(exist_ok=True)
             try:
                 shutil.copyfile(run.video, folder / link)
@@ -58,9 +63,11 @@ def _copy_videos(analysis: Analysis, folder: Path) -> dict[Run, str]:
 
 
 def _publish(draft: Path, out: Path) -> None:
-    new, earlier = _files(draft), _earlier_files(out)
+    """Moves the draft's files into `out`, and deletes the rest of an earlier report."""
+    new = _files(draft)
+    earlier = _earlier_files(out)
     _refuse_to_overwrite(out, new, earlier)
-    # Listed before they move, so that a report cut short here can still be replaced.
+    # The files are listed before they move, so that a report cut short here can still be replaced.
     (out / _MANIFEST).write_text(json.dumps(sorted(new | earlier)), encoding="utf-8")
     for name in new:
         (out / name).parent.mkdir(exist_ok=True)
@@ -71,8 +78,9 @@ def _publish(draft: Path, out: Path) -> None:
 
 
 def _refuse_to_overwrite(out: Path, new: set[str], earlier: set[str]) -> None:
-    if foreign := sorted(name for name in new - earlier if (out / name).exists()):
-        raise InputError(f"{out / foreign[0]} is not from an earlier report. Move it, or choose another --out.")
+    for name in sorted(new - earlier):
+        if (out / name).exists():
+            raise InputError(f"{out / name} is not from an earlier report. Move it, or choose another --out.")
 
 
 def _earlier_files(out: Path) -> set[str]:

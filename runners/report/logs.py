@@ -1,123 +1,134 @@
-"""Reads a run's three logs, and reduces them at once, so that memory does not grow with the length of the runs."""
+"""Turns a run's three logs into small tables, so that the report's use of RAM does not grow with the runs' length."""
 
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import ndimage
+import pandas as pd
 
 from runners.config.suites import SUITES
 from runners.storage.record import DamagedRun
 from runners.storage.tables import TABLES, read_table
 
-Floats = NDArray[np.float64]
-
-_KEPT_POINTS = 300
-_GROUPS = {"train": TABLES["metrics"], "episode": TABLES["episodes"], "evaluation": TABLES["evaluations"]}
 USUAL_SERIES = ("train/loss", "train/mean_q")
-
-
-class Series(NamedTuple):
-    x: Floats
-    y: Floats
+_KEPT_POINTS = 300
+_FILE_OF_GROUP = {"train": TABLES["metrics"], "episode": TABLES["episodes"], "evaluation": TABLES["evaluations"]}
 
 
 @dataclass(frozen=True)
-class Training:
-    """Statistics of the training episodes, each as it stood after a sample of them. The last episode is included."""
+class TrainingLog:
+    """Running statistics of a run's training episodes."""
 
-    columns: dict[str, Floats]
+    statistics: pd.DataFrame  # a row for each of up to 300 evenly spaced episodes, the last one included
     suite_means: dict[str, float]  # by suite: the mean score of the episodes that ended within its budget
 
     def last(self, column: str) -> float | None:
-        values = self.columns.get(column)
-        return None if values is None else float(values[-1])
+        """Returns a statistic as it stood after the last episode, or None if no episode has ended."""
+        if self.statistics.empty:
+            return None
+        return float(self.statistics[column].iloc[-1])
 
 
-def read_training(path: Path, window: int, budget_steps: int, until_step: float = math.inf) -> Training:
-    names = ("step", "frames", "seconds", "score", "length_steps")
-    table = np.array([*map(read_table(path, names).get, names)])
-    steps, frames, seconds, scores, lengths = table = table[:, table[0] <= until_step]
-    if not np.isfinite(table).all():
+@dataclass(frozen=True)
+class EvaluationLog:
+    """A run's evaluations."""
+
+    scored: pd.DataFrame  # the step, score and core_minutes of each evaluation whose score is a finite number
+    unscored_steps: list[int]  # the steps of the other evaluations
+    is_cpu_timed: bool  # if not, core-minutes are wall time times threads
+
+    def until(self, last_step: int) -> "EvaluationLog":
+        unscored_steps = [step for step in self.unscored_steps if step <= last_step]
+        return EvaluationLog(self.scored[self.scored["step"] <= last_step], unscored_steps, self.is_cpu_timed)
+
+
+def read_training(folder: Path, window: int, budget_steps: int, until_step: float = math.inf) -> TrainingLog:
+    """Reads the episodes that ended by `until_step`. The "window" statistics cover the last `window` episodes."""
+    path = folder / TABLES["episodes"]
+    columns = ["step", "frames", "seconds", "score", "length_steps"]
+    episodes = pd.DataFrame(read_table(path, columns), columns=columns)
+    episodes = episodes[episodes["step"] <= until_step]
+    if not np.isfinite(episodes.to_numpy()).all():
         raise DamagedRun(f"{path.name} holds a value that is not a finite number")
-    if not len(scores):
-        return Training({}, {})
-    episodes = np.arange(1.0, len(scores) + 1)
-    window = min(window, len(scores))
-    trailing = {"size": window, "origin": (window - 1) // 2, "mode": "nearest"}
-    columns = {
-        "steps": steps,
-        "frames": frames,
-        "seconds": seconds,
-        "episodes": episodes,
-        "window_average": _trailing_mean(scores, window),
-        "window_high": ndimage.maximum_filter1d(scores, **trailing),
-        "window_low": ndimage.minimum_filter1d(scores, **trailing),
-        "overall_average": np.cumsum(scores) / episodes,
-        "overall_high": np.maximum.accumulate(scores),
-        "overall_low": np.minimum.accumulate(scores),
-        "window_length_steps": _trailing_mean(lengths, window),
-    }
-    kept = np.linspace(0, len(scores) - 1, min(len(scores), _KEPT_POINTS)).round().astype(int)
-    within = {
-        name: scores[steps <= min(suite.steps, budget_steps)]
-        for name, suite in SUITES.items()
-        if suite.scoring == "training_mean"
-    }
-    return Training(
-        {name: values[kept] for name, values in columns.items()},
-        {name: float(values.mean()) for name, values in within.items() if len(values)},
+    if episodes.empty:
+        return TrainingLog(pd.DataFrame(), {})
+
+    scores = episodes["score"]
+    recent_scores = _moving_window(scores, window)
+    statistics = pd.DataFrame(
+        {
+            "steps": episodes["step"],
+            "frames": episodes["frames"],
+            "seconds": episodes["seconds"],
+            "episodes": np.arange(1.0, len(episodes) + 1),
+            "window_average": recent_scores.mean(),
+            "window_high": recent_scores.max(),
+            "window_low": recent_scores.min(),
+            "overall_average": scores.expanding().mean(),
+            "overall_high": scores.cummax(),
+            "overall_low": scores.cummin(),
+            "window_length_steps": _moving_window(episodes["length_steps"], window).mean(),
+        }
     )
+    kept_rows = np.linspace(0, len(episodes) - 1, min(len(episodes), _KEPT_POINTS)).round().astype(int)
+    return TrainingLog(statistics.iloc[kept_rows], _suite_means(episodes, budget_steps))
 
 
-class EvaluationLog(NamedTuple):
-    scores: Series  # the finite ones, like the times
-    seconds: Floats
-    is_cpu_time: bool  # older runs logged only wall time
-    unscored_steps: list[int]
+def _suite_means(episodes: pd.DataFrame, budget_steps: int) -> dict[str, float]:
+    means = {}
+    for name, suite in SUITES.items():
+        if suite.scoring == "training_mean":
+            scores = episodes.loc[episodes["step"] <= min(suite.steps, budget_steps), "score"]
+            if not scores.empty:
+                means[name] = float(scores.mean())
+    return means
 
 
-def read_evaluation_log(path: Path) -> EvaluationLog:
-    table = read_table(path, ("step", "mean_score", "seconds"))
-    is_cpu_time = "cpu_seconds" in table
-    steps, scores, seconds = table["step"], table["mean_score"], table["cpu_seconds" if is_cpu_time else "seconds"]
-    kept = np.isfinite(scores)
-    return EvaluationLog(_finite(steps, scores), seconds[kept], is_cpu_time, steps[~kept].astype(int).tolist())
+def read_evaluations(folder: Path, threads: int) -> EvaluationLog:
+    """Reads the evaluations. Where the log has no CPU time, wall time times `threads` stands in for it."""
+    log = pd.DataFrame(read_table(folder / TABLES["evaluations"], ("step", "mean_score", "seconds")))
+    is_cpu_timed = "cpu_seconds" in log
+    core_seconds = log["cpu_seconds"] if is_cpu_timed else log["seconds"] * threads
+    evaluations = pd.DataFrame({"step": log["step"], "score": log["mean_score"], "core_minutes": core_seconds / 60})
+    is_scored = np.isfinite(evaluations["score"])
+    unscored_steps = evaluations.loc[~is_scored, "step"].astype(int).tolist()
+    return EvaluationLog(evaluations[is_scored], unscored_steps, is_cpu_timed)
 
 
-def read_series(folder: Path, wanted: Collection[str], window: int) -> tuple[dict[str, Series], list[str]]:
-    """The `wanted` series over steps, and the tags of all. A tag is as in TensorBoard; a bare name means any group."""
-    found, tags = {}, []
-    for group, file in _GROUPS.items():
-        if group != "train" and set(wanted) <= set(USUAL_SERIES):
-            continue
-        table = read_table(folder / file)
-        for name in (name for name in table if name not in ("step", "frames", "seconds")):
-            tags.append(tag := f"{group}/{name}")
-            if {tag, name, "all"}.intersection(wanted):
-                x, y = _finite(table["step"], table[name])
-                found[tag] = _binned(Series(x, _trailing_mean(y, window) if group == "episode" else y))
-    return found, tags
+def read_series(folder: Path, wanted: Collection[str], window: int) -> tuple[dict[str, pd.Series], list[str]]:
+    """Returns the `wanted` series by tag, each indexed by step, and the tags of all series in the logs that it read.
+
+    A tag is as in TensorBoard, such as "train/loss". `wanted` may also hold a name without its group, or "all".
+    """
+    only_usual = set(wanted) <= set(USUAL_SERIES)
+    groups = ["train"] if only_usual else list(_FILE_OF_GROUP)
+    series = {}
+    tags = []
+    for group in groups:
+        log = pd.DataFrame(read_table(folder / _FILE_OF_GROUP[group])).set_index("step")
+        for name, values in log.drop(columns=["frames", "seconds"], errors="ignore").items():
+            tag = f"{group}/{name}"
+            tags.append(tag)
+            if {tag, name, "all"}.isdisjoint(wanted):
+                continue
+            values = values[np.isfinite(values)]
+            if group == "episode" and not values.empty:
+                values = _moving_window(values, window).mean()
+            series[tag] = _binned(values)
+    return series, tags
 
 
-def _finite(x: Floats, y: Floats) -> Series:
-    kept = np.isfinite(y)
-    return Series(x[kept], y[kept])
+def _moving_window(values: pd.Series, window: int) -> pd.api.typing.Rolling:
+    """Returns the last `window` values at each position, or all so far where there are fewer."""
+    return values.rolling(min(window, len(values)), min_periods=1)
 
 
-def _binned(series: Series) -> Series:
-    if len(series.x) <= _KEPT_POINTS:
-        return series
-    edges = np.linspace(0, len(series.x), _KEPT_POINTS + 1).astype(int)
-    return Series(series.x[edges[1:] - 1], np.add.reduceat(series.y, edges[:-1]) / np.diff(edges))
-
-
-def _trailing_mean(values: Floats, window: int) -> Floats:
-    totals = np.concatenate([[0.0], np.cumsum(values)])
-    ends = np.arange(1, len(totals))
-    starts = np.maximum(ends - window, 0)
-    return (totals[ends] - totals[starts]) / (ends - starts)
+def _binned(values: pd.Series) -> pd.Series:
+    """Shortens a long series to the means of equal bins, each at the step where its bin ends."""
+    if len(values) <= _KEPT_POINTS:
+        return values
+    edges = np.linspace(0, len(values), _KEPT_POINTS + 1).astype(int)
+    bins = np.repeat(np.arange(_KEPT_POINTS), np.diff(edges))
+    return values.groupby(bins).mean().set_axis(values.index[edges[1:] - 1])

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from runners.report.runs import Run, ScoreKind
+from runners.report.runs import LoggedRun, ScoreKind
 
 Band = Literal["range", "ci"]
 
 
 @dataclass(frozen=True)
-class Options:
+class ReportOptions:
+    """The flags of `qcade report`."""
+
     title: str = "Qcade report"
     score: ScoreKind = "final"
     include_unfinished: bool = False
@@ -27,23 +29,36 @@ class Options:
     at_minutes: float | None = None  # core-minutes
 
     @property
+    def cuts_runs(self) -> bool:
+        """Whether all runs are cut at one budget."""
+        return bool(self.at_steps or self.at_minutes)
+
+    @property
     def score_name(self) -> str:
+        """The chosen score in words, such as "final evaluation"."""
         name = {
-            "final": "final evaluation",
+            "final": "last evaluation" if self.cuts_runs else "final evaluation",
             "training": f"last {self.window} training episodes",
             "best": "best evaluation (biased)",
         }[self.score]
-        if self.at_steps or self.at_minutes:
-            budget = f"{self.at_minutes:g} core-minutes" if self.at_minutes else f"{self.at_steps:,} steps"
-            return f"{name.replace('final', 'last')} within {budget}"
-        return f"{name}, unfinished runs included" if self.include_unfinished else name
+        if self.at_minutes:
+            return f"{name} within {self.at_minutes:g} core-minutes"
+        if self.at_steps:
+            return f"{name} within {self.at_steps:,} steps"
+        if self.include_unfinished:
+            return f"{name}, unfinished runs included"
+        return name
 
     def unseen(self, games: Iterable[str]) -> list[str]:
-        """None of them, unless the user has said what was tuned on."""
-        return [game for game in games if self.tuned_on and game not in self.tuned_on]
+        """Returns the games that were not tuned on, or none if the user has not said which were."""
+        if not self.tuned_on:
+            return []
+        return [game for game in games if game not in self.tuned_on]
 
-    def counts(self, run: Run) -> bool:
+    def counts(self, run: LoggedRun) -> bool:
+        """Returns whether the run's score enters the statistics."""
         return run.finished or self.include_unfinished
 
-    def scores(self, runs: list[Run]) -> list[float]:
-        return [score for run in runs if self.counts(run) and (score := run.score(self.score)) is not None]
+    def counted_score(self, run: LoggedRun) -> float | None:
+        """Returns the run's score, or None if it has none or does not count."""
+        return run.score(self.score) if self.counts(run) else None

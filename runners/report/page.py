@@ -1,24 +1,57 @@
-"""Fills the page's template."""
+"""Fills the templates of the report's page."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import jinja2
+import pandas as pd
 
+from envs.words import counted
 from runners.config.suites import SUITES
-from runners.report import text
 from runners.report.analysis import Analysis
 from runners.report.estimates import AGGREGATE_RESAMPLES, AGGREGATES, FEWEST_SEEDS, RESAMPLES
-from runners.report.figures import Figures
-from runners.report.look import MOST_DRAWN
+from runners.report.figures import ReportFigures
 from runners.report.pooling import UNSET, Settings, differing, grouped
-from runners.report.runs import Run
+from runners.report.style import MOST_DRAWN
 from runners.report.suite_scores import LEARNED
 from runners.report.suite_tables import beside_published
-from runners.report.tables import provenance, run_rows, score_rows
+from runners.report.text import compact, listing, number
+
+# The columns of runs.csv that say what a run ran on. Runs that agree in all of them share a "setup".
+_SETUP_TITLES = {
+    "qcade": "Qcade",
+    "backend": "Backend",
+    "hardware": "Hardware",
+    "packages": "Packages",
+    "user_code": "User code",
+    "bit_exact": "Bit-exact",
+}
 
 
-def render_page(analysis: Analysis, figures: Figures, tables: list[str], videos: dict[Run, str]) -> str:
+def render_page(analysis: Analysis, figures: ReportFigures, tables: dict[str, pd.DataFrame]) -> str:
+    """Returns the page's HTML. `tables` is by file name."""
+    setup_numbers = tables["runs.csv"].groupby(list(_SETUP_TITLES), sort=False).ngroup() + 1
+    runs = tables["runs.csv"].assign(setup="S" + setup_numbers.astype(str))
+    template = _environment().get_template("page.html")
+    return template.render(
+        analysis=analysis,
+        options=analysis.options,
+        figures=figures,
+        table_files=list(tables),
+        scores={game: rows.to_dict("records") for game, rows in tables["scores.csv"].groupby("game")},
+        suites=grouped(analysis.suite_scores, lambda result: result.suite),
+        beside=beside_published(analysis.suite_scores, analysis.options),
+        runs=runs.to_dict("records"),
+        setups=runs.drop_duplicates("setup").to_dict("records"),
+        protocols=_contrast([protocol.settings for protocol in analysis.protocols]),
+        configs=_contrast([method.settings for method in analysis.methods]),
+        legend={label: style for legend in figures.legends.values() for label, style in legend.items()},
+        has_published=any(game.published for game in analysis.games),
+    )
+
+
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("runners.report"),
         autoescape=True,
@@ -26,34 +59,25 @@ def render_page(analysis: Analysis, figures: Figures, tables: list[str], videos:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(number=text.number, compact=text.compact, counted=text.count, listing=text.listing)
-    environment.globals.update(AGGREGATES=AGGREGATES, UNSET=UNSET, zip=zip)
-    facts = [tuple(provenance(run, method).items()) for method in analysis.methods for run in method.runs]
-    setups = {setup: f"S{number}" for number, setup in enumerate(dict.fromkeys(facts), 1)}
-    return environment.get_template("page.html").render(
-        analysis=analysis,
-        options=analysis.options,
-        figures=figures,
-        tables=tables,
-        scores={game.name: list(score_rows(game, analysis.options)) for game in analysis.games},
-        suites=grouped(analysis.suite_scores, lambda result: result.suite),
-        beside=beside_published(analysis.suite_scores, analysis.options),
-        runs=[row | {"setup": setups[setup]} for row, setup in zip(run_rows(analysis, videos), facts, strict=True)],
-        setups=setups,
-        protocols=_contrast([protocol.settings for protocol in analysis.protocols]),
-        configs=_contrast([method.settings for method in analysis.methods]),
-        legend={label: pen for legend in figures.legends.values() for label, pen in legend.items()},
-        has_published=any(game.published for game in analysis.games),
-        SUITES=SUITES,
+    environment.filters.update(number=number, compact=compact, counted=counted, listing=listing)
+    environment.tests.update(finite=math.isfinite)
+    environment.globals.update(
+        zip=zip,
+        AGGREGATES=AGGREGATES,
+        AGGREGATE_RESAMPLES=AGGREGATE_RESAMPLES,
+        FEWEST_SEEDS=FEWEST_SEEDS,
         LEARNED=LEARNED,
         MOST_DRAWN=MOST_DRAWN,
-        FEWEST_SEEDS=FEWEST_SEEDS,
-        AGGREGATE_RESAMPLES=AGGREGATE_RESAMPLES,
         RESAMPLES=RESAMPLES,
+        SETUP_TITLES=_SETUP_TITLES,
+        SUITES=SUITES,
+        UNSET=UNSET,
     )
+    return environment
 
 
 def _contrast(settings: Sequence[Settings]) -> dict[str, Any]:
-    apart = differing(settings)
-    shared = {name: value for name, value in sorted(settings[0].items()) if name not in apart}
-    return {"columns": settings, "apart": apart, "shared": shared}
+    """Splits some methods' or protocols' settings into the names that differ and the values that all share."""
+    differences = differing(settings)
+    shared = {name: value for name, value in sorted(settings[0].items()) if name not in differences}
+    return {"columns": settings, "differing": differences, "shared": shared}

@@ -1,4 +1,4 @@
-"""One run folder, read and checked."""
+"""Reads and checks one run folder."""
 
 import hashlib
 import os
@@ -7,86 +7,91 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
+import pandas as pd
 
 from envs.settings import InputError
 from runners.report.logs import (
     USUAL_SERIES,
-    Floats,
-    Series,
-    Training,
-    read_evaluation_log,
+    EvaluationLog,
+    TrainingLog,
+    read_evaluations,
     read_series,
     read_training,
 )
 from runners.report.text import printable
 from runners.storage.local_paths import LocalPaths
-from runners.storage.record import DamagedRun, RunRecord, read_bindings, read_record
+from runners.storage.record import CodeVersion, DamagedRun, RunRecord, read_bindings, read_record
 
 ScoreKind = Literal["final", "training", "best"]
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class LoggedRun:
+    """What the report knows of one run."""
+
     name: str
     folder: Path
     game: str
     seed: int
     status: str
     step: int
-    budget_steps: int  # the steps that it really took, if it is past what its last launch asked for
+    budget_steps: int  # the steps that its last launch asked for, or the steps that it took if it is past those
     record: RunRecord
-    bindings: dict[str, str]  # config.gin and the protocol, with each value spelled one way
-    training: Training
-    evaluations: Series
-    metrics: dict[str, Series]  # those to draw, by tag
-    tags: list[str]  # of all that were read
+    bindings: dict[str, str]  # config.gin and the protocol, with equal values spelled alike
+    training: TrainingLog
+    evaluations: EvaluationLog
+    series: dict[str, pd.Series]  # the logged series to draw, by tag, each indexed by step
+    tags: list[str]  # of every series in the logs that were read
     video: Path | None
-    evaluation_minutes: Floats  # core-minutes, at each of the evaluations
     core_minutes: float
-    is_cpu_timed: bool  # or else core-minutes are wall time times threads
-    unscored_steps: list[int]  # of the evaluations whose score is not a finite number
-    trial: str = ""  # its name in a search
+    trial: str = ""  # what its search calls it, if it is part of one
 
     @property
     def finished(self) -> bool:
         return self.status == "finished"
 
     @property
-    def code(self) -> str:
-        """The Qcade that trained it, after the one that began it if that was another."""
-        codes = [code for code in (self.record.code.get("began"), self.record.code) if isinstance(code, dict)]
-        words = [[code.get("version") or "unknown", code.get("commit"), code.get("digest")] for code in codes]
-        return printable(", then ".join(" ".join(map(str, filter(None, each))) for each in words))
+    def qcade_version(self) -> str:
+        """The Qcade that trained the run, after the one that began it if that was another."""
+        latest = self.record.code
+        first = latest.get("began")
+        if isinstance(first, dict):
+            return f"{_version_text(first)}, then {_version_text(latest)}"
+        return _version_text(latest)
 
-    def evaluation_at(self, step: int) -> int | None:
-        """The index of the evaluation that was due at `step`."""
-        index = int(np.searchsorted(self.evaluations.x, step))
-        found = index < len(self.evaluations.x) and _is_at(self.evaluations.x[index], step, self.record)
-        return index if found else None
+    def evaluation_at(self, step: int) -> pd.Series | None:
+        """Returns the step, score and core_minutes of the evaluation that was due at `step`, if there was one."""
+        scored = self.evaluations.scored
+        later = scored[scored["step"] >= step]
+        if later.empty or not _is_at(later["step"].iloc[0], step, self.record):
+            return None
+        return later.iloc[0]
 
     def score(self, kind: ScoreKind) -> float | None:
-        """For a run that is not finished, the score so far."""
+        """Returns the run's score, or its score so far if it is not finished. Returns None if it has none."""
         if kind == "training":
             return self.training.last("window_average")
-        steps, scores = self.evaluations
-        if not len(scores):
+        scored = self.evaluations.scored
+        if scored.empty:
             return None
         if kind == "best":
-            return float(scores.max())
-        # An earlier evaluation must not stand in for one that was lost, or that gave no number.
-        if self.unscored_steps and self.unscored_steps[-1] > steps[-1]:
+            return float(scored["score"].max())
+        # An earlier evaluation must not stand in for one that gave no number, or that was lost.
+        last = scored.iloc[-1]
+        if any(step > last["step"] for step in self.evaluations.unscored_steps):
             return None
-        return None if self.finished and steps[-1] < min(self.step, self.budget_steps) else float(scores[-1])
+        if self.finished and last["step"] < min(self.step, self.budget_steps):
+            return None
+        return float(last["score"])
 
 
-def read_runs(folders: dict[str, Path], window: int, series: Sequence[str] = ()) -> dict[str, Run | str]:
-    """By name: the run, or why its folder has nothing trustworthy to show."""
-    results: dict[str, Run | str] = {}
+def read_runs(folders: dict[str, Path], window: int, series: Sequence[str] = ()) -> dict[str, LoggedRun | str]:
+    """Returns, by name, each run or the reason why its folder cannot be used."""
+    results: dict[str, LoggedRun | str] = {}
     for name, folder in folders.items():
         try:
             results[name] = _read_run(name, folder, window, series)
-        except InputError as error:  # the page names no path of this machine
+        except InputError as error:  # The page must name no path of this machine.
             results[name] = printable(str(error).replace(f"{folder}{os.sep}", "").rstrip("."))
         except OSError as error:
             results[name] = f"it cannot be read ({error.strerror})"
@@ -94,7 +99,7 @@ def read_runs(folders: dict[str, Path], window: int, series: Sequence[str] = ())
 
 
 def spelled(value: object) -> str:
-    """One spelling for equal values, whether they came from JSON or gin: 1e6 and 1000000, a list and a tuple."""
+    """Returns the same text for equal values from JSON and from gin, such as 1e6 and 1000000, or a list and a tuple."""
     if isinstance(value, list | tuple):
         return f"({', '.join(map(spelled, value))})"
     if isinstance(value, dict):
@@ -104,55 +109,83 @@ def spelled(value: object) -> str:
     return repr(value)
 
 
-def _shared(local: LocalPaths, binding: str, value: object) -> str:
-    """Spelled without local paths. A digest stands in for them, so that runs of different files stay apart."""
-    whole, shared = spelled(value), spelled(local.binding(binding, value))
-    return shared if shared == whole else f"{shared} #{hashlib.sha256(ascii(whole).encode()).hexdigest()[:4]}"
+def env_name(record: RunRecord) -> str:
+    """Returns "Atari" or "Gym"."""
+    return printable(str(record.protocol.get("env", "Atari")))
 
 
-def _read_run(name: str, folder: Path, window: int, series: Sequence[str]) -> Run:
+def _read_run(name: str, folder: Path, window: int, wanted_series: Sequence[str]) -> LoggedRun:
     if not any(folder.iterdir()):
         raise DamagedRun("the folder is empty")
     record = read_record(folder)
-    local = LocalPaths()
-    bindings = {printable(key): _shared(local, key, value) for key, value in read_bindings(folder).items()}
-    env = record.protocol.get("env", "Atari")
-    protocol = {printable(f"{env}.{field}"): value for field, value in record.protocol.items() if field != "env"}
-    bindings |= {key: _shared(local, key, value) for key, value in protocol.items()}
-    record = replace(record, name=local.run_name(record.name))
-    step, asked = record.step, record.steps
-    budget_steps = asked if step < asked or _is_at(step, asked, record) else step
-    training = read_training(folder / "episodes.csv", window, budget_steps)
-    log = read_evaluation_log(folder / "evaluations.csv")
-    threads = threads if isinstance(threads := record.hardware.get("threads"), int) else 1
-    cpu_seconds = record.cpu_seconds
-    if not training.columns and not len(log.scores.x):
+    local_paths = LocalPaths()
+    bindings = _shareable_bindings(folder, record, local_paths)
+
+    budget_steps = record.steps
+    if record.step > record.steps and not _is_at(record.step, record.steps, record):
+        budget_steps = record.step
+    threads = record.hardware.get("threads")
+    if not isinstance(threads, int):
+        threads = 1
+    core_seconds = record.seconds * threads if record.cpu_seconds is None else record.cpu_seconds
+
+    training = read_training(folder, window, budget_steps)
+    evaluations = read_evaluations(folder, threads)
+    if training.statistics.empty and evaluations.scored.empty:
         raise DamagedRun("it has no episodes and no evaluations")
-    metrics, tags = read_series(folder, [*USUAL_SERIES, *series], window)
-    videos = [path for path in folder.glob("videos/*.mp4") if path.is_file() and not path.name.startswith(".")]
-    return Run(
-        name=local.run_name(name),
+    series, tags = read_series(folder, [*USUAL_SERIES, *wanted_series], window)
+    return LoggedRun(
+        name=local_paths.run_name(name),
         folder=folder,
         game=printable(record.game),
         seed=record.seed,
         status=printable(record.status),
-        step=step,
+        step=record.step,
         budget_steps=budget_steps,
-        record=record,
+        record=replace(record, name=local_paths.run_name(record.name)),
         bindings=bindings,
         training=training,
-        evaluations=log.scores,
-        metrics=metrics,
+        evaluations=evaluations,
+        series=series,
         tags=tags,
-        video=max(videos, key=lambda path: (path.stat().st_mtime, path.name), default=None),
-        evaluation_minutes=log.seconds * (1 if log.is_cpu_time else threads) / 60,
-        core_minutes=(cpu_seconds if isinstance(cpu_seconds, int | float) else record.seconds * threads) / 60,
-        is_cpu_timed=log.is_cpu_time,
-        unscored_steps=log.unscored_steps,
+        video=_newest_video(folder),
+        core_minutes=core_seconds / 60,
     )
 
 
-def _is_at(step: float, due: int, record: RunRecord) -> bool:
-    """A run overshoots a step by less than one for each env, or under Ape-X by what its actors had in hand."""
-    envs = record.protocol.get("num_envs")
-    return due <= step < due + max(envs if isinstance(envs, int) else 1, due * 0.02)
+def _shareable_bindings(folder: Path, record: RunRecord, local_paths: LocalPaths) -> dict[str, str]:
+    """Returns the run's config and protocol as text with no local path.
+
+    A short digest follows a value that held a path, so that runs of different files stay apart.
+    """
+    values = read_bindings(folder)
+    values |= {f"{env_name(record)}.{field}": value for field, value in record.protocol.items() if field != "env"}
+    bindings = {}
+    for name, value in values.items():
+        whole = spelled(value)
+        shown = spelled(local_paths.binding(name, value))
+        if shown != whole:
+            shown += f" #{hashlib.sha256(ascii(whole).encode()).hexdigest()[:4]}"
+        bindings[printable(name)] = shown
+    return bindings
+
+
+def _newest_video(folder: Path) -> Path | None:
+    videos = [path for path in folder.glob("videos/*.mp4") if path.is_file() and not path.name.startswith(".")]
+    return max(videos, key=lambda path: (path.stat().st_mtime, path.name), default=None)
+
+
+def _version_text(code: CodeVersion) -> str:
+    words = [code.get("version") or "unknown", code.get("commit"), code.get("digest")]
+    return printable(" ".join(str(word) for word in words if word))
+
+
+def _is_at(step: float, due_step: int, record: RunRecord) -> bool:
+    """Returns whether `step` counts as `due_step`.
+
+    A run overshoots by less than one step for each env, or under Ape-X by the steps that its actors had under way.
+    """
+    num_envs = record.protocol.get("num_envs")
+    if not isinstance(num_envs, int):
+        num_envs = 1
+    return due_step <= step < due_step + max(num_envs, due_step * 0.02)

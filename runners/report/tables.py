@@ -1,209 +1,226 @@
-"""The report's numbers as rows. The CSV files hold them in full, and the page shows the same rows."""
+"""Builds the report's tables, and writes them as CSV files. The page shows the same tables."""
 
-import csv
+import dataclasses
 import math
-from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
-import numpy as np
+import pandas as pd
 
 from envs.scores import human_normalised
-from runners.report.analysis import Analysis, Game
-from runners.report.estimates import Estimate, mean_with_interval
-from runners.report.options import Options
+from runners.report import suite_tables
+from runners.report.analysis import Analysis
+from runners.report.estimates import margin_of_mean
 from runners.report.pooling import Method, differing
-from runners.report.runs import Run
-from runners.report.suite_tables import Row, beside_published, beside_rows, game_rows, suite_rows, trial_rows
+from runners.report.runs import LoggedRun
 from runners.report.text import printable
 
+# How each statistic of a run's training episodes is combined over seeds.
 _TRAINING_STATISTICS = {
-    f"{span}_{name}": combine
-    for span in ("overall", "window")
-    for name, combine in (("average", np.mean), ("high", np.max), ("low", np.min))
+    "overall_average": "mean",
+    "overall_high": "max",
+    "overall_low": "min",
+    "window_average": "mean",
+    "window_high": "max",
+    "window_low": "min",
 }
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def write_tables(analysis: Analysis, videos: dict[Run, str], folder: Path) -> list[str]:
-    """Returns the names of the files. A table with no rows has no file."""
-    beside = beside_published(analysis.suite_scores, analysis.options)
-    tables: dict[str, Iterable[Row]] = {
-        "scores.csv": (row for game in analysis.games for row in score_rows(game, analysis.options)),
-        "aggregates.csv": _aggregate_rows(analysis),
-        "improvement.csv": _improvement_rows(analysis),
-        "profiles.csv": _profile_rows(analysis),
-        "suites.csv": suite_rows(analysis.suite_scores),
-        "suite_trials.csv": trial_rows(analysis.suite_scores),
-        "published_aggregates.csv": beside_rows(beside),
-        "published_games.csv": game_rows(beside),
-        "search_trials.csv": _search_rows(analysis),
-        "search_importances.csv": _importance_rows(analysis),
-        "curves.csv": _curve_rows(analysis),
-        "differences.csv": _difference_rows(analysis),
-        "runs.csv": run_rows(analysis, videos),
-        "left_out.csv": ({"run": name, "reason": reason} for name, reason in analysis.left_out.items()),
+def build_tables(analysis: Analysis, videos: dict[LoggedRun, str]) -> dict[str, pd.DataFrame]:
+    """Returns every table that has rows, by the name of its file. `videos` holds the link to each run's video."""
+    beside_published = suite_tables.beside_published(analysis.suite_scores, analysis.options)
+    tables = {
+        "scores.csv": score_table(analysis),
+        "aggregates.csv": _aggregate_table(analysis),
+        "improvement.csv": _improvement_table(analysis),
+        "profiles.csv": _profile_table(analysis),
+        "suites.csv": suite_tables.suite_table(analysis.suite_scores),
+        "suite_trials.csv": suite_tables.suite_trial_table(analysis.suite_scores),
+        "published_aggregates.csv": suite_tables.published_aggregate_table(beside_published),
+        "published_games.csv": suite_tables.published_game_table(beside_published),
+        "search_trials.csv": _search_trial_table(analysis),
+        "search_importances.csv": _importance_table(analysis),
+        "curves.csv": _curve_table(analysis),
+        "differences.csv": _difference_table(analysis),
+        "runs.csv": _run_table(analysis, videos),
+        "left_out.csv": pd.DataFrame(analysis.left_out.items(), columns=["run", "reason"]),
     }
-    return [name for name, rows in tables.items() if _write_csv(folder / name, iter(rows))]
+    return {name: table for name, table in tables.items() if not table.empty}
 
 
-def score_rows(game: Game, options: Options) -> Iterator[Row]:
-    for method in game.methods:
-        runs = method.games[game.name]
-        scores = options.scores(runs)
-        score = Estimate(*(map(float, mean_with_interval(np.array(scores))) if scores else [math.nan] * 3))
-        # One row describes one set of runs: those that are scored, or all of them while there are none.
-        described = [run for run in runs if options.scores([run])] or runs
-        yield {
-            "game": game.name,
-            **_identity(method),
-            "runs": len(runs),
-            "scored_runs": len(scores),
-            "score_kind": options.score_name,
-            **_estimate("score", score),
-            "human_normalised": human_normalised(game.name, score.value),
-            "best_evaluation_biased": _combined(np.mean, (run.score("best") for run in described)),
-            **{
-                name: _combined(combine, (run.training.last(name) for run in described))
-                for name, combine in _TRAINING_STATISTICS.items()
-            },
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    table.map(_cell_text).to_csv(path, index=False, lineterminator="\r\n")
+
+
+def _cell_text(value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        return f"{value:.10g}" if math.isfinite(value) else ""
+    if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
+        return f"'{value}"  # Without the quote, a spreadsheet would run the text as a formula.
+    return str(value)
+
+
+def score_table(analysis: Analysis) -> pd.DataFrame:
+    """Returns a row for each method on each game, with its scores combined over seeds."""
+    runs = pd.DataFrame(
+        {
+            "game": run.game,
+            **_method_columns(method),
+            "score": analysis.options.counted_score(run),
+            **_other_scores(run),
         }
+        for method in analysis.methods
+        for run in method.runs
+    )
+    keys = ["game", "method", "protocol"]
+    runs = runs.sort_values("game", kind="stable").set_index(keys).astype(float)
+    scores = runs["score"].groupby(keys, sort=False)
+    table = pd.DataFrame({"runs": scores.size(), "scored_runs": scores.count()})
+    table["score_kind"] = analysis.options.score_name
+    table["score"] = scores.mean()
+    margin = margin_of_mean(scores.std().to_numpy(), scores.count().to_numpy())
+    table["ci_low"] = table["score"] - margin
+    table["ci_high"] = table["score"] + margin
+    table["human_normalised"] = [human_normalised(game, score) for (game, _, _), score in table["score"].items()]
+
+    # One row describes one set of runs: those that are scored, or all of them while none is.
+    described = runs[runs["score"].notna() | (scores.transform("count") == 0)]
+    other_scores = described.groupby(keys).agg({"best_evaluation_biased": "mean", **_TRAINING_STATISTICS})
+    return table.reset_index().join(other_scores, on=keys)
 
 
-def run_rows(analysis: Analysis, videos: dict[Run, str]) -> Iterator[Row]:
+def _run_table(analysis: Analysis, videos: dict[LoggedRun, str]) -> pd.DataFrame:
+    rows = []
     for method in analysis.methods:
         for run in method.runs:
-            latest = run.score("final")
-            yield {
-                "run": run.name,
-                **_identity(method),
-                "game": run.game,
-                "seed": run.seed,
-                "status": run.status,
-                "step": run.step,
-                "budget_steps": run.budget_steps,
-                "seconds": run.record.seconds,
-                "episodes": int(run.training.last("episodes") or 0),
-                "last_evaluation": latest,
-                "human_normalised": None if latest is None else human_normalised(run.game, latest),
-                "best_evaluation_biased": run.score("best"),
-                **{name: run.training.last(name) for name in _TRAINING_STATISTICS},
-                **provenance(run, method),
-                "video": videos.get(run),
-                "core_minutes": run.core_minutes,
-            }
+            last_score = run.score("final")
+            rows.append(
+                {
+                    "run": run.name,
+                    **_method_columns(method),
+                    "game": run.game,
+                    "seed": run.seed,
+                    "status": run.status,
+                    "step": run.step,
+                    "budget_steps": run.budget_steps,
+                    "seconds": run.record.seconds,
+                    "episodes": int(run.training.last("episodes") or 0),
+                    "last_evaluation": last_score,
+                    "human_normalised": None if last_score is None else human_normalised(run.game, last_score),
+                    **_other_scores(run),
+                    **_provenance(run, method),
+                    "video": videos.get(run, ""),
+                    "core_minutes": run.core_minutes,
+                }
+            )
+    return pd.DataFrame(rows)
 
 
-def provenance(run: Run, method: Method) -> dict[str, str]:
+def _method_columns(method: Method) -> dict[str, str]:
+    return {"method": method.label, "protocol": method.protocol.name}
+
+
+def _other_scores(run: LoggedRun) -> dict[str, float | None]:
+    training = {name: run.training.last(name) for name in _TRAINING_STATISTICS}
+    return {"best_evaluation_biased": run.score("best"), **training}
+
+
+def _provenance(run: LoggedRun, method: Method) -> dict[str, str]:
     record = run.record
     facts = {
-        "qcade": run.code,
+        "qcade": run.qcade_version,
         "backend": record.backend,
         "hardware": ", ".join(f"{name}: {value}" for name, value in record.hardware.items() if value),
         "packages": ", ".join(f"{name} {version}" for name, version in record.packages.items()),
         "user_code": method.settings.get("user code", ""),
-        "bit_exact": {"True": "yes", "False": "no"}.get(str(record.bit_exact), ""),
+        "bit_exact": {True: "yes", False: "no", None: ""}[record.bit_exact],
     }
     return {name: printable(value) for name, value in facts.items()}
 
 
-def _aggregate_rows(analysis: Analysis) -> Iterator[Row]:
-    for number, comparison in enumerate(analysis.comparisons, 1):
-        for method, estimates in comparison.aggregates.items():
-            for name, estimate in estimates.items():
-                yield {
-                    "comparison": number,
-                    **_identity(method),
-                    "metric": name,
-                    **_estimate("value", estimate),
-                    "fewest_seeds": min(comparison.seeds[method]),
-                    "score_kind": analysis.options.score_name,
-                    "games": " ".join(comparison.normalised_games),
-                }
+def _aggregate_table(analysis: Analysis) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "comparison": number,
+            **_method_columns(method),
+            "metric": metric,
+            **estimate.as_columns("value"),
+            "fewest_seeds": min(comparison.seeds[method]),
+            "score_kind": analysis.options.score_name,
+            "games": " ".join(comparison.normalised_games),
+        }
+        for number, comparison in enumerate(analysis.comparisons, 1)
+        for method, estimates in comparison.aggregates.items()
+        for metric, estimate in estimates.items()
+    )
 
 
-def _improvement_rows(analysis: Analysis) -> Iterator[Row]:
-    for number, comparison in enumerate(analysis.comparisons, 1):
-        for (first, second), estimate in comparison.improvements.items():
-            pair = {"comparison": number, "method": first.label, "beats": second.label}
-            yield pair | _estimate("probability", estimate) | {"score_kind": analysis.options.score_name}
+def _improvement_table(analysis: Analysis) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "comparison": number,
+            "method": first.label,
+            "beats": second.label,
+            **estimate.as_columns("probability"),
+            "score_kind": analysis.options.score_name,
+        }
+        for number, comparison in enumerate(analysis.comparisons, 1)
+        for (first, second), estimate in comparison.improvements.items()
+    )
 
 
-def _profile_rows(analysis: Analysis) -> Iterator[Row]:
-    for number, comparison in enumerate(analysis.comparisons, 1):
-        for method, estimates in comparison.profiles.items():
-            for threshold, estimate in zip(comparison.thresholds.tolist(), estimates, strict=True):
-                point = {"comparison": number, "method": method.label, "threshold": threshold}
-                yield point | _estimate("fraction", estimate)
+def _profile_table(analysis: Analysis) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"comparison": number, "method": method.label, "threshold": threshold, **estimate.as_columns("fraction")}
+        for number, comparison in enumerate(analysis.comparisons, 1)
+        for method, estimates in comparison.profiles.items()
+        for threshold, estimate in zip(comparison.thresholds, estimates, strict=True)
+    )
 
 
-def _search_rows(analysis: Analysis) -> Iterator[Row]:
+def _search_trial_table(analysis: Analysis) -> pd.DataFrame:
     bindings = sorted({binding for history in analysis.searches.values() for binding in history.space})
-    for name, history in analysis.searches.items():
-        for trial in history.trials:
-            yield {
-                "search": name,
-                "trial": trial.number,
-                "outcome": trial.outcome,
-                "steps": trial.steps,
-                "score": trial.score,
-                "fresh_score": trial.fresh_score,
-                **{binding: trial.values.get(binding) for binding in bindings},
-                "reason": trial.reason,
-            }
+    rows = [
+        {
+            "search": name,
+            "trial": trial.number,
+            "outcome": trial.outcome,
+            "steps": trial.steps,
+            "score": trial.score,
+            "fresh_score": trial.fresh_score,
+            **{binding: trial.values.get(binding) for binding in bindings},
+            "reason": trial.reason,
+        }
+        for name, history in analysis.searches.items()
+        for trial in history.trials
+    ]
+    return pd.DataFrame(rows, dtype=object)  # A user's values keep their types, so an integer stays one.
 
 
-def _importance_rows(analysis: Analysis) -> Iterator[Row]:
-    for name, history in analysis.searches.items():
-        yield from ({"search": name, "setting": key, "importance": share} for key, share in history.importances.items())
+def _importance_table(analysis: Analysis) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"search": name, "setting": setting, "importance": importance}
+        for name, history in analysis.searches.items()
+        for setting, importance in history.importances.items()
+    )
 
 
-def _curve_rows(analysis: Analysis) -> Iterator[Row]:
-    names = ("x", "mean", "band_low", "band_high", "seeds")
+def _curve_table(analysis: Analysis) -> pd.DataFrame:
+    tables = {}
     for game in analysis.games:
         for plot, curves in game.curves.items():
             for method, curve in curves.items():
-                line = {"game": game.name, "method": method.label, "plot": plot.name, "x_unit": plot.x}
-                columns = (curve.x, curve.mean, curve.low, curve.high, curve.seeds)
-                for point in zip(*(column.tolist() for column in columns), strict=True):
-                    yield line | dict(zip(names, point, strict=True))
+                points = pd.DataFrame(dataclasses.asdict(curve))
+                tables[game.name, method.label, plot.name, plot.x] = points
+    keys = ["game", "method", "plot", "x_unit"]
+    return pd.concat(tables, names=keys).reset_index(keys).rename(columns={"low": "band_low", "high": "band_high"})
 
 
-def _difference_rows(analysis: Analysis) -> Iterator[Row]:
-    settings = {method: method.protocol.settings | method.settings for method in analysis.methods}
-    for name in differing(list(settings.values())):
-        for method, values in settings.items():
-            yield {"setting": name, "method": method.label, "value": values.get(name)}
-
-
-def _identity(method: Method) -> Row:
-    return {"method": method.label, "protocol": method.protocol.name}
-
-
-def _estimate(name: str, estimate: Estimate) -> Row:
-    return {name: estimate.value, "ci_low": estimate.low, "ci_high": estimate.high}
-
-
-def _combined(combine: Any, values: Iterable[float | None]) -> float | None:
-    present = [value for value in values if value is not None]
-    return float(combine(present)) if present else None
-
-
-def _write_csv(path: Path, rows: Iterator[Row]) -> bool:
-    first = next(rows, None)
-    if first is None:
-        return False
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerows([first, map(_cell, first.values())])
-        writer.writerows(map(_cell, row.values()) for row in rows)
-    return True
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, float):
-        return f"{value:.10g}" if math.isfinite(value) else ""
-    # A spreadsheet would run such text as a formula.
-    if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
-        return f"'{value}"
-    return value
+def _difference_table(analysis: Analysis) -> pd.DataFrame:
+    """Returns each method's value of every setting that is not the same in all methods."""
+    settings = {method.label: method.protocol.settings | method.settings for method in analysis.methods}
+    by_method = pd.DataFrame(settings.values(), columns=differing(list(settings.values())))
+    by_method.index = pd.Index(settings, name="method")
+    return by_method.melt(var_name="setting", ignore_index=False).reset_index()[["setting", "method", "value"]]

@@ -1,9 +1,9 @@
 import pytest
+from runners.report.published import read_published
 
 from envs.settings import InputError
 from runners.report.curve_figures import PUBLISHED, panel
 from runners.report.curves import SCORE_BY_FRAMES, SCORE_BY_STEPS
-from runners.report.published import read_published
 
 HEADER = "agent,game,frames,mean_score\n"
 

@@ -10,10 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
+import pandas as pd
 
 from envs.settings import InputError
-from runners.report.logs import Series
 from runners.report.text import printable
 
 _COLUMNS = ("agent", "game", "frames", "mean_score")
@@ -23,35 +22,41 @@ _COLUMNS = ("agent", "game", "frames", "mean_score")
 class PublishedCurve:
     label: str
     game_key: str
-    scores: Series  # over frames
+    scores: pd.Series  # indexed by frames
 
 
 def game_key(game: str) -> str:
-    """The same for space_invaders, SpaceInvaders and Space Invaders."""
+    """Returns a key that is the same for space_invaders, SpaceInvaders and Space Invaders."""
     return re.sub(r"[\W_]", "", game).casefold()
 
 
 def read_published(path: Path) -> list[PublishedCurve]:
+    """Returns a curve for each agent and game in the file. Refuses a doubtful row, and names its line."""
     points: dict[tuple[str, str], dict[float, float]] = defaultdict(dict)
     spellings: dict[str, str] = {}
     for place, (agent, game, frames_text, score_text) in _rows(path):
         # DQN in one row and dqn in the next must not become two curves.
         agent = spellings.setdefault(unicodedata.normalize("NFKC", agent).casefold().rstrip("."), agent)
-        frames, score = _number(place, "frames", frames_text), _number(place, "mean_score", score_text)
+        frames = _number(place, "frames", frames_text)
+        score = _number(place, "mean_score", score_text)
         if frames < 0 or not frames.is_integer():
             raise InputError(f"{place}: frames is {frames_text!r}. Write a whole count, such as 1000000.")
-        if points[agent, game_key(game)].setdefault(frames, score) != score:
+        first_score = points[agent, game_key(game)].setdefault(frames, score)
+        if score != first_score:
             raise InputError(f"{place}: {agent} on {game} already has another score at {frames:,.0f} frames.")
     if not points:
         raise InputError(f"{path} has a header but no curves.")
     return [
-        PublishedCurve(printable(f"{agent} ({path.stem})"), game, Series(*np.array(sorted(curve.items())).T))
+        PublishedCurve(printable(f"{agent} ({path.stem})"), game, pd.Series(curve).sort_index())
         for (agent, game), curve in sorted(points.items())
     ]
 
 
 def _rows(path: Path) -> Iterator[tuple[str, list[str]]]:
-    """Where each row is, and its cells in the order of _COLUMNS."""
+    """Yields the file and line of each row, and its cells in the order of _COLUMNS.
+
+    The header may follow a caption, and may be repeated. This uses the csv module, since pandas gives no line numbers.
+    """
     try:
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -67,14 +72,16 @@ def _rows(path: Path) -> Iterator[tuple[str, list[str]]]:
         for index, (_, cells) in enumerate(rows):
             header = [re.sub(r"[ -]", "_", cell).lower() for cell in cells]
             if set(_COLUMNS) <= set(header):
-                yield from _cells(path, header, [row for row in rows[index + 1 :] if row[1] != cells])
+                body = [(line, row) for line, row in rows[index + 1 :] if row != cells]
+                yield from _checked_rows(path, header, body)
                 return
     raise InputError(f"{path} needs a header row with the columns {', '.join(_COLUMNS)}, separated by commas.")
 
 
-def _cells(path: Path, header: list[str], rows: list[tuple[int, list[str]]]) -> Iterator[tuple[str, list[str]]]:
-    if repeated := [name for name in _COLUMNS if header.count(name) > 1]:
-        raise InputError(f"{path} has two columns named {repeated[0]}.")
+def _checked_rows(path: Path, header: list[str], rows: list[tuple[int, list[str]]]) -> Iterator[tuple[str, list[str]]]:
+    for name in _COLUMNS:
+        if header.count(name) > 1:
+            raise InputError(f"{path} has two columns named {name}.")
     for line, cells in rows:
         if not any(cells):
             continue
@@ -82,8 +89,9 @@ def _cells(path: Path, header: list[str], rows: list[tuple[int, list[str]]]) -> 
         if any(cells[len(header) :]):
             raise InputError(f"{place} has more cells than the header. Write numbers with no commas in them.")
         named = dict(zip(header, cells, strict=False))
-        if empty := [name for name in _COLUMNS if not named.get(name)]:
-            raise InputError(f"{place} has no {empty[0]}. Fill it in, or delete the line.")
+        for name in _COLUMNS:
+            if not named.get(name):
+                raise InputError(f"{place} has no {name}. Fill it in, or delete the line.")
         yield place, [named[name] for name in _COLUMNS]
 
 
