@@ -174,11 +174,10 @@ def _score_notices(methods: list[Method], options: ReportOptions) -> list[str]:
     scoreless = [run for run in runs if options.counts(run) and run.score(options.score) is None]
     unfinished = [run for run in runs if not run.finished and not run.trial and run not in scoreless]
     if options.include_unfinished:
-        add_notice("Not finished, and counted by the latest score, so the figures are provisional", unfinished)
+        treatment = "and counted by the latest score, so the figures are provisional"
     else:
-        add_notice(
-            "Not finished, so in the curves but not the scores, unless you pass --include_unfinished", unfinished
-        )
+        treatment = "so in the curves but not the scores, unless you pass --include_unfinished"
+    add_notice(f"Not finished, {treatment}", unfinished)
     add_notice(
         "Finished short of the budget of steps, and scored there",
         [run for run in runs if run.finished and run.step < run.budget_steps],

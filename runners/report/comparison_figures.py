@@ -109,7 +109,7 @@ def _improvements(comparison: Comparison, legend: Mapping[str, LineStyle]) -> Fi
 
 
 def _draw_intervals(axes: Axes, estimates: Sequence[Estimate], colours: Sequence[str], labels: Sequence[str]) -> None:
-    """Draws a row for each estimate: a bar for its interval with a tick at its value, or a dot if it has no interval."""
+    """Draws a row for each estimate: a bar for its interval with a tick at its value, or else a dot."""
     axes.use_sticky_edges = False
     for row, ((value, low, high), colour) in enumerate(zip(estimates, colours, strict=True)):
         if np.isnan(low):

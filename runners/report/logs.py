@@ -107,13 +107,15 @@ def read_series(folder: Path, wanted: Collection[str], window: int) -> tuple[dic
     series = {}
     tags = []
     for group in groups:
-        log = pd.DataFrame(read_table(folder / _FILE_OF_GROUP[group])).set_index("step")
-        for name, values in log.drop(columns=["frames", "seconds"], errors="ignore").items():
+        log = read_table(folder / _FILE_OF_GROUP[group])
+        for name, column in log.items():
+            if name in ("step", "frames", "seconds"):
+                continue
             tag = f"{group}/{name}"
             tags.append(tag)
             if {tag, name, "all"}.isdisjoint(wanted):
                 continue
-            values = values[np.isfinite(values)]
+            values = pd.Series(column, index=log["step"])[np.isfinite(column)]
             if group == "episode" and not values.empty:
                 values = _moving_window(values, window).mean()
             series[tag] = _binned(values)

@@ -16,7 +16,8 @@ def name_methods(methods: list[Method], protocols: list[TaskProtocol], renames: 
     """Sets each protocol's tag and each method's name. `renames` are the user's requests, each as OLD=NEW."""
     _tag_protocols(protocols)
     stems = _stems(methods)
-    for (stem, _), namesakes in grouped(methods, lambda m: (stems[m], m.protocol.settings["env"])).items():
+    by_stem_and_env = grouped(methods, lambda method: (stems[method], method.protocol.settings["env"]))
+    for (stem, _), namesakes in by_stem_and_env.items():
         differences = differing([method.settings for method in namesakes])
         for number, method in enumerate(namesakes, 1):
             method.name = stem

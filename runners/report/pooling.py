@@ -175,7 +175,7 @@ def _method_settings(run: LoggedRun, neutral: set[str], options: ReportOptions) 
 def _one_run_per_seed(runs: list[LoggedRun]) -> tuple[list[LoggedRun], dict[str, str]]:
     """Returns the run that got furthest for each game and seed, and by name why each other run is left out."""
     kept = []
-    repeats = {}
+    repeats: dict[str, str] = {}
     for _, copies in sorted(grouped(runs, lambda run: (run.game, run.seed)).items()):
         furthest = max(copies, key=lambda run: (run.finished, run.step))
         kept.append(furthest)

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from runners.report.analysis import analyse
-from runners.report.options import Options
+from runners.report.options import ReportOptions
 
 
 @pytest.fixture
@@ -14,12 +14,12 @@ def root(tmp_path):
 
 @pytest.fixture
 def write_run(root):
-    """Writes a run folder. Its episodes and evaluations are spread evenly up to `step`."""
+    """Writes a run folder. Its episodes and evaluations are evenly spaced up to `step`."""
 
     def write(
         folder, *, episodes=(1, 2, 3, 4), evaluations=(0, 5), bindings=None, protocol=None, metrics=(), **overrides
     ):
-        record = {"format": 1, "status": "finished", "steps": 400, "seed": 0, "agent": "ddqn", "game": "pong"}
+        record = {"format": 2, "status": "finished", "steps": 400, "seed": 0, "agent": "ddqn", "game": "pong"}
         record |= {"name": "fast", "seconds": 4.0, "frames_per_step": 4, "backend": "tensorflow"} | overrides
         step = record.setdefault("step", record["steps"])
         rules = {"env": "Atari", "frame_skip": 4, "sticky_probability": 0.0, "max_episode_frames": 108000}
@@ -50,8 +50,16 @@ def write_run(root):
 
 
 @pytest.fixture
+def write_sweep_file():
+    def write(folder, suite=None):
+        (folder / "sweep.json").write_text(json.dumps({"format": 2, "suite": suite, "shipped_configs": {}}))
+
+    return write
+
+
+@pytest.fixture
 def analysed(root):
-    return lambda *folders, **options: analyse(folders or [root], Options(**options))
+    return lambda *folders, **options: analyse(folders or [root], ReportOptions(**options))
 
 
 @pytest.fixture

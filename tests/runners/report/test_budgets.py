@@ -3,13 +3,13 @@
 import pytest
 
 from envs.settings import InputError
-from runners.report.tables import score_rows
+from runners.report.tables import score_table
 
 NAN = float("nan")
 
 
 def scores(analysis):
-    return {row["method"]: row["score"] for row in score_rows(analysis.games[0], analysis.options)}
+    return score_table(analysis).set_index("method")["score"].to_dict()
 
 
 def log_cpu_seconds(folder, *seconds):

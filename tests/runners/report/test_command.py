@@ -97,7 +97,8 @@ def test_a_second_report_replaces_the_first_and_nothing_else(write_run, root, tm
 @pytest.mark.parametrize("name", ["index.html", "scores.csv"])
 def test_a_file_of_the_users_is_not_overwritten(write_run, root, tmp_path, capsys, name):
     write_run("a", game="CartPole-v1", episodes=[], protocol={"env": "Gym"})
-    (out := tmp_path / "site").mkdir()
+    out = tmp_path / "site"
+    out.mkdir()
     (out / name).write_text("mine")
     assert main([str(root), f"--out={out}"]) == 2
     assert "not from an earlier report" in capsys.readouterr().err
@@ -126,6 +127,13 @@ def test_bad_input_is_one_line_and_writes_nothing(write_run, tmp_path, monkeypat
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert [path.name for path in tmp_path.iterdir()] == ["runs"]
+
+
+def test_a_report_changes_no_file_of_an_older_run(write_run, root, tmp_path):
+    folder = write_run("a", format=1, game="CartPole-v1", episodes=[], protocol={"env": "Gym"})
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    assert main([str(root), f"--out={tmp_path / 'report'}"]) == 0
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 
 def test_it_imports_no_learning_framework(write_run, root, tmp_path):

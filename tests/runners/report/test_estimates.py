@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from runners.report.estimates import aggregates, mean_with_interval, probability_of_improvement, profile
+from runners.report.estimates import aggregates, margin_of_mean, probability_of_improvement, profile
 
 # One row of five seeds for each of four games.
 FIRST = np.array(
@@ -68,5 +68,5 @@ def test_a_tie_counts_half_whatever_the_numbers_of_seeds():
 
 
 def test_the_interval_of_a_mean_is_students():
-    margin = 4.302653 / np.sqrt(3)
-    assert mean_with_interval(np.array([1.0, 2, 3])) == pytest.approx((2, 2 - margin, 2 + margin))
+    margins = margin_of_mean(np.array([2.0, 2.0]), seeds=np.array([3, 2]))
+    assert margins == pytest.approx([2 * 4.302653 / np.sqrt(3), np.nan], nan_ok=True)

@@ -1,9 +1,9 @@
 import pytest
-from runners.report.published import read_published
 
 from envs.settings import InputError
-from runners.report.curve_figures import PUBLISHED, panel
+from runners.report.curve_figures import PUBLISHED, make_panel
 from runners.report.curves import SCORE_BY_FRAMES, SCORE_BY_STEPS
+from runners.report.published_curves import read_published
 
 HEADER = "agent,game,frames,mean_score\n"
 
@@ -29,7 +29,7 @@ def saved(tmp_path):
 def test_a_file_reads_the_same_however_it_was_saved(saved, text):
     (curve,) = read_published(saved(text))
     assert (curve.label, curve.game_key) == ("dqn (paper)", "mspacman")
-    assert (list(curve.scores.x), list(curve.scores.y)) == ([1000, 2000], [-1.5, 3])
+    assert (list(curve.scores.index), list(curve.scores)) == ([1000, 2000], [-1.5, 3])
 
 
 @pytest.mark.parametrize(
@@ -60,9 +60,9 @@ def test_published_curves_are_drawn_over_frames_and_enter_no_statistic(saved, wr
     write_run("a")
     analysis = analysed(published=[saved(HEADER + "dqn,pong,1000,1\ndqn,pong,2000,2\ndqn,pong,9000,3\n")])
     drawn = [
-        panel(analysis.games[0], plot, ["fast"]).published for plot in (SCORE_BY_STEPS, SCORE_BY_FRAMES, PUBLISHED)
+        make_panel(analysis.games[0], plot, ["fast"]).published for plot in (SCORE_BY_STEPS, SCORE_BY_FRAMES, PUBLISHED)
     ]
-    assert [[list(series.x) for series in curves.values()] for curves in drawn] == [
+    assert [[list(series.index) for series in curves.values()] for curves in drawn] == [
         [],
         [[1000, 2000]],
         [[1000, 2000, 9000]],

@@ -1,4 +1,4 @@
-import json
+import math
 
 import pytest
 from scipy.stats import trim_mean
@@ -18,7 +18,7 @@ def raw(game, level):
 
 def rows(analysis):
     (table,) = beside_published(analysis.suite_scores, analysis.options)
-    return {row["method"]: row for row in table.rows}
+    return {row["method"]: row for row in table.aggregates.to_dict("records")}
 
 
 def test_the_shipped_scores_give_the_papers_own_medians():
@@ -29,11 +29,11 @@ def test_the_shipped_scores_give_the_papers_own_medians():
     assert medians["EfficientZero"] == pytest.approx(1.09, abs=0.03)
 
 
-def test_a_longer_suite_is_scored_at_its_budget_and_at_its_end(write_run, analysed, root):
+def test_a_longer_suite_is_scored_at_its_budget_and_at_its_end(write_run, write_sweep_file, analysed, root):
     levels = {game: (index + 1) / 10 for index, game in enumerate(GAMES)} | {"freeway": 0.0, "seaquest": 0.01}
     for game, level in levels.items():
         write_run(game, game=game, steps=200_000, seconds=2000, evaluations=[raw(game, level / 2), raw(game, level)])
-    (root / "sweep.json").write_text(json.dumps({"suite": "atari100k"}))
+    write_sweep_file(root, "atari100k")
     analysis = analysed(tuned_on=["pong", "alien", "qbert"])
     alike, end = analysis.suite_scores
     iqm = trim_mean(list(levels.values()), 0.25)
@@ -57,7 +57,7 @@ def test_published_scores_cover_only_our_games_and_protocols_are_flagged(write_r
     table = rows(analysed(suite="atari100k"))
     ours = table["fast at 100k steps"]
     assert (ours["iqm_of_game_means"], table["SPR"]["iqm_of_game_means"]) == pytest.approx((0.5, 19.3 / 29.6))
-    assert table["SPR"]["iqm_over_runs"] is None  # that figure is of all 26 games
+    assert math.isnan(table["SPR"]["iqm_over_runs"])  # that figure is of all 26 games
     assert ours["differs"] == "Atari.sticky_probability is 0.25, not 0; Experiment.eval_episodes is 10, not 100"
     assert [name for name, row in table.items() if row["source"] and row["differs"]] == [
         "BBF, 2 updates a step, sticky"

@@ -11,11 +11,11 @@ def names(analysis):
     return sorted(run.name for run in analysis.runs)
 
 
-def test_runs_are_found_at_any_depth_and_only_once(write_run, analysed, root):
+def test_runs_are_found_at_any_depth_and_only_once(write_run, write_sweep_file, analysed, root):
     write_run("a")
     write_run("sweep/fast/pong/b", seed=1)
     (root / "sweep/logs").mkdir()
-    (root / "sweep/sweep.json").write_text("{}")
+    write_sweep_file(root / "sweep")
     analysis = analysed(root, root / "a")
     assert names(analysis) == ["runs/a", "runs/sweep/fast/pong/b"]
     assert analysis.left_out == {}
@@ -62,7 +62,10 @@ HEADER = b"step,frames,seconds,score,length_steps\n"
 def test_a_damaged_run_is_named_and_left_out(write_run, analysed, file, content, reason):
     write_run("good")
     path = write_run("bad", seed=1) / file
-    path.unlink() if content is None else path.write_bytes(content)
+    if content is None:
+        path.unlink()
+    else:
+        path.write_bytes(content)
     analysis = analysed()
     assert names(analysis) == ["runs/good"]
     assert reason in analysis.left_out["runs/bad"]
@@ -84,7 +87,7 @@ def test_a_torn_last_line_is_ignored_even_where_it_parses(write_run, analysed):
         with (folder / file).open("a") as log:
             log.write(torn)
     (run,) = analysed().runs
-    assert (run.training.last("overall_high"), run.score("final"), list(run.metrics["train/loss"].y)) == (4, 5, [0.5])
+    assert (run.training.last("overall_high"), run.score("final"), list(run.series["train/loss"])) == (4, 5, [0.5])
 
 
 def test_files_saved_on_windows_read_the_same(write_run, analysed):
@@ -111,7 +114,15 @@ def test_the_newest_video_is_chosen(write_run, analysed):
     assert analysed().runs[0].video.name == "best.mp4"
 
 
-@pytest.mark.parametrize(("text", "notice"), [("{", "cannot be read"), (json.dumps({"suite": "atari9"}), "'atari9'")])
+@pytest.mark.parametrize(
+    ("text", "notice"),
+    [
+        ("{", "cannot be read"),
+        ("[]", "cannot be read"),
+        (json.dumps({"format": 99, "suite": "atari5"}), "cannot be read"),
+        (json.dumps({"format": 1, "suite": "atari9"}), "'atari9'"),
+    ],
+)
 def test_a_bad_sweep_file_does_not_hide_its_runs(write_run, analysed, root, text, notice):
     write_run("a")
     (root / "sweep.json").write_text(text)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from runners.report.curves import PLOTS
-from runners.report.tables import score_rows
+from runners.report.tables import score_table
 
 
 def curve_of(analysis, name):
@@ -69,9 +69,14 @@ def test_metrics_skip_rows_that_lack_them(write_run, analysed):
     ]
 
 
+def test_a_logged_list_that_is_not_drawn_does_no_harm(write_run, analysed):
+    write_run("a", metrics=[{"step": 1, "loss": 3, "counts": [1, 2]}])
+    assert list(curve_of(analysed(), "loss").mean) == [3]
+
+
 def test_a_long_run_keeps_exact_totals(write_run, analysed):
     write_run("a", episodes=[*range(777), 5000, *range(778, 2000)], steps=20000)
-    (row,) = score_rows((analysis := analysed()).games[0], analysis.options)
+    (row,) = score_table(analysed()).to_dict("records")
     assert (row["overall_high"], row["window_low"], row["window_average"]) == (5000, 1980, 1989.5)
 
 
@@ -83,13 +88,33 @@ def test_the_default_is_the_final_score_of_finished_runs(write_run, analysed, op
     write_run("a", evaluations=[0, 20, 14.6])
     write_run("b", evaluations=[-0.6], status="stopped", step=100, seed=1)
     analysis = analysed(**options)
-    (row,) = score_rows(analysis.games[0], analysis.options)
+    (row,) = score_table(analysis).to_dict("records")
     assert (row["score"], row["scored_runs"]) == (pytest.approx(score), seeds)
     assert ("biased" in row["score_kind"]) == (options.get("score") == "best")
     (estimates,) = analysis.comparisons[0].aggregates.values()
     assert estimates["mean"].value == pytest.approx((score + 20.7) / 35.3)
     assert "Too few seeds for an interval" in analysis.comparisons[0].notes[0]
     assert "runs/b" in analysis.notices[-1]
+
+
+def test_a_row_describes_the_scored_runs_or_all_while_none_is_scored(write_run, analysed):
+    unfinished = {"status": "running", "step": 100, "episodes": [50]}
+    write_run("only_one_on_qbert", game="qbert", **unfinished)
+    write_run("not_scored", seed=3, **unfinished)
+    for seed in range(3):
+        write_run(f"scored{seed}", seed=seed, episodes=[seed], evaluations=[seed + 1])
+    table = score_table(analysed())
+    assert table[["game", "runs", "scored_runs", "overall_high"]].values.tolist() == [
+        ["pong", 4, 3, 2],
+        ["qbert", 1, 0, 50],
+    ]
+    assert table["ci_high"].tolist() == pytest.approx([2 + 4.302653 / 3**0.5, np.nan], nan_ok=True)
+
+
+def test_a_long_series_is_averaged_in_bins(write_run, analysed):
+    write_run("a", metrics=[{"step": step, "loss": step} for step in range(1, 601)])
+    loss = curve_of(analysed(), "loss")
+    assert (loss.x[0], loss.mean[0], loss.x[-1], loss.mean[-1]) == (2, 1.5, 600, 599.5)
 
 
 def test_methods_are_compared_only_on_games_they_share(write_run, analysed):

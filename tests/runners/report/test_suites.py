@@ -1,4 +1,3 @@
-import json
 import math
 
 import pytest
@@ -14,13 +13,13 @@ def test_every_suite_has_its_games_and_each_has_a_human_score():
     assert sizes == {"atari40m": 7, "atari5": 5, "atari100k": 26, "atari57": 57}
 
 
-def test_the_atari40m_rule(write_run, analysed, root):
+def test_the_atari40m_rule(write_run, write_sweep_file, analysed, root):
     write_run("half", game="enduro", episodes=[0, 5000], steps=TEN_MILLION)
     write_run("above_the_ceiling", game="enduro", episodes=[9000], steps=TEN_MILLION, seed=1)
     write_run("spare", game="enduro", episodes=[5000], steps=TEN_MILLION, seed=2)
     write_run("below_the_floor", episodes=[-21], steps=TEN_MILLION)
     write_run("stopped", episodes=[21], steps=TEN_MILLION, step=5000, status="stopped", seed=1)
-    (root / "sweep.json").write_text(json.dumps({"suite": "atari40m"}))
+    write_sweep_file(root, "atari40m")
     (result,) = analysed().suite_scores
     assert result.score.value == pytest.approx((0.5 + 1 + 0) / 14)
     assert len(result.missing) == 11
@@ -54,8 +53,8 @@ def test_atari5_is_the_papers_regression_and_needs_every_game(write_run, analyse
     assert result.score.value == pytest.approx(10 ** (2 * 0.3820 + 3 * 0.0679 + 0.3108 + 2 * 0.0805) - 1)
 
 
-def test_a_sweeps_suite_does_not_score_runs_outside_it(write_run, analysed, root):
+def test_a_sweeps_suite_does_not_score_runs_outside_it(write_run, write_sweep_file, analysed, root):
     write_run("sweep/a")
     write_run("other", agent="dqn")
-    (root / "sweep/sweep.json").write_text(json.dumps({"suite": "atari57"}))
+    write_sweep_file(root / "sweep", "atari57")
     assert [result.method.label for result in analysed().suite_scores] == ["ddqn"]
