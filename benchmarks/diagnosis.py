@@ -38,7 +38,7 @@ BROKEN = [
         "cartpole_ddqn",
         NO_TARGET_DELAY | {GAME: "LunarLander-v3", "QLearning.discount": 1.0},
     ),
-    Case("cartpole-ppo-rate-0.3", "one_action", "cartpole_ppo", {RATE: 0.3, "PPO.clip_range": 10.0, STEPS: 40_000}),
+    Case("cartpole-ppo-rate-0.3", "one_action", "cartpole_ppo", {RATE: 0.3, "PPO.clip_range": 1.0, STEPS: 40_000}),
     Case("acrobot-pg-rate-1", "one_action", "cartpole_ppo", {RATE: 1.0, "Experiment.agent": "pg", GAME: "Acrobot-v1"}),
     Case("cartpole-ppo-late-jump", "collapse", "cartpole_ppo", {RATE: [("55%", 2e-3), ("56%", 0.5)]}),
     Case("pendulum-late-jump", "collapse", "pendulum_ddpg", {RATE: [("60%", 2e-3), ("61%", 0.5)]}),

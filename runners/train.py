@@ -15,6 +15,8 @@ from runners.system import hardware, startup
 @command
 def main(argv: Sequence[str]) -> int:
     """Starts the backend, then trains or evaluates. Returns the exit status."""
+    if argv and argv[0] in ("eval", "evaluate", "watch", "list", "check"):
+        raise InputError(f"{argv[0]} is not a command. Did you mean --{argv[0].replace('evaluate', 'eval')}?")
     if argv and argv[0].isalpha():
         raise InputError(f"{argv[0]} is not a command.{nearest(argv[0], COMMANDS)} See --help.")
     arguments = parse_arguments(argv)

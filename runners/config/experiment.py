@@ -3,7 +3,7 @@
 from typing import Any
 
 from agents.registry import AGENTS
-from envs.settings import Settings, setting
+from envs.settings import InputError, Settings, setting
 
 RECENT_EPISODES = 20
 
@@ -31,6 +31,15 @@ class Experiment(Settings):
     checkpoint_period_minutes: float | None = setting(10, "longest time between checkpoints", low=0.001, neutral=True)
     checkpoints_kept: int = setting(2, "the newest, and some to fall back on", low=2, high=100, neutral=True)
     drop_replay_when_finished: bool = setting(False, "delete a finished run's saved replay", neutral=True)
+
+    @classmethod
+    def clean(cls, name: str, value: Any) -> Any:
+        if name == "agent" and isinstance(value, str) and value.lower() in ("a2c", "a3c") and value not in AGENTS:
+            raise InputError(
+                f"Experiment.agent = {value!r} is unknown. Did you mean pg? It is A2C: a policy gradient with a "
+                "learned value baseline, on short rollouts."
+            )
+        return super().clean(name, value)
 
     def is_finished(self, step: int, episodes: int, recent_score: float | None) -> bool:
         """Returns whether a run has reached its budget of steps or episodes, or its target score."""

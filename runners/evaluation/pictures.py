@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from envs.env import Env
-from envs.protocol import Observation, Spec, Transition
+from envs.protocol import Observation, Transition
 from runners.evaluation.bars import BarChart
 from runners.evaluation.saliency import Saliency
 from runners.storage.policies import Card
@@ -19,6 +19,8 @@ _MARGIN = 12
 _VIEW_SIDE = 84
 _AXIS_LEFT = 128
 _AXIS_WIDTH = 112
+_VECTOR_PANEL_WIDTH = 220
+_VECTOR_BAR_WIDTH = 48  # to either side of zero
 # Colours.
 _BACKGROUND = (24, 26, 32)
 _TEXT = (226, 228, 234)
@@ -26,6 +28,7 @@ _AXIS = (150, 156, 170)
 _BAR = (86, 104, 138)
 _CHOSEN = (255, 184, 64)
 _GLOW = (0, 229, 255)  # few games use cyan
+_MAX_VECTOR_BARS = 20
 _TITLES = {"q_values": "Q-values", "logits": "Action probabilities", "actions": "Actions", "keys": "Your action"}
 
 
@@ -54,6 +57,7 @@ class Camera:
         self._glyphs: dict[str, Image.Image] = {}
         self._screens: Sequence[np.ndarray] = ()
         self._wants_more = True
+        self._largest_sizes = np.array(1e-12)  # of each number of a vector so far
 
     def capture(self) -> None:
         self._screens = self._env.simulator.pictures() if self._wants_more else ()
@@ -62,12 +66,16 @@ class Camera:
         if not self._screens:
             return
         score = next((episode.score for episode in transition.episodes if episode.env == 0), self._env.scores[0])
-        view = _observation_picture(self._env.spec, observation.array[0])
+        spec = self._env.spec
+        frame = observation.array[0].reshape(spec.history, *spec.frame_shape)[-1]
+        view = _frame_picture(frame) if spec.is_image else None
         beside = [self._panel(view, score)]
         mask = None if observation.mask is None else observation.mask[0]
         self._draw_bars(beside[0], outputs[0], mask, transition.actions[0])
         heat = self._saliency(observation.array[0], outputs[0]) if self._saliency else None
-        if heat is not None and not self._sees_screen:
+        if view is None:
+            beside.insert(0, self._vector_panel(frame.ravel(), heat))
+        elif heat is not None and not self._sees_screen:
             beside.insert(0, _with_heat_map(_scaled_to_height(view, _HEIGHT, 2 * _HEIGHT), heat))
         rest = np.hstack([np.asarray(picture) for picture in beside])
         for screen in self._screens:
@@ -77,14 +85,45 @@ class Camera:
             if self._wants_more:
                 self._wants_more = self._sink(np.hstack([np.asarray(picture), rest]))
 
-    def _panel(self, view: Image.Image, score: float) -> Image.Image:
-        """Returns the side panel, with a small view of the observation, the policy's name and the score so far."""
+    def _panel(self, view: Image.Image | None, score: float) -> Image.Image:
+        """Returns the side panel, with the policy's name, the score so far, and any small view of the observation."""
         panel = Image.new("RGB", (_PANEL_WIDTH, _HEIGHT), _BACKGROUND)
-        size = [max(1, round(side * _VIEW_SIDE / max(view.size))) for side in view.size]
-        panel.paste(view.resize((size[0], size[1]), Image.Resampling.BOX), (_MARGIN, _MARGIN))
         player = "" if self._card.output_kind == "keys" else f"{self._card.agent}, step {self._card.step:,}"
-        for row, line in enumerate(("What the agent sees", player, f"Score {score:g}")):
-            self._write(panel, 2 * _MARGIN + _VIEW_SIDE, _MARGIN + 4 + 28 * row, line)
+        lines = [player, f"Score {score:g}"]
+        left = _MARGIN
+        if view:
+            size = [max(1, round(side * _VIEW_SIDE / max(view.size))) for side in view.size]
+            panel.paste(view.resize((size[0], size[1]), Image.Resampling.BOX), (_MARGIN, _MARGIN))
+            lines.insert(0, "What the agent sees")
+            left += _MARGIN + _VIEW_SIDE
+        for row, line in enumerate(lines):
+            self._write(panel, left, _MARGIN + 4 + 28 * row, line)
+        return panel
+
+    def _vector_panel(self, vector: np.ndarray, heat: np.ndarray | None) -> Image.Image:
+        """Returns a panel with a bar for each number, or for the largest of very many. `heat` makes a row glow.
+
+        Each bar has a scale of its own: the largest size that its number has had in this episode.
+        """
+        values = np.nan_to_num(vector.astype(np.float64))
+        self._largest_sizes = np.maximum(self._largest_sizes, np.abs(values))
+        shown = np.sort(np.argsort(-np.abs(values), kind="stable")[:_MAX_VECTOR_BARS])
+        panel = Image.new("RGB", (_VECTOR_PANEL_WIDTH, _HEIGHT), _BACKGROUND)
+        draw = ImageDraw.Draw(panel, "RGBA")
+        title = "What the agent sees" if len(shown) == len(values) else f"The largest of its {len(values):,} inputs"
+        self._write(panel, _MARGIN, _MARGIN + 4, title)
+        top = _MARGIN + 32
+        row_height = min(30, (_HEIGHT - top - _MARGIN) // len(shown))
+        zero = _VECTOR_PANEL_WIDTH // 2
+        for row, index in enumerate(shown):
+            y = top + row * row_height
+            if heat is not None:
+                draw.rectangle((0, y, _VECTOR_PANEL_WIDTH, y + 17), (*_GLOW, round(200 * heat[index] ** 2)))
+            end = zero + round(_VECTOR_BAR_WIDTH * values[index] / self._largest_sizes[index])
+            draw.rectangle((min(zero, end), y + 3, max(zero, end), y + 14), _BAR)
+            self._write(panel, _MARGIN, y, f"x[{index}]")
+            self._write(panel, zero + _VECTOR_BAR_WIDTH + 8, y, _short_number(values[index]))
+        draw.line((zero, top, zero, top + row_height * len(shown)), _AXIS)
         return panel
 
     def _draw_bars(self, panel: Image.Image, outputs: np.ndarray, mask: np.ndarray | None, action: np.ndarray) -> None:
@@ -137,18 +176,11 @@ def _short_number(value: float) -> str:
     return f"{value:.0f}"
 
 
-def _observation_picture(spec: Spec, array: np.ndarray) -> Image.Image:
-    """Returns the newest frame of one observation as an RGB picture.
-
-    Each of many channels gets a colour of its own, and a vector becomes a square of greys.
-    """
-    frame = array.reshape(spec.history, *spec.frame_shape)[-1]
-    if not spec.is_image:
-        greys = frame if spec.dtype == "uint8" else 127.5 * (1 + np.tanh(frame))
-        return Image.fromarray(_as_square(greys).astype(np.uint8)).convert("RGB")
+def _frame_picture(frame: np.ndarray) -> Image.Image:
+    """Returns one frame of an observation as an RGB picture. Each of many channels gets a colour of its own."""
     planes = np.nan_to_num(np.atleast_3d(frame).astype(np.float32))
     channels = planes.shape[2]
-    if spec.dtype != "uint8" or planes.max() < 32 or channels not in (1, 3):  # numbers or codes rather than light
+    if frame.dtype != np.uint8 or planes.max() < 32 or channels not in (1, 3):  # numbers or codes rather than light
         low = np.minimum(planes.min(axis=(0, 1)), 0)
         planes = 255 * (planes - low) / np.maximum(planes.max(axis=(0, 1)) - low, 1e-9)
     saturation = 1.0 if channels > 1 else 0.0
@@ -158,8 +190,8 @@ def _observation_picture(spec: Spec, array: np.ndarray) -> Image.Image:
 
 def _with_heat_map(picture: Image.Image, heat: np.ndarray) -> Image.Image:
     """Returns the picture with `heat`, whose values run from 0 to 1, stretched over it as a glow."""
-    is_coarse = heat.ndim == 1 or max(heat.shape) < 32  # numbers or cells, whose borders should stay sharp
-    opacity = Image.fromarray((200 * (_as_square(heat) if heat.ndim == 1 else heat) ** 2).astype(np.uint8))
+    is_coarse = max(heat.shape) < 32  # cells, whose borders should stay sharp
+    opacity = Image.fromarray((200 * heat**2).astype(np.uint8))
     if not is_coarse:
         opacity = opacity.reduce(max(1, max(heat.shape) // 14))
     opacity = opacity.resize(picture.size, Image.Resampling.NEAREST if is_coarse else Image.Resampling.BICUBIC)
@@ -171,9 +203,3 @@ def _scaled_to_height(picture: Image.Image, height: int, max_width: int) -> Imag
     width = min(2 * round(picture.width * height / picture.height / 2), max_width) or 2
     scaling = Image.Resampling.NEAREST if picture.height < height * 0.6 else Image.Resampling.BILINEAR
     return picture.resize((width, height), scaling)
-
-
-def _as_square(values: np.ndarray) -> np.ndarray:
-    """Returns the values as a square array, padded with zeros."""
-    side = int(np.ceil(values.size**0.5))
-    return np.pad(values.ravel(), (0, side**2 - values.size)).reshape(side, side)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from envs.scores import reference_scores
 from envs.settings import InputError
 from runners.config.suites import SUITES
 from runners.report.budgets import cut_runs
@@ -190,6 +191,14 @@ def _score_notices(methods: list[Method], options: ReportOptions) -> list[str]:
     add_notice(
         "Some evaluations are not finite numbers, and are left out, which may flatter the method",
         [run for run in runs if run.evaluations.unscored_steps],
+    )
+    add_notice(
+        "Scored on episodes that hit the cap, where stalling can pass for skill, also in any aggregate",
+        [
+            run
+            for run in runs
+            if run.game in reference_scores() and options.counts(run) and run.is_capped(options.score)
+        ],
     )
     add_notice(f"No score ({options.score_name}), so in the curves only", scoreless)
     return notices

@@ -137,10 +137,11 @@ def _x_label_and_unit(panel: Panel) -> tuple[str, int]:
 
 def _draw_curve(axes: Axes, x: Floats, curve: MeanCurve, style: LineStyle, plot: Plot) -> None:
     has_band = np.isfinite(curve.low).any()
-    if plot.extremes:
+    if plot.dashed:
         # As bands, these would be wide enough to hide one another.
         for edge in (curve.low, curve.high):
-            axes.plot(x, edge, color=style.colour, linewidth=0.6, dashes=(5, 2.5))
+            marker = "_" if len(x) == 1 else ""
+            axes.plot(x, edge, color=style.colour, linewidth=0.6, dashes=(5, 2.5), marker=marker)
     elif has_band and len(x) == 1:
         axes.vlines(x, curve.low, curve.high, color=style.colour, linewidth=0.8)
     elif has_band:

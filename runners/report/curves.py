@@ -25,19 +25,26 @@ class Plot:
     x: Literal["steps", "frames", "episodes", "seconds"]
     y: str  # a statistic of the training episodes, the tag of a logged series, or "evaluation"
     y_label: str
-    extremes: tuple[str, str] | None = None  # the low and high statistics, which then replace the band across seeds
+    dashed: tuple[str, ...] = ()  # one or two further values, whose dashed lines replace the band across seeds
 
 
 SCORE_BY_STEPS = Plot("score_by_steps", "steps", "window_average", "Training score")
 SCORE_BY_FRAMES = Plot("score_by_frames", "frames", "window_average", "Training score")
 EVALUATION = Plot("evaluation", "steps", "evaluation", "Evaluation score")
 LOSS = Plot("loss", "steps", "train/loss", "Loss")
+PREDICTED_Q = Plot(
+    "predicted_q",
+    "steps",
+    "evaluation/predicted_q",
+    "Predicted Q; real return dashed",
+    ("evaluation/discounted_return",),
+)
+LEADING_PLOTS = (EVALUATION, PREDICTED_Q, SCORE_BY_STEPS)  # the page folds the others away
 PLOTS = (
-    SCORE_BY_STEPS,
+    *LEADING_PLOTS,
     SCORE_BY_FRAMES,
     Plot("score_by_episodes", "episodes", "window_average", "Training score"),
     Plot("score_by_time", "seconds", "window_average", "Training score"),
-    EVALUATION,
     Plot("window_scores", "steps", "window_average", "Window: low, mean, high", ("window_low", "window_high")),
     Plot("overall_scores", "steps", "overall_average", "Overall: low, mean, high", ("overall_low", "overall_high")),
     Plot("episode_length", "steps", "window_length_steps", "Episode length (steps)"),
@@ -85,8 +92,8 @@ def mean_curve(runs: Sequence[LoggedRun], plot: Plot, band: Band, most_points: i
     values = _interpolated(seed_curves, x)
     mean = values.mean().to_numpy()
     seeds = values.count().to_numpy()
-    if plot.extremes:
-        low_name, high_name = plot.extremes
+    if plot.dashed:
+        low_name, high_name = plot.dashed[0], plot.dashed[-1]
         low = _interpolated(_seed_curves(runs, plot.x, low_name), x).mean().to_numpy()
         high = _interpolated(_seed_curves(runs, plot.x, high_name), x).mean().to_numpy()
     elif band == "ci":

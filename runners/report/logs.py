@@ -12,7 +12,7 @@ from runners.config.suites import SUITES
 from runners.storage.record import DamagedRun
 from runners.storage.tables import TABLES, read_table
 
-USUAL_SERIES = ("train/loss", "train/mean_q")
+USUAL_SERIES = ("train/loss", "train/mean_q", "evaluation/predicted_q", "evaluation/discounted_return")
 _KEPT_POINTS = 300
 _FILE_OF_GROUP = {"train": TABLES["metrics"], "episode": TABLES["episodes"], "evaluation": TABLES["evaluations"]}
 
@@ -35,7 +35,7 @@ class TrainingLog:
 class EvaluationLog:
     """A run's evaluations."""
 
-    scored: pd.DataFrame  # the step, score and core_minutes of each evaluation whose score is a finite number
+    scored: pd.DataFrame  # the step, score, core_minutes and capped episodes of each one whose score is finite
     unscored_steps: list[int]  # the steps of the other evaluations
     is_cpu_timed: bool  # if not, core-minutes are wall time times threads
 
@@ -92,6 +92,7 @@ def read_evaluations(folder: Path, threads: int) -> EvaluationLog:
     is_cpu_timed = "cpu_seconds" in log
     core_seconds = log["cpu_seconds"] if is_cpu_timed else log["seconds"] * threads
     evaluations = pd.DataFrame({"step": log["step"], "score": log["mean_score"], "core_minutes": core_seconds / 60})
+    evaluations["capped"] = log.get("capped", 0)
     is_scored = np.isfinite(evaluations["score"])
     unscored_steps = evaluations.loc[~is_scored, "step"].astype(int).tolist()
     return EvaluationLog(evaluations[is_scored], unscored_steps, is_cpu_timed)
@@ -103,7 +104,7 @@ def read_series(folder: Path, wanted: Collection[str], window: int) -> tuple[dic
     A tag is as in TensorBoard, such as "train/loss". `wanted` may also hold a name without its group, or "all".
     """
     only_usual = set(wanted) <= set(USUAL_SERIES)
-    groups = ["train"] if only_usual else list(_FILE_OF_GROUP)
+    groups = ["train", "evaluation"] if only_usual else list(_FILE_OF_GROUP)
     series = {}
     tags = []
     for group in groups:

@@ -10,6 +10,8 @@ import pandas as pd
 from envs.words import counted
 from runners.config.suites import SUITES
 from runners.report.analysis import Analysis
+from runners.report.curve_figures import PUBLISHED
+from runners.report.curves import LEADING_PLOTS
 from runners.report.estimates import AGGREGATE_RESAMPLES, AGGREGATES, FEWEST_SEEDS, RESAMPLES
 from runners.report.figures import ReportFigures
 from runners.report.pooling import UNSET, Settings, differing, grouped
@@ -47,6 +49,8 @@ def render_page(analysis: Analysis, figures: ReportFigures, tables: dict[str, pd
         protocols=_contrast([protocol.settings for protocol in analysis.protocols]),
         configs=_contrast([method.settings for method in analysis.methods]),
         legend={label: style for legend in figures.legends.values() for label, style in legend.items()},
+        leading_plots=[PUBLISHED.name, *(plot.name for plot in LEADING_PLOTS)],
+        findings=tables.get("findings.csv", pd.DataFrame()).to_dict("records"),
         has_published=any(game.published for game in analysis.games),
     )
 

@@ -81,12 +81,12 @@ def pool(runs: Sequence[LoggedRun], options: ReportOptions) -> PooledRuns:
         protocol = TaskProtocol(rules[same_rules[0]], f"P{len(pooled.protocols) + 1}")
         pooled.protocols.append(protocol)
         for same_settings in grouped(same_rules, lambda run: frozenset(settings[run].items())).values():
-            # Another Qcade may have learned differently, so its runs are never seeds of the same method.
-            by_version = grouped(same_settings, lambda run: run.qcade_version)
-            for version, members in by_version.items():
+            # Other learning code may learn differently, so its runs are never seeds of the same method.
+            by_version = grouped(same_settings, lambda run: run.learning_code)
+            for members in by_version.values():
                 method_settings = dict(settings[members[0]])
                 if len(by_version) > 1:
-                    method_settings["Qcade"] = version
+                    method_settings["Qcade"] = members[0].qcade_version
                 kept, repeats = _one_run_per_seed(members)
                 pooled.repeats |= repeats
                 pooled.methods.append(Method(method_settings, protocol, grouped(kept, lambda run: run.game)))
@@ -105,7 +105,7 @@ def pooling_notices(pooled: PooledRuns) -> list[str]:
             )
     if len({method.settings.get("user code") for method in pooled.methods}) > 1:
         notices.append("The runs did not all use the same user code. Runs whose code differs are never pooled.")
-    versions = {run.qcade_version for method in pooled.methods for run in method.runs}
+    versions = {run.learning_code: run.qcade_version for method in pooled.methods for run in method.runs}.values()
     if len(versions) > 1:
         notices.append(f"The runs are of several Qcade versions, which are never pooled: {listing(sorted(versions))}.")
     for method in pooled.methods:

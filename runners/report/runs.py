@@ -10,6 +10,7 @@ from typing import Literal
 import pandas as pd
 
 from envs.settings import InputError
+from runners.diagnosis import Finding, RunLogs, findings_in
 from runners.report.logs import (
     USUAL_SERIES,
     EvaluationLog,
@@ -44,6 +45,7 @@ class LoggedRun:
     tags: list[str]  # of every series in the logs that were read
     video: Path | None
     core_minutes: float
+    findings: list[Finding]
     trial: str = ""  # what its search calls it, if it is part of one
 
     @property
@@ -58,6 +60,22 @@ class LoggedRun:
         if isinstance(first, dict):
             return f"{_version_text(first)}, then {_version_text(latest)}"
         return _version_text(latest)
+
+    @property
+    def learning_code(self) -> str:
+        """The digests of the code that decided what the run learned. Where it has none, its whole version stands in."""
+        latest = self.record.code
+        first = latest.get("began")
+        codes = [first, latest] if isinstance(first, dict) else [latest]
+        return ", then ".join(printable(str(code.get("digest") or _version_text(code))) for code in codes)
+
+    def is_capped(self, kind: ScoreKind) -> bool:
+        """Returns whether a time limit cut any episode of the evaluation that gives the run's score."""
+        scored = self.evaluations.scored
+        if kind == "training" or self.score(kind) is None:
+            return False
+        row = scored["score"].argmax() if kind == "best" else -1
+        return bool(scored["capped"].iloc[row] > 0)
 
     def evaluation_at(self, step: int) -> pd.Series | None:
         """Returns the step, score and core_minutes of the evaluation that was due at `step`, if there was one."""
@@ -150,6 +168,7 @@ def _read_run(name: str, folder: Path, window: int, wanted_series: Sequence[str]
         tags=tags,
         video=_newest_video(folder),
         core_minutes=core_seconds / 60,
+        findings=findings_in(RunLogs.read(folder)),
     )
 
 

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from envs.words import counted
 from runners.report.style import PageImage, page_image, save_figure
 from runners.report.text import printable
-from runners.sweep.trials import History, Outcome
+from runners.sweep.trials import History, TrialOutcome
 
 _AMPLE_TRIALS = 50
 _BLUE = "#0072b2"
@@ -49,8 +49,8 @@ def draw_search(history: History, folder: Path, suffix: str) -> SearchFigures:
 def _history(history: History) -> Figure:
     figure = Figure(figsize=(4.2, 3.1), layout="constrained")
     axes = figure.subplots()
-    finished = [(trial.number, trial.score) for trial in history.trials if trial.outcome is Outcome.FINISHED]
-    pruned = [(trial.number, trial.score) for trial in history.trials if trial.outcome is Outcome.PRUNED]
+    finished = [(trial.number, trial.score) for trial in history.trials if trial.outcome is TrialOutcome.FINISHED]
+    pruned = [(trial.number, trial.score) for trial in history.trials if trial.outcome is TrialOutcome.PRUNED]
     if finished:
         numbers, scores = np.array(finished, dtype=float).T
         best = np.maximum.accumulate(scores)
@@ -60,7 +60,10 @@ def _history(history: History) -> Figure:
     fresh = [(number, score) for number in history.finalists for score in history.trials[number].fresh_scores]
     _mark(axes, fresh, label="fresh seeds", marker="_", color=_ORANGE, markersize=8, markeredgewidth=1.5)
     # These trials have no score, so they lie along the foot of the plot.
-    unscored = [(trial.number, 0.0) for trial in history.having(Outcome.DIVERGED, Outcome.REFUSED, Outcome.FAILED)]
+    unscored = [
+        (trial.number, 0.0)
+        for trial in history.having(TrialOutcome.DIVERGED, TrialOutcome.REFUSED, TrialOutcome.FAILED)
+    ]
     _mark(axes, unscored, label="no score", marker="x", color="black", transform=axes.get_xaxis_transform())
     axes.set(title="History of the search", xlabel="Trial", ylabel="Score", xlim=(-0.6, len(history.trials) - 0.4))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))

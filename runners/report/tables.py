@@ -31,6 +31,7 @@ def build_tables(analysis: Analysis, videos: dict[LoggedRun, str]) -> dict[str, 
     beside_published = suite_tables.beside_published(analysis.suite_scores, analysis.options)
     tables = {
         "scores.csv": score_table(analysis),
+        "findings.csv": _finding_table(analysis),
         "aggregates.csv": _aggregate_table(analysis),
         "improvement.csv": _improvement_table(analysis),
         "profiles.csv": _profile_table(analysis),
@@ -69,6 +70,7 @@ def score_table(analysis: Analysis) -> pd.DataFrame:
             "game": run.game,
             **_method_columns(method),
             "score": analysis.options.counted_score(run),
+            "capped": analysis.options.counts(run) and run.is_capped(analysis.options.score),
             **_other_scores(run),
         }
         for method in analysis.methods
@@ -88,7 +90,24 @@ def score_table(analysis: Analysis) -> pd.DataFrame:
     # One row describes one set of runs: those that are scored, or all of them while none is.
     described = runs[runs["score"].notna() | (scores.transform("count") == 0)]
     other_scores = described.groupby(keys).agg({"best_evaluation_biased": "mean", **_TRAINING_STATISTICS})
+    other_scores["capped_runs"] = described["capped"].groupby(keys).sum().astype(int)
     return table.reset_index().join(other_scores, on=keys)
+
+
+def _finding_table(analysis: Analysis) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "run": run.name,
+            "method": method.label,
+            "game": run.game,
+            "finding": finding.name,
+            "since_step": finding.since_step,
+            "message": finding.message,
+        }
+        for method in analysis.methods
+        for run in method.runs
+        for finding in run.findings
+    )
 
 
 def _run_table(analysis: Analysis, videos: dict[LoggedRun, str]) -> pd.DataFrame:
@@ -113,6 +132,7 @@ def _run_table(analysis: Analysis, videos: dict[LoggedRun, str]) -> pd.DataFrame
                     **_provenance(run, method),
                     "video": videos.get(run, ""),
                     "core_minutes": run.core_minutes,
+                    "capped": run.is_capped("final"),
                 }
             )
     return pd.DataFrame(rows)

@@ -6,6 +6,8 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from envs.settings import InputError
 from runners.config.experiment import RECENT_EPISODES
 from runners.storage.record import RunRecord, read_record
@@ -27,13 +29,16 @@ class EvalScore(NamedTuple):
 
     step: int
     score: float
+    is_capped: bool = False  # a time limit cut some of its episodes
 
 
 def read_evaluations(run_dir: Path) -> list[EvalScore]:
     """Returns a run's evaluations so far, without any row that is half written."""
     with contextlib.suppress(InputError):
         table = read_table(run_dir / "evaluations.csv", ("step", "mean_score"), skip_damaged=True)
-        return list(map(EvalScore, table["step"].astype(int).tolist(), table["mean_score"].tolist()))
+        steps = table["step"].astype(int).tolist()
+        is_capped = (table.get("capped", np.zeros(len(steps))) > 0).tolist()
+        return list(map(EvalScore, steps, table["mean_score"].tolist(), is_capped))
     return []
 
 

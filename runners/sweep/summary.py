@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+from envs.scores import reference_scores
 from runners.cli.parser import shell_command
 from runners.sweep.axes import short_names
 from runners.sweep.display import show_score, tally
@@ -41,10 +42,13 @@ def summarise_sweep(jobs: Sequence[Job], sweep_dir: Path) -> None:
     """
     progress = {job: saved_progress(job.run_dir) for job in jobs}
     scores = {}
+    capped = []
     for job in jobs:
-        saved = [one.score for one in read_evaluations(job.run_dir) if one.step <= progress[job].step]
+        saved = [one for one in read_evaluations(job.run_dir) if one.step <= progress[job].step]
         if saved:
-            scores[job] = saved[-1]
+            scores[job] = saved[-1].score
+            if saved[-1].is_capped and job.game in reference_scores():  # many other tasks always end at their limit
+                capped.append(job.name)
 
     def rank(job: Job) -> tuple[str, float]:
         score = scores.get(job, math.nan)
@@ -55,6 +59,8 @@ def summarise_sweep(jobs: Sequence[Job], sweep_dir: Path) -> None:
         for job in sorted(jobs, key=rank)
     ]
     print_table(["run", "state", "step", "evaluation", "training"], rows)
+    if capped:
+        print(f"\nScored on episodes that hit the cap: {', '.join(capped)}.")
     _print_failures(jobs, sweep_dir)
     total = f"{tally(jobs)}."
     if any(job.state is not JobState.FINISHED for job in jobs):

@@ -28,9 +28,6 @@ class TrialOutcome(enum.StrEnum):
     OPEN = "open"
 
 
-Outcome = TrialOutcome  # the name that runners.report imports
-
-
 @dataclasses.dataclass
 class Trial:
     """One choice of the searched values, and what its runs scored."""

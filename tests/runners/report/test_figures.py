@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from runners.report import style
 from runners.report.__main__ import main
-from runners.sweep.trials import History, Outcome, Trial
+from runners.sweep.trials import History, Trial, TrialOutcome
 
 
 class SavedFigure(NamedTuple):
@@ -70,9 +70,9 @@ def test_a_search_shows_its_history_and_keeps_fresh_seeds_apart(
     write_run, write_sweep_file, root, tmp_path, pdfs, read_csv, capsys
 ):
     trials = [
-        Trial(0, {"A.b": "<i>"}, Outcome.FINISHED, runs=["a"], score=9, fresh_runs=["a2"], fresh_scores=[4]),
-        Trial(1, {"A.b": "=1"}, Outcome.PRUNED, runs=["b"], score=1),
-        Trial(2, {"A.b": 3}, Outcome.DIVERGED),
+        Trial(0, {"A.b": "<i>"}, TrialOutcome.FINISHED, runs=["a"], score=9, fresh_runs=["a2"], fresh_scores=[4]),
+        Trial(1, {"A.b": "=1"}, TrialOutcome.PRUNED, runs=["b"], score=1),
+        Trial(2, {"A.b": 3}, TrialOutcome.DIVERGED),
     ]
     game = {"game": "CartPole-v1", "episodes": []}
     write_run("a", evaluations=[9], **game)
