@@ -28,7 +28,7 @@ class Case(NamedTuple):
 
 
 BROKEN = [
-    Case("cartpole-rate-0.1", "dormant_units", "cartpole_ddqn", NO_NORM | {RATE: 0.1}),
+    Case("cartpole-rate-1", "dormant_units", "cartpole_ddqn", NO_NORM | {RATE: 1.0}),
     Case("acrobot-rate-0.3", "dormant_units", "cartpole_ddqn", NO_NORM | {RATE: 0.3, GAME: "Acrobot-v1"}),
     Case("pendulum-rate-0.1", "dormant_units", "pendulum_ddpg", {RATE: 0.1}),
     Case("cartpole-no-target-delay", "overestimation", "cartpole_ddqn", NO_TARGET_DELAY),
@@ -38,12 +38,17 @@ BROKEN = [
         "cartpole_ddqn",
         NO_TARGET_DELAY | {GAME: "LunarLander-v3", "QLearning.discount": 1.0},
     ),
-    Case("cartpole-ppo-rate-0.3", "one_action", "cartpole_ppo", {RATE: 0.3, "PPO.clip_range": 1.0, STEPS: 40_000}),
+    Case("cartpole-pg-rate-1", "one_action", "cartpole_ppo", {RATE: 1.0, "Experiment.agent": "pg", STEPS: 40_000}),
     Case("acrobot-pg-rate-1", "one_action", "cartpole_ppo", {RATE: 1.0, "Experiment.agent": "pg", GAME: "Acrobot-v1"}),
     Case("cartpole-ppo-late-jump", "collapse", "cartpole_ppo", {RATE: [("55%", 2e-3), ("56%", 0.5)]}),
     Case("pendulum-late-jump", "collapse", "pendulum_ddpg", {RATE: [("60%", 2e-3), ("61%", 0.5)]}),
     Case("mountain-car-no-held-actions", "no_reward", "cartpole_ddqn", {GAME: "MountainCar-v0", STEPS: 80_000}),
-    Case("mountain-car-ppo", "no_reward", "cartpole_ppo", {GAME: "MountainCar-v0"}),
+    Case(
+        "lake-no-exploration",
+        "no_reward",
+        "cartpole_ddqn",
+        {GAME: "FrozenLake8x8-v1", "Exploration.epsilon": 0.0, "Replay.warmup_steps": 200, STEPS: 20_000},
+    ),
     Case("cartpole-rate-0", "no_progress", "cartpole_ppo", {RATE: 1e-9}),
     Case("pendulum-discount-0", "no_progress", "pendulum_ddpg", {"QLearning.discount": 0.0}),
     Case("recall-without-recurrence", "no_progress", "cartpole_ppo", {GAME: "qcade/Recall-v0", STEPS: 30_000}),

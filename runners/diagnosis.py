@@ -141,11 +141,17 @@ def stalling(logs: RunLogs) -> Symptom | None:
 
 
 def dormant_units(logs: RunLogs) -> Symptom | None:
-    shares = _column(logs.metrics, "dormant_share")
-    since = _streak_start(logs.metrics, shares >= 0.85, rows=3)
-    if since is None or not logs.has_trained:
+    # One dead layer is enough, however lively the others are. Older runs logged only the share of all layers.
+    names = [name for name in logs.metrics if name.startswith("dormant_")]
+    if not names or not logs.has_trained:
         return None
-    return Symptom(since, f"most hidden units have stopped responding, and now {shares[-1]:.0%} have")
+    worst = max(names, key=lambda name: logs.metrics[name][-1])
+    shares = logs.metrics[worst]
+    since = _streak_start(logs.metrics, shares >= 0.95, rows=3)
+    if since is None:
+        return None
+    where = "the network" if worst == "dormant_share" else f"the layer {worst.removeprefix('dormant_')}"
+    return Symptom(since, f"nearly all units of {where} have stopped responding: {shares[-1]:.0%} are dormant")
 
 
 def overestimation(logs: RunLogs) -> Symptom | None:

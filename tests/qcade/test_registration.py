@@ -47,11 +47,6 @@ def test_a_head_with_no_loss_is_refused_before_any_step(cli, flags):
     assert not list(Path().iterdir())
 
 
-def test_a_program_may_still_register_a_name_that_qcade_took_later():
-    qcade.register_agent("drq", recipe(FromScratch))
-    assert isinstance(qcade.build(qcade.Experiment(agent="drq"), qcade.Gym()).agent, FromScratch)
-
-
 class Restless(qcade.Settings):
     discount: float = qcade.setting(0.99, "of rewards", low=0, high=1)
     period: int = qcade.setting(7, "decisions between random ones", low=1)

@@ -133,7 +133,7 @@ def test_info_reaches_the_tables_the_board_and_the_report(cli, capsys):
 
 def test_an_agent_that_forgets_to_augment_is_refused():
     class Forgetful(qcade.QAgent):
-        def _varied_loss(self, batch):
+        def _loss_with_noise(self, batch):
             return self.loss(batch)
 
     from agents.registry import AGENTS

@@ -73,7 +73,7 @@ def test_dormant_units_are_those_far_below_their_layers_mean(make_agent):
     agent, states = make_agent("dqn", {"Network.hidden_units": (4,)}), Observation(np.ones((2, 3), np.float32))
     for biases, share in (([1, 1, 0.1, 0.1], 0), ([1, 1, 0.01, -1], 0.5), ([-1, -1, -1, -1], 1)):
         agent.network.get_layer("hidden1").set_weights([np.zeros((3, 4)), np.array(biases)])
-        assert agent.dormancy_meter.metrics(states) == {"dormant_share": share}
+        assert agent.dormancy_meter.metrics(states)["dormant_share"] == share
     assert make_agent("dqn", {"Network.hidden_units": ()}).dormancy_meter.metrics(states) == {}
 
 

@@ -115,7 +115,7 @@ def with_card(path, **changes):
 
 def test_bad_policy_files_are_refused(cli, run):
     policy = run / "latest.keras"
-    assert "format 2" in cli("--eval", with_card(policy, format=2), status=2).err
+    assert "format 3" in cli("--eval", with_card(policy, format=3), status=2).err
     assert "imports 'this'" in cli("--eval", with_card(policy, bindings={"Gym.game": "this:Zen-v0"}), status=2).err
     assert "does not fit pong" in cli("--eval", f"--checkpoint={policy}", "--game=pong", status=2).err
     assert "no effect on --eval" in cli("--eval", "--run_dir=run", "--gin_param=Replay.n_step=3", status=2).err

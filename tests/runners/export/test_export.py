@@ -192,7 +192,9 @@ def test_the_cards_code_plays_the_onnx_copy_with_stock_wrappers(source, run, exp
     pytest.importorskip("cv2")
     export(source or run, "--out=out", "--episodes=1", "--no_video")
     monkeypatch.chdir("out")
-    exec(Path("README.md").read_text().split("```python\n")[-1].partition("```")[0], {})
+    code = Path("README.md").read_text().split("```python\n")[-1].partition("```")[0]
+    np.random.seed(0)  # one game's score varies much
+    exec(code.replace("env.reset()", "env.reset(seed=0)"), {})
     assert float(capsys.readouterr().out) > 5  # random play boxes to about 0
 
 

@@ -143,3 +143,10 @@ def test_seeds_of_other_code_are_never_pooled(write_run, analysed):
     for seed, code in enumerate([old, old, new, new | {"began": old}]):
         write_run(f"seed{seed}", seed=seed, code=code)
     assert [[run.seed for run in method.runs] for method in analysed().methods] == [[0, 1], [2], [3]]
+
+
+def test_a_commit_that_leaves_the_learning_code_alone_splits_no_method(write_run, analysed):
+    for seed, commit in enumerate(("before", "after")):
+        write_run(commit, seed=seed, code={"version": "1", "commit": commit, "digest": "same"})
+    analysis = analysed()
+    assert [len(method.runs) for method in analysis.methods] == [2] and not analysis.notices

@@ -64,7 +64,7 @@ def test_fresh_loses_nothing_however_the_folder_is_spelt(inside, spelling, run, 
 def test_no_budget_deletes_a_file_before_the_launch_has_trained(run, cli, flags, fingerprint, monkeypatch):
     monkeypatch.setattr("runners.storage.policies._SERIES_LENGTH", 4)
     with monkeypatch.context() as patch:
-        patch.setattr("runners.training.run.Run._should_stop", lambda run: run.loop.step >= 288)
+        patch.setattr("runners.training.run.TrainingRun._should_stop", lambda run: run.loop.step >= 288)
         cli(*flags, "--steps=512")
     assert (record()["status"], record()["step"], list(series(run))) == ("stopped", 288, [0, 128, 256])
     before = fingerprint(run)

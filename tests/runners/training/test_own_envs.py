@@ -222,7 +222,7 @@ def test_a_checkpoint_without_checksums_is_judged_by_its_observations():
         original, restored = (Gym(game="Walk-v0", kwargs={"fault": fault}).build(1) for _ in range(2))
         original.reset(0)
         original.step([0])
-        state = {name: value for name, value in original.state().items() if name != "sums"}
+        state = original.state() | {"sums": None}  # as the first release's are migrated
         assert bool(restored.restore(state)) == bool(fault)
 
 
