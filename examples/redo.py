@@ -1,7 +1,5 @@
 """ReDo (Sokar et al. 2023): dormant units get new weights. It suits a plain stack of ReLU layers, with no dueling."""
 
-import itertools
-
 import keras
 import numpy as np
 
@@ -24,7 +22,8 @@ class ReDoAgent(qcade.QAgent):
 
     def maintain(self, batch: qcade.Batch, step: int) -> None:
         outputs = self.hidden(np.asarray(batch.observations)[0])
-        for (layer, following), output in zip(itertools.pairwise(self.layers), outputs, strict=False):
+        for index in reversed(range(len(self.layers) - 1)):  # so that no later layer's new weights undo the zeros
+            layer, following, output = self.layers[index], self.layers[index + 1], outputs[index]
             units = output.shape[-1]
             activity = np.maximum(output, 0).reshape(-1, units).mean(axis=0)
             dormant = activity <= self.config[ReDo].threshold * activity.mean()

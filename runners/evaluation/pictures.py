@@ -118,7 +118,7 @@ class Camera:
         for row, index in enumerate(shown):
             y = top + row * row_height
             if heat is not None:
-                draw.rectangle((0, y, _VECTOR_PANEL_WIDTH, y + 17), (*_GLOW, round(200 * heat[index] ** 2)))
+                draw.rectangle((0, y, _VECTOR_PANEL_WIDTH, y + 17), (*_GLOW, round(130 * heat[index] ** 2)))
             end = zero + round(_VECTOR_BAR_WIDTH * values[index] / self._largest_sizes[index])
             draw.rectangle((min(zero, end), y + 3, max(zero, end), y + 14), _BAR)
             self._write(panel, _MARGIN, y, f"x[{index}]")

@@ -36,7 +36,7 @@ PREDICTED_Q = Plot(
     "predicted_q",
     "steps",
     "evaluation/predicted_q",
-    "Predicted Q; real return dashed",
+    "Q, and return (dashed)",
     ("evaluation/discounted_return",),
 )
 LEADING_PLOTS = (EVALUATION, PREDICTED_Q, SCORE_BY_STEPS)  # the page folds the others away
