@@ -1,7 +1,7 @@
 """Trains healthy runs and runs that are broken on purpose, and shows what the diagnosis says of each.
 
     python -m benchmarks.diagnosis run runs/diagnosis      # about half an hour of one core; needs the box2d extra
-    python -m benchmarks.diagnosis table runs/diagnosis    # writes benchmarks/results/diagnosis.csv
+    python -m benchmarks.diagnosis table runs/diagnosis    # writes results/diagnosis.csv, and the docs' pictures
 
 A healthy run counts as a false alarm if it has a finding at any of its evaluations, and not only at its end.
 """
@@ -11,13 +11,24 @@ import csv
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
 from runners.diagnosis import RunLogs, findings_in
 
 RESULTS = Path(__file__).with_name("results") / "diagnosis.csv"
+IMAGES = Path(__file__).parents[1] / "docs/images/findings"
 RATE, GAME, STEPS = "Optimizer.learning_rate", "Gym.game", "Experiment.steps"
 NO_NORM = {"Network.normalization": None}
 NO_TARGET_DELAY = NO_NORM | {"Experiment.agent": "dqn", "QLearning.target_period_steps": 1, "Replay.n_step": 1}
 HELD_ACTIONS = {"Exploration.max_hold_steps": 50, "Exploration.epsilon": [("40%", 1.0), ("55%", 0.02)]}
+
+COSTLY_HOLES = {
+    GAME: "FrozenLake8x8-v1",
+    "Gym.kwargs": {"is_slippery": False, "reward_schedule": (1, -1, 0)},
+    STEPS: 30_000,
+}
 
 
 class Case(NamedTuple):
@@ -52,12 +63,7 @@ BROKEN = [
     Case("cartpole-rate-0", "no_progress", "cartpole_ppo", {RATE: 1e-9}),
     Case("pendulum-discount-0", "no_progress", "pendulum_ddpg", {"QLearning.discount": 0.0}),
     Case("recall-without-recurrence", "no_progress", "cartpole_ppo", {GAME: "qcade/Recall-v0", STEPS: 30_000}),
-    Case(
-        "lake-undiscounted",
-        "stalling",
-        "cartpole_ddqn",
-        {GAME: "FrozenLake8x8-v1", "Gym.kwargs": {"is_slippery": False, "reward_schedule": (1, -1, 0)}, STEPS: 30_000},
-    ),
+    Case("lake-holes-cost", "stalling", "cartpole_ddqn", COSTLY_HOLES),
     Case(
         "double-dunk-untrained",
         "stalling",
@@ -74,6 +80,12 @@ BROKEN = [
     ),
 ]
 CURED = [
+    Case(
+        "lake-holes-cost-held-actions",
+        "cured",
+        "cartpole_ddqn",
+        COSTLY_HOLES | {"Exploration.max_hold_steps": 8, "Exploration.epsilon": HELD_ACTIONS["Exploration.epsilon"]},
+    ),
     Case("cartpole-rate-0.002", "cured", "cartpole_ddqn", NO_NORM | {RATE: [(0, 2e-3), ("100%", 1e-4)]}),
     Case(
         "cartpole-no-target-delay-layer-norm",
@@ -98,6 +110,19 @@ HEALTHY = [
     )
 ]
 CASES = [*BROKEN, *CURED, *HEALTHY]
+
+CARTPOLE, CARTPOLE_PPO = "cartpole_ddqn-CartPole-v1-0", "cartpole_ppo-CartPole-v1-0"
+SCORE = ("episodes", "score", "Training score")
+# By finding: the table, the column, its label, a broken run and a healthy one.
+PICTURES = {
+    "stalling": ("episodes", "length_steps", "Episode length", "lake-holes-cost", "lake-holes-cost-held-actions"),
+    "dormant_units": ("metrics", "dormant_hidden2", "Dormant in hidden2", "cartpole-rate-1", CARTPOLE),
+    "overestimation": ("evaluations", "predicted_q", "Predicted Q", "cartpole-no-target-delay", CARTPOLE),
+    "one_action": ("metrics", "top_action_share", "Top action's share", "cartpole-pg-rate-1", CARTPOLE_PPO),
+    "collapse": (*SCORE, "cartpole-ppo-late-jump", CARTPOLE_PPO),
+    "no_reward": (*SCORE, "mountain-car-no-held-actions", "mountain-car-held-actions"),
+    "no_progress": (*SCORE, "cartpole-rate-0", CARTPOLE_PPO),
+}
 
 
 def run_missing(folder: Path, only: str) -> None:
@@ -143,6 +168,22 @@ def write_table(folder: Path) -> None:
     print(f"{sum(row['right'] for row in rows)} of {len(rows)} are right, and {len(CASES) - len(rows)} have not run.")
 
 
+def draw_pictures(folder: Path) -> None:
+    """Draws, for each finding, the series that shows it in one broken run, beside a healthy run."""
+    for finding, (table, column, label, broken, healthy) in PICTURES.items():
+        figure = Figure(figsize=(4.2, 2.1), layout="constrained")
+        axes = figure.subplots()
+        for name, kind, colour in ((broken, "broken", "#d55e00"), (healthy, "healthy", "#0072b2")):
+            log = getattr(RunLogs.read(folder / name), table)
+            values = pd.Series(log[column]).rolling(20 if table == "episodes" else 1).mean()
+            axes.plot(log["step"], values, color=colour, label=kind)
+        axes.set(xlabel="Steps", ylabel=label, yscale="log" if finding == "overestimation" else "linear")
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.spines[["top", "right"]].set_visible(False)
+        figure.legend(loc="outside upper center", ncols=2, frameon=False)
+        figure.savefig(IMAGES / f"{finding}.png", dpi=90)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("command", choices=("run", "table"))
@@ -153,6 +194,7 @@ def main() -> None:
         run_missing(arguments.folder, arguments.only)
     else:
         write_table(arguments.folder)
+        draw_pictures(arguments.folder)
 
 
 if __name__ == "__main__":

@@ -208,7 +208,7 @@ def no_progress(logs: RunLogs) -> Symptom | None:
 
 
 RULES: dict[Callable[[RunLogs], Symptom | None], str] = {
-    stalling: "Such a score says little. Try Experiment.max_idle_steps, or a lower discount.",
+    stalling: "Such a score says little. Try more exploration, Experiment.max_idle_steps, or a lower discount.",
     dormant_units: "Try a lower Optimizer.learning_rate, or Network.normalization = 'layer'.",
     overestimation: "Try a longer QLearning.target_period_steps, a lower discount, or Network.normalization = 'layer'.",
     one_action: "Try a lower Optimizer.learning_rate, or more Exploration.epsilon or PolicyGradient.entropy_weight.",
