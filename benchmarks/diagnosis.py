@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from runners.diagnosis import RunLogs, findings_in
+from runners.storage.record import read_record
 
 RESULTS = Path(__file__).with_name("results") / "diagnosis.csv"
 IMAGES = Path(__file__).parents[1] / "docs/images/findings"
@@ -158,8 +159,12 @@ def row_of(case: Case, run: Path) -> dict[str, Any]:
     }
 
 
+def is_finished(run: Path) -> bool:
+    return (run / "run.json").exists() and read_record(run).status == "finished"
+
+
 def write_table(folder: Path) -> None:
-    rows = [row_of(case, folder / case.name) for case in CASES if (folder / case.name / "best.keras").exists()]
+    rows = [row_of(case, folder / case.name) for case in CASES if is_finished(folder / case.name)]
     with RESULTS.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
         writer.writeheader()
