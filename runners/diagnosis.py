@@ -41,9 +41,10 @@ class RunLogs:
     metrics: Table
 
     @classmethod
-    def read(cls, folder: Path) -> "RunLogs":
+    def read(cls, folder: Path, bindings: dict[str, Any] | None = None) -> "RunLogs":
+        """Reads a run's tables, and its config.gin unless the caller has its `bindings`."""
         tables = {name: read_table(folder / file) for name, file in TABLES.items()}
-        return cls(read_bindings(folder), **tables)
+        return cls(bindings or read_bindings(folder), **tables)
 
     def until(self, step: int) -> "RunLogs":
         """Returns the logs as they were at `step`."""
@@ -135,9 +136,7 @@ def stalling(logs: RunLogs) -> Symptom | None:
     since = _streak_start(logs.evaluations, is_stalled, rows=1)
     if since is None:
         return None
-    return Symptom(
-        since, f"the policy plays for time: {capped[-1]:.0f} of {episodes[-1]:.0f} evaluated games hit the cap"
-    )
+    return Symptom(since, f"evaluated games do not end: {capped[-1]:.0f} of the last {episodes[-1]:.0f} hit the cap")
 
 
 def dormant_units(logs: RunLogs) -> Symptom | None:

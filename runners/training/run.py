@@ -271,7 +271,7 @@ class TrainingRun:
     def _diagnose(self, step: int) -> None:
         """Prints each finding when it first appears, and writes it to TensorBoard."""
         with contextlib.suppress(DamagedRun):  # a log that somebody has edited is no reason to end the run
-            self.findings = findings_in(RunLogs.read(self.folder.path))
+            self.findings = findings_in(RunLogs.read(self.folder.path, self.agent.config.bindings()))
         for finding in self.findings:
             if finding.name not in self._announced:
                 self._announced.add(finding.name)

@@ -35,7 +35,7 @@ def test_cgroup_limits_and_affinity_are_respected(files, tmp_path, monkeypatch):
 
 
 def test_the_capacity_that_a_refusal_names_does_fit(cli, monkeypatch):
-    monkeypatch.setattr("runners.training.plan.available_memory_bytes", lambda: 2e9)
+    monkeypatch.setattr("runners.training.memory_estimates.available_memory_bytes", lambda: 2e9)
     advice = cli("--gin_file=dqn", "--dry_run", status=2).err.split("; ")[-1].removesuffix(" would fit.\n")
     assert 150_000 < int(advice.split(" = ")[1]) < 2e9 / 7056
     assert "Memory:" in cli("--gin_file=dqn", "--dry_run", f"--gin_param={advice}").out
@@ -54,7 +54,7 @@ def test_a_limit_on_address_space_is_respected():
 
 
 def test_an_oversized_network_is_refused_before_a_layer_is_built(cli, monkeypatch):
-    monkeypatch.setattr("runners.training.plan.available_memory_bytes", lambda: 16e9)
+    monkeypatch.setattr("runners.training.memory_estimates.available_memory_bytes", lambda: 16e9)
     # Its weights would take 20 GB, so a check that lets it through must fail here, and not in the allocator.
     monkeypatch.setattr(keras.layers.Layer, "add_weight", lambda *_, **__: pytest.fail("a weight was allocated"))
     refusal = cli("--gin_file=cartpole_ddqn", f"--gin_param=Network.hidden_units={[16_384] * 20}", status=2).err

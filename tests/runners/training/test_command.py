@@ -22,7 +22,7 @@ def test_trains_on_the_real_emulator_and_its_own_commands_work(spawn, cli, tiny_
     process = spawn(*tiny_pong, "--steps=320")
     out, err = process.communicate()
     assert process.returncode == 0, err
-    assert all(line.startswith(("step ", "Evaluation at step")) for line in err.splitlines()), err
+    assert all(line.startswith(("step ", "Evaluation at step", "Finding, stalling")) for line in err.splitlines()), err
     assert "no GPU found" in out and "155,735 parameters" in out and "sticky actions 0.25" in out
 
     run = Path("run")
